@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.20)
+file(STRINGS include/tombac/base.h version_line REGEX "#define TB_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(tombac VERSION ${version} LANGUAGES C)
+
+option(TOMBAC_WERROR "Treat warnings as errors" OFF)
+option(TOMBAC_TESTS "Build the C tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+    $<$<BOOL:${TOMBAC_WERROR}>:-Werror>)
+
+find_package(Threads REQUIRED)
+
+file(GLOB device_code CONFIGURE_DEPENDS src/gpu/kernels/*)
+add_custom_command(OUTPUT embedded.c
+    COMMAND ${CMAKE_COMMAND} -DDIRECTORY=${PROJECT_SOURCE_DIR}/src/gpu/kernels -DOUTPUT=embedded.c
+        -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${device_code} cmake/embed.cmake
+    VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+add_library(tombac_objects OBJECT ${sources} embedded.c)
+target_include_directories(tombac_objects PUBLIC include PRIVATE src)
+
+add_library(tombac SHARED $<TARGET_OBJECTS:tombac_objects>)
+add_library(tombac_static STATIC $<TARGET_OBJECTS:tombac_objects>)
+set_target_properties(tombac PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(tombac_static PROPERTIES OUTPUT_NAME tombac)
+foreach(library tombac tombac_static)
+    target_include_directories(${library} PUBLIC include)
+    target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+endforeach()
+
+if(TOMBAC_TESTS)
+    enable_testing()
+    add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,99 @@
+/* Models: graphs and files compiled for one device. Any number of threads may run one at once. */
+#ifndef TOMBAC_MODEL_H
+#define TOMBAC_MODEL_H
+
+#include "tombac/graph.h"
+#include "tombac/tensor.h"
+
+typedef struct tb_model tb_model;
+
+/* What products and activations are held in. Sums are always fp32 or wider, and inputs and
+ * outputs always keep the model's own types. */
+typedef enum tb_precision {
+    TB_PRECISION_DEFAULT = 0, /* the model's own types */
+    TB_PRECISION_FP32,
+    TB_PRECISION_TF32,
+    TB_PRECISION_FP16,
+    TB_PRECISION_BF16
+} tb_precision;
+
+typedef struct tb_options {
+    size_t size;
+    tb_device *device; /* NULL: "auto" */
+    tb_precision precision;
+    int threads; /* on the CPU; zero: as many as the process may use */
+    bool tune;   /* time the best candidates for each kernel, and remember the winners */
+    bool no_fusion;
+    /* Told of `done` out of `total` during a long compile, by one thread at a time. */
+    void (*progress)(void *user, const char *stage, int done, int total);
+    void *user;
+} tb_options;
+
+/* The model does not need `graph` afterwards. */
+TB_API tb_status tb_compile(const tb_graph *graph, const tb_options *options, tb_model **model);
+/* Opens a model file. If its inputs have open dimensions, it compiles when it meets a shape. */
+TB_API tb_status tb_load(const char *path, const tb_options *options, tb_model **model);
+TB_API void tb_model_free(tb_model *model);
+
+/* An input or output. The model owns everything it points to. */
+typedef struct tb_port {
+    size_t size;
+    const char *name;
+    tb_dtype dtype;
+    int rank;                     /* -1 if not known before a run */
+    const int64_t *shape;         /* -1 for an open dimension */
+    const char *const *dim_names; /* an entry an axis; NULL where it has no name */
+} tb_port;
+
+TB_API tb_device *tb_model_device(const tb_model *model);
+TB_API int tb_model_input_count(const tb_model *model);
+TB_API int tb_model_output_count(const tb_model *model);
+TB_API tb_status tb_model_input(const tb_model *model, int index, tb_port *port);
+TB_API tb_status tb_model_output(const tb_model *model, int index, tb_port *port);
+
+/* Compiles ahead of time for dense inputs of these shapes; only `rank` and `shape` are read. */
+TB_API tb_status tb_model_prepare(tb_model *model, int count, const tb_port *inputs);
+
+/* Inputs and outputs may have any strides, and lie on the model's device or on the CPU. Where
+ * `outputs[i]` is NULL it receives a new tensor on the model's device, for the caller to free. */
+TB_API tb_status tb_run(tb_model *model, int input_count, tb_tensor *const *inputs,
+                        int output_count, tb_tensor **outputs, tb_stream *stream);
+
+/* Releases the scratch memory of runs that are over. */
+TB_API tb_status tb_model_trim(tb_model *model);
+
+/* The rest concerns the plan that was prepared or run last. */
+
+typedef struct tb_model_stats {
+    size_t size;
+    int kernels;            /* launches a run */
+    int plans;              /* held for different shapes */
+    uint64_t weight_bytes;  /* for all plans together */
+    uint64_t scratch_bytes; /* for each run in flight */
+} tb_model_stats;
+
+TB_API tb_status tb_model_get_stats(tb_model *model, tb_model_stats *stats);
+
+typedef enum tb_description {
+    TB_DESCRIBE_GRAPH = 1, /* after the passes */
+    TB_DESCRIBE_PLAN,      /* kernels, what is fused into each, and memory */
+    TB_DESCRIBE_SOURCE     /* the generated device code */
+} tb_description;
+
+/* Text for people; its form may change. Release it with tb_text_free. */
+TB_API tb_status tb_model_describe(tb_model *model, tb_description what, char **text);
+
+typedef struct tb_kernel_time {
+    size_t size;
+    const char *kernel;
+    const char *nodes;     /* the labels of the nodes fused into it */
+    double start, seconds; /* `start` counts from the first kernel */
+    double flops, bytes;   /* the least that its work needs */
+} tb_kernel_time;
+
+/* Runs the model `repeats` times, then reports each kernel's median, in order. */
+TB_API tb_status tb_model_profile(tb_model *model, int input_count, tb_tensor *const *inputs,
+                                  int repeats, void (*report)(void *user, const tb_kernel_time *),
+                                  void *user);
+
+#endif

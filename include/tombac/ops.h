@@ -1,0 +1,214 @@
+/* Operations. PyTorch's results on the CPU define them, broadcasting and type promotion included.
+ * A negative axis counts from the end. An optional value is left out with TB_NO_VALUE. */
+#ifndef TOMBAC_OPS_H
+#define TOMBAC_OPS_H
+
+#include "tombac/graph.h"
+
+/* Elementwise maths */
+
+typedef enum tb_unary_op {
+    TB_NEG = 1,
+    TB_ABS,
+    TB_SIGN,
+    TB_NOT, /* bitwise; logical on bool */
+    TB_FLOOR,
+    TB_CEIL,
+    TB_ROUND, /* halves go to the even neighbour */
+    TB_TRUNC,
+    TB_RECIPROCAL,
+    TB_SQRT,
+    TB_RSQRT,
+    TB_EXP,
+    TB_EXPM1,
+    TB_LOG,
+    TB_LOG1P,
+    TB_LOG2,
+    TB_LOG10,
+    TB_SIN,
+    TB_COS,
+    TB_TAN,
+    TB_ASIN,
+    TB_ACOS,
+    TB_ATAN,
+    TB_SINH,
+    TB_COSH,
+    TB_TANH,
+    TB_ASINH,
+    TB_ACOSH,
+    TB_ATANH,
+    TB_ERF,
+    TB_ISNAN,
+    TB_ISINF,
+    TB_RELU,
+    TB_SIGMOID,
+    TB_SILU,
+    TB_GELU,
+    TB_GELU_TANH,
+    TB_HARD_SIGMOID,
+    TB_HARD_SWISH
+} tb_unary_op;
+
+/* Integer division or remainder by zero gives 0, and the least integer over -1 wraps. */
+typedef enum tb_binary_op {
+    TB_ADD = 101,
+    TB_SUB,
+    TB_MUL,
+    TB_DIV, /* true division: integers give floats */
+    TB_DIV_TRUNC,
+    TB_DIV_FLOOR,
+    TB_FMOD,      /* takes the dividend's sign */
+    TB_REMAINDER, /* takes the divisor's sign */
+    TB_POW,
+    TB_ATAN2,
+    TB_MINIMUM, /* keeps NaN */
+    TB_MAXIMUM,
+    TB_EQ,
+    TB_NE,
+    TB_LT,
+    TB_LE,
+    TB_GT,
+    TB_GE,
+    TB_AND, /* bitwise; logical on bool */
+    TB_OR,
+    TB_XOR,
+    TB_SHIFT_LEFT,
+    TB_SHIFT_RIGHT
+} tb_binary_op;
+
+TB_API tb_value tb_unary(tb_graph *graph, tb_unary_op op, tb_value x);
+TB_API tb_value tb_binary(tb_graph *graph, tb_binary_op op, tb_value a, tb_value b);
+/* a + alpha * b and a - alpha * b. `alpha` is an optional plain number. */
+TB_API tb_value tb_add(tb_graph *graph, tb_value a, tb_value b, tb_value alpha);
+TB_API tb_value tb_sub(tb_graph *graph, tb_value a, tb_value b, tb_value alpha);
+TB_API tb_value tb_where(tb_graph *graph, tb_value condition, tb_value a, tb_value b);
+/* Either bound is optional. */
+TB_API tb_value tb_clamp(tb_graph *graph, tb_value x, tb_value low, tb_value high);
+TB_API tb_value tb_cast(tb_graph *graph, tb_value x, tb_dtype dtype);
+/* The i64 vector 0, 1, ..., count - 1. */
+TB_API tb_value tb_arange(tb_graph *graph, int64_t count);
+
+/* Views, which move no data */
+
+/* One size may be -1. */
+TB_API tb_value tb_reshape(tb_graph *graph, tb_value x, int rank, const int64_t *shape);
+TB_API tb_value tb_permute(tb_graph *graph, tb_value x, int rank, const int64_t *axes);
+/* A size of -1 keeps the axis as it is. */
+TB_API tb_value tb_expand(tb_graph *graph, tb_value x, int rank, const int64_t *shape);
+/* Python's x[start:stop:step] along one axis; a negative step reverses. */
+TB_API tb_value tb_slice(tb_graph *graph, tb_value x, int axis, int64_t start, int64_t stop,
+                         int64_t step);
+/* Strides and offset address the elements of `x` in row-major order. */
+TB_API tb_value tb_as_strided(tb_graph *graph, tb_value x, int rank, const int64_t *shape,
+                              const int64_t *strides, int64_t offset);
+
+/* Moving data. A negative index counts from the end; one out of range is TB_ERROR_DATA. */
+
+typedef enum tb_pad_mode {
+    TB_PAD_CONSTANT = 0,
+    TB_PAD_EDGE,
+    TB_PAD_REFLECT,
+    TB_PAD_WRAP
+} tb_pad_mode;
+
+typedef enum tb_reduce_op {
+    TB_REDUCE_NONE = 0, /* for tb_scatter: replace */
+    TB_SUM,
+    TB_PROD,
+    TB_MAX,
+    TB_MIN,
+    TB_MEAN,
+    TB_ANY,
+    TB_ALL,
+    TB_ARGMAX, /* the first, as i64 */
+    TB_ARGMIN
+} tb_reduce_op;
+
+TB_API tb_value tb_concat(tb_graph *graph, int count, const tb_value *parts, int axis);
+/* `before` and `after` have an entry an axis; a negative one crops. `fill` is optional (zero). */
+TB_API tb_value tb_pad(tb_graph *graph, tb_value x, const int64_t *before, const int64_t *after,
+                       tb_pad_mode mode, tb_value fill);
+TB_API tb_value tb_repeat(tb_graph *graph, tb_value x, int rank, const int64_t *repeats);
+/* Repeats each slice along `axis` by its count. Without `x`, gives the indices. `output_size` is
+ * the counts' sum, or -1 to fetch it (see tb_value_fetch). */
+TB_API tb_value tb_repeat_interleave(tb_graph *graph, tb_value x, tb_value counts, int axis,
+                                     int64_t output_size);
+/* Replaces `axis` by the axes of `indices`, as numpy.take does. */
+TB_API tb_value tb_take(tb_graph *graph, tb_value x, tb_value indices, int axis);
+/* An index an element, as torch.gather. */
+TB_API tb_value tb_gather(tb_graph *graph, tb_value x, tb_value indices, int axis);
+/* A copy of `x` with `updates` applied in order by TB_REDUCE_NONE, SUM, PROD, MAX or MIN. */
+TB_API tb_value tb_scatter(tb_graph *graph, tb_value x, tb_value indices, tb_value updates,
+                           int axis, tb_reduce_op op);
+/* The i64 indices that sort `axis`. Stable, with NaN as the greatest. */
+TB_API tb_value tb_argsort(tb_graph *graph, tb_value x, int axis, bool descending);
+
+/* Reductions and normalisation */
+
+/* Reduces the `count` listed axes, or every axis if `axes` is NULL. */
+TB_API tb_value tb_reduce(tb_graph *graph, tb_reduce_op op, tb_value x, int count,
+                          const int64_t *axes, bool keep_dims);
+/* Inclusive running TB_SUM, TB_PROD, TB_MAX or TB_MIN. */
+TB_API tb_value tb_scan(tb_graph *graph, tb_reduce_op op, tb_value x, int axis);
+TB_API tb_value tb_softmax(tb_graph *graph, tb_value x, int axis);
+TB_API tb_value tb_log_softmax(tb_graph *graph, tb_value x, int axis);
+/* Over the axes from `axis` on. `scale` and `bias` are optional and broadcast against `x`. */
+TB_API tb_value tb_layer_norm(tb_graph *graph, tb_value x, tb_value scale, tb_value bias, int axis,
+                              double epsilon);
+TB_API tb_value tb_rms_norm(tb_graph *graph, tb_value x, tb_value scale, int axis, double epsilon);
+/* Channels are axis 1 in both; `scale` and `bias` are optional vectors. */
+TB_API tb_value tb_batch_norm(tb_graph *graph, tb_value x, tb_value mean, tb_value variance,
+                              tb_value scale, tb_value bias, double epsilon);
+TB_API tb_value tb_group_norm(tb_graph *graph, tb_value x, int64_t groups, tb_value scale,
+                              tb_value bias, double epsilon);
+
+/* Products and windows */
+
+TB_API tb_value tb_matmul(tb_graph *graph, tb_value a, tb_value b);
+/* softmax(scale * q k^T + mask) v over the last two axes. `mask` is optional: floats to add, or
+ * bools that are true where a query may look. A `scale` of zero means 1 / sqrt(head size). */
+TB_API tb_value tb_attention(tb_graph *graph, tb_value q, tb_value k, tb_value v, tb_value mask,
+                             double scale, bool causal);
+
+typedef enum tb_layout {
+    TB_CHANNELS_FIRST = 0, /* NCHW data, OIHW weights (IOHW when transposed) */
+    TB_CHANNELS_LAST       /* NHWC data, OHWI weights (IHWO when transposed) */
+} tb_layout;
+
+typedef enum tb_padding {
+    TB_PADDING_EXPLICIT = 0,
+    TB_PADDING_VALID,
+    TB_PADDING_SAME_UPPER, /* the odd pixel goes after */
+    TB_PADDING_SAME_LOWER  /* the odd pixel goes before */
+} tb_padding;
+
+/* The arrays have an entry for each of the 1 to 3 spatial axes. */
+typedef struct tb_conv_desc {
+    size_t size;
+    tb_layout data_layout, weight_layout;
+    tb_padding padding;
+    bool transposed;
+    int64_t groups, stride[3], dilation[3]; /* zero means 1 */
+    int64_t pad_before[3], pad_after[3];
+    int64_t output_padding[3]; /* transposed only */
+} tb_conv_desc;
+
+/* `bias` is optional. */
+TB_API tb_value tb_conv(tb_graph *graph, tb_value x, tb_value weights, tb_value bias,
+                        const tb_conv_desc *desc);
+
+typedef struct tb_pool_desc {
+    size_t size;
+    tb_layout data_layout;
+    tb_padding padding;
+    bool ceil_mode;
+    bool count_padding; /* whether TB_MEAN divides by the padding too */
+    int64_t window[3];
+    int64_t stride[3], dilation[3]; /* zero means 1 */
+    int64_t pad_before[3], pad_after[3];
+} tb_pool_desc;
+
+/* TB_MAX, TB_SUM or TB_MEAN of each window. */
+TB_API tb_value tb_pool(tb_graph *graph, tb_reduce_op op, tb_value x, const tb_pool_desc *desc);
+
+#endif

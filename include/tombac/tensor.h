@@ -1,0 +1,58 @@
+/* Tensors: a dtype, a shape and strides over counted storage on one device. A handle never
+ * changes, so threads may share it; ordering writes to its elements is up to them. */
+#ifndef TOMBAC_TENSOR_H
+#define TOMBAC_TENSOR_H
+
+#include "tombac/device.h"
+
+typedef struct tb_tensor tb_tensor;
+
+typedef struct tb_tensor_desc {
+    size_t size;
+    tb_device *device; /* NULL: the CPU */
+    tb_dtype dtype;
+    int rank;
+    const int64_t *shape;
+    const int64_t *strides; /* NULL: dense, the last axis fastest */
+    /* The caller's memory, used in place: the address of the first element, or a cl_mem on
+     * OpenCL. NULL: tombac allocates. */
+    void *data;
+    void (*release)(void *user); /* called once `data` is no longer needed; may be NULL */
+    void *user;
+    bool host_shared;  /* allocate memory that the host can address too */
+    tb_stream *stream; /* the stream that will use the allocation first, if known */
+} tb_tensor_desc;
+
+/* A dense tensor on `device` (NULL: the CPU) with a copy of `values`, or unset if that is NULL. */
+TB_API tb_status tb_tensor_create(tb_device *device, tb_dtype dtype, int rank, const int64_t *shape,
+                                  const void *values, tb_tensor **tensor);
+TB_API tb_status tb_tensor_create_from(const tb_tensor_desc *desc, tb_tensor **tensor);
+/* Another view of the same storage. `offset` counts from the first element of `tensor`. */
+TB_API tb_status tb_tensor_view(const tb_tensor *tensor, int rank, const int64_t *shape,
+                                const int64_t *strides, int64_t offset, tb_tensor **view);
+/* Work that tombac has queued on the tensor finishes before its storage is used again. */
+TB_API void tb_tensor_free(tb_tensor *tensor);
+
+TB_API tb_device *tb_tensor_device(const tb_tensor *tensor);
+TB_API tb_dtype tb_tensor_dtype(const tb_tensor *tensor);
+TB_API int tb_tensor_rank(const tb_tensor *tensor);
+TB_API const int64_t *tb_tensor_shape(const tb_tensor *tensor);
+TB_API const int64_t *tb_tensor_strides(const tb_tensor *tensor);
+TB_API int64_t tb_tensor_count(const tb_tensor *tensor);
+/* The address of the first element on its device. On OpenCL, the cl_mem of the storage. */
+TB_API void *tb_tensor_data(const tb_tensor *tensor);
+/* The first element as the host addresses it, or NULL if it cannot. */
+TB_API void *tb_tensor_host_data(const tb_tensor *tensor);
+
+/* Copies between a tensor of any strides and `bytes` of dense host memory. The copy comes after
+ * the work queued on `stream`, and is done when the call returns. */
+TB_API tb_status tb_tensor_read(const tb_tensor *tensor, void *values, size_t bytes,
+                                tb_stream *stream);
+TB_API tb_status tb_tensor_write(tb_tensor *tensor, const void *values, size_t bytes,
+                                 tb_stream *stream);
+
+/* NumPy's .npy files. A loaded tensor is on the CPU. */
+TB_API tb_status tb_tensor_load(const char *path, tb_tensor **tensor);
+TB_API tb_status tb_tensor_save(const tb_tensor *tensor, const char *path);
+
+#endif

@@ -1,0 +1,13 @@
+/* tombac compiles tensor graphs into fused kernels and runs them. This header is the whole API. */
+#ifndef TOMBAC_TOMBAC_H
+#define TOMBAC_TOMBAC_H
+
+#include "tombac/base.h"
+#include "tombac/call.h"
+#include "tombac/device.h"
+#include "tombac/graph.h"
+#include "tombac/model.h"
+#include "tombac/ops.h"
+#include "tombac/tensor.h"
+
+#endif

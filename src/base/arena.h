@@ -1,0 +1,35 @@
+/* Memory that is released all at once. A zeroed arena is ready to use. Not thread-safe. */
+#ifndef TOMBAC_BASE_ARENA_H
+#define TOMBAC_BASE_ARENA_H
+
+#include "base/error.h"
+
+typedef struct tbi_arena {
+    struct tbi_arena_block *blocks;
+    bool failed; /* sticks once an allocation has failed */
+} tbi_arena;
+
+/* Zeroed and 16-byte aligned. These return NULL when out of memory. */
+void *tbi_arena_alloc(tbi_arena *arena, size_t count, size_t size);
+void *tbi_arena_copy(tbi_arena *arena, const void *data, size_t bytes);
+char *tbi_arena_printf(tbi_arena *arena, const char *format, ...) TBI_PRINTF(2, 3);
+#define TBI_NEW(arena, type, count) ((type *)tbi_arena_alloc(arena, (size_t)(count), sizeof(type)))
+
+/* Forgets every allocation, but keeps one block for the next ones. */
+void tbi_arena_reset(tbi_arena *arena);
+void tbi_arena_free(tbi_arena *arena);
+
+/* A growing array in an arena. TBI_PUSH gives a new zeroed last item, or NULL when out of memory;
+ * it may move the items. */
+#define TBI_LIST(type)       \
+    struct {                 \
+        type *items;         \
+        int count, capacity; \
+    }
+#define TBI_PUSH(arena, list)                                                                  \
+    (tbi_list_grow(arena, &(list).items, (list).count, &(list).capacity, sizeof *(list).items) \
+         ? &(list).items[(list).count++]                                                       \
+         : NULL)
+bool tbi_list_grow(tbi_arena *arena, void *items, int count, int *capacity, size_t item_size);
+
+#endif

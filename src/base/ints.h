@@ -1,0 +1,24 @@
+/* Small integer helpers. */
+#ifndef TOMBAC_BASE_INTS_H
+#define TOMBAC_BASE_INTS_H
+
+#include <stdint.h>
+
+static inline int64_t tbi_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t tbi_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* For a >= 0 and b > 0. */
+static inline int64_t tbi_ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline int64_t tbi_round_up(int64_t a, int64_t multiple) {
+    return tbi_ceil_div(a, multiple) * multiple;
+}
+
+#endif

@@ -1,0 +1,21 @@
+/* A growing string. A zeroed one is empty. Running out of memory sticks, so check once. */
+#ifndef TOMBAC_BASE_TEXT_H
+#define TOMBAC_BASE_TEXT_H
+
+#include "base/error.h"
+
+typedef struct tbi_text {
+    char *data;
+    size_t length, capacity;
+    bool failed;
+} tbi_text;
+
+void tbi_text_add(tbi_text *text, const char *string);
+void tbi_text_printf(tbi_text *text, const char *format, ...) TBI_PRINTF(2, 3);
+/* Never NULL; valid until the text changes. */
+const char *tbi_text_string(const tbi_text *text);
+/* Hands the string over, to be released with free(), and empties `text`. */
+tb_status tbi_text_finish(tbi_text *text, char **string);
+void tbi_text_free(tbi_text *text);
+
+#endif

@@ -1,0 +1,62 @@
+/* Shapes and index maps.
+ *
+ * A view maps a linear index to an element offset: the index is split over `shape`, last axis
+ * fastest, and each part is multiplied by its stride. Strides may be zero or negative. Entries
+ * past `rank` are always zero, so that shapes and views can be hashed and compared as bytes. */
+#ifndef TOMBAC_BASE_VIEW_H
+#define TOMBAC_BASE_VIEW_H
+
+#include "base/error.h"
+
+/* Twice the public rank, since repeat and packing split every axis in two. */
+enum { TBI_MAX_RANK = 2 * TB_MAX_RANK };
+
+/* No tensor has more elements, so byte sizes and sums of offsets cannot overflow. */
+#define TBI_MAX_COUNT ((int64_t)1 << 48)
+
+typedef struct tbi_shape {
+    int64_t rank, dims[TBI_MAX_RANK];
+} tbi_shape;
+
+typedef struct tbi_view {
+    tbi_shape shape;
+    int64_t strides[TBI_MAX_RANK], offset;
+} tbi_view;
+
+#define TBI_SHAPE(...) tbi_shape_of(TB_DIMS(__VA_ARGS__))
+tbi_shape tbi_shape_of(int rank, const int64_t *dims);
+/* For shapes from outside: checks the rank, the signs and the number of elements. */
+tb_status tbi_shape_check(int rank, const int64_t *dims);
+int64_t tbi_shape_count(const tbi_shape *shape);
+/* The product of the axes from `first` up to but not including `end`. */
+int64_t tbi_shape_span(const tbi_shape *shape, int64_t first, int64_t end);
+bool tbi_shape_equal(const tbi_shape *a, const tbi_shape *b);
+
+/* "[1, 3, 224, 224]", for messages: tbi_dims_text(rank, dims).text */
+typedef struct tbi_dims_string {
+    char text[22 * TBI_MAX_RANK + 4];
+} tbi_dims_string;
+tbi_dims_string tbi_dims_text(int64_t rank, const int64_t *dims);
+
+tbi_view tbi_view_dense(const tbi_shape *shape);
+int64_t tbi_view_at(const tbi_view *view, int64_t index);
+/* Whether index i lies at offset + i. */
+bool tbi_view_is_dense(const tbi_view *view);
+/* The least and greatest offsets that a view with elements touches. */
+void tbi_view_bounds(const tbi_view *view, int64_t *least, int64_t *greatest);
+/* The same map with the fewest axes: none of size 1, and neighbours merged where they can be. */
+tbi_view tbi_view_coalesce(const tbi_view *view);
+/* Axis i of the result is axis `order[i]` of `view`. */
+tbi_view tbi_view_permute(const tbi_view *view, const int64_t *order);
+
+/* The same map over another shape of equal count. False if no strides express it. */
+bool tbi_view_reshape(const tbi_view *view, const tbi_shape *shape, tbi_view *result);
+/* result(i) = inner(outer(i)), with the shape of `outer`. False if no strides express it. */
+bool tbi_view_compose(const tbi_view *outer, const tbi_view *inner, tbi_view *result);
+/* The inverse of a view that visits each of `count` dense elements once; else false. */
+bool tbi_view_invert(const tbi_view *view, int64_t count, tbi_view *inverse);
+/* With the index as row * columns + column, gives view(index) = rows(row) + across(column), both
+ * coalesced, the offset in `rows`. False if the map does not part there. */
+bool tbi_view_split(const tbi_view *view, int64_t columns, tbi_view *rows, tbi_view *across);
+
+#endif

@@ -1,0 +1,106 @@
+/* What the runtime asks of a device. It is all thread-safe, and it knows no ops. */
+#ifndef TOMBAC_DEVICE_DEVICE_H
+#define TOMBAC_DEVICE_DEVICE_H
+
+#include "base/view.h"
+#include "device/launch.h"
+#include "device/properties.h"
+#include "tombac/tensor.h"
+
+/* Starts no GPU driver. */
+tb_device *tbi_host_device(void);
+const tbi_properties *tbi_device_properties(const tb_device *device);
+/* A device named by architecture compiles but has no memory or streams: this says so. */
+tb_status tbi_device_check_runs(const tb_device *device);
+/* The stream behind calls that were given none. Any thread may use it. */
+tb_status tbi_device_stream(tb_device *device, tb_stream **stream);
+tb_device *tbi_stream_device(const tb_stream *stream);
+
+/* Memory */
+
+/* `base` is a host address, a CUdeviceptr or a cl_mem. */
+typedef struct tbi_address {
+    void *base;
+    size_t offset;
+} tbi_address;
+
+/* Counted memory from the caching allocator (256-byte aligned), or borrowed from the caller. */
+typedef struct tbi_storage tbi_storage;
+
+/* Safe to use at once on `stream`; with NULL, on any stream. */
+tb_status tbi_storage_create(tb_device *device, size_t bytes, tb_stream *stream,
+                             tbi_storage **storage);
+tbi_address tbi_storage_address(const tbi_storage *storage);
+/* Notes queued work, which must end before the memory goes to another stream or its owner. */
+void tbi_storage_used_on(tbi_storage *storage, tb_stream *stream);
+void tbi_storage_release(tbi_storage *storage);
+
+/* Ordered on `stream`. The host memory is free again, or filled, when these return. */
+tb_status tbi_upload(tb_stream *stream, tbi_address to, const void *from, size_t bytes);
+tb_status tbi_download(tb_stream *stream, void *to, tbi_address from, size_t bytes);
+
+/* Where this stream's kernels report a tbi_fault; tb_stream_synchronize reads and clears it. */
+tbi_address tbi_stream_fault_word(const tb_stream *stream);
+
+struct tb_tensor {
+    tb_device *device;
+    tbi_storage *storage; /* its address is a multiple of 16 bytes, also when borrowed */
+    tb_dtype dtype;
+    tbi_view view; /* onto the storage; never reaches a negative offset */
+};
+
+/* Kernels */
+
+typedef struct tbi_function tbi_function;
+
+typedef struct tbi_compile_job {
+    const char *name, *source;
+    /* Optional: code that tbi_function_binary gave. It is used if it suits this device. */
+    const void *binary;
+    size_t binary_size;
+    tbi_function *function; /* the result, to be released */
+} tbi_compile_job;
+
+typedef void (*tbi_progress)(void *user, const char *stage, int done, int total);
+
+/* Takes each job from the memory cache or the disk cache, or compiles it: in parallel, and once
+ * for each distinct source. On failure no job holds a function. `progress` may be NULL. */
+tb_status tbi_compile_functions(tb_device *device, int count, tbi_compile_job *jobs,
+                                tbi_progress progress, void *user);
+/* The compiled code, tagged with the device it suits; owned by the function. */
+const void *tbi_function_binary(const tbi_function *function, size_t *size);
+void tbi_function_release(tbi_function *function);
+
+typedef enum tbi_arg_kind { TBI_ARG_BUFFER, TBI_ARG_VALUE, TBI_ARG_TENSOR_MAP } tbi_arg_kind;
+
+typedef struct tbi_arg {
+    tbi_arg_kind kind;
+    tbi_address address;
+    uint64_t value;
+    const tbi_tensor_map *map;
+} tbi_arg;
+
+enum { TBI_MAX_ARGS = 128 };
+
+typedef struct tbi_launch {
+    tbi_function *function;
+    tbi_geometry geometry;
+    int arg_count;
+    const tbi_arg *args;
+} tbi_launch;
+
+/* The launch and its arguments are only read during the call. */
+tb_status tbi_stream_launch(tb_stream *stream, const tbi_launch *launch);
+
+/* A sequence of launches that replays as one (a CUDA graph). One thread uses it at a time. */
+typedef struct tbi_recording tbi_recording;
+
+/* `launches` and their arguments stay the caller's, and must outlive the recording. */
+tb_status tbi_recording_create(tb_device *device, int count, const tbi_launch *launches,
+                               tbi_recording **recording);
+/* To be called after the caller has changed the arguments of launch number `index`. */
+tb_status tbi_recording_update(tbi_recording *recording, int index);
+tb_status tbi_recording_replay(tbi_recording *recording, tb_stream *stream);
+void tbi_recording_free(tbi_recording *recording);
+
+#endif

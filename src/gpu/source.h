@@ -1,0 +1,64 @@
+/* The source of one GPU kernel, in the device's dialect, and the step that launches it.
+ *
+ *     tbi_gpu_source s;
+ *     tbi_gpu_begin(&s, target, plan, kernel, "name");
+ *     tbi_gpu_define(&s, "K", k);
+ *     tbi_gpu_operand(&s, "x", 0);
+ *     tbi_gpu_epilogue(&s, &(tbi_gpu_epilogue_desc){.columns = n, .width = 4});
+ *     tbi_gpu_include(&s, "matmul.cl");
+ *     return tbi_gpu_finish(&s, &geometry);
+ *
+ * A template spells its entry point `TB_KERNEL(threads) { TB_PROLOGUE; ... }`, and finds each
+ * argument under the name that it was given, a buffer as a typed pointer. Errors stick. */
+#ifndef TOMBAC_GPU_SOURCE_H
+#define TOMBAC_GPU_SOURCE_H
+
+#include "plan/backend.h"
+
+typedef struct tbi_gpu_source {
+    const tbi_target *target;
+    tbi_plan *plan;
+    const tbi_kernel *kernel;
+    const char *name;
+    tbi_text body;
+    TBI_LIST(tbi_step_arg) args;
+} tbi_gpu_source;
+
+void tbi_gpu_begin(tbi_gpu_source *s, const tbi_target *target, tbi_plan *plan,
+                   const tbi_kernel *kernel, const char *name);
+void tbi_gpu_define(tbi_gpu_source *s, const char *macro, int64_t value);
+/* Appends a file of src/gpu/kernels. */
+void tbi_gpu_include(tbi_gpu_source *s, const char *file);
+
+/* Arguments. A pointer has the buffer's storage type: `ushort` for halves. */
+void tbi_gpu_buffer(tbi_gpu_source *s, const char *name, int buffer, int64_t offset, bool writes);
+/* The anchor's operand number `index`, pointing at its view's offset. */
+void tbi_gpu_operand(tbi_gpu_source *s, const char *name, int index);
+/* Copies `map`. The argument is `const __grid_constant__ tb_tensor_map name`. */
+void tbi_gpu_tensor_map(tbi_gpu_source *s, const char *name, int buffer, int64_t offset,
+                        const tbi_tensor_map *map);
+
+typedef struct tbi_gpu_epilogue_desc {
+    int64_t columns; /* the kernel's index is row * columns + column */
+    int width;       /* 1, 2, 4 or 8 neighbouring columns a call; divides `columns` */
+    /* Float LOADs that the template fetches itself, and a float STORE that it makes itself. */
+    int given_count;
+    const tbi_instr *given[4];
+    const tbi_instr *taken;
+} tbi_gpu_epilogue_desc;
+
+/* Generates the kernel's instructions as an inline function, and adds the arguments they need:
+ *
+ *     TB_EPILOGUE(row, column, result)                 with nothing given or taken
+ *     TB_EPILOGUE(row, column, result, given, taken)   otherwise
+ *
+ * `column` is a multiple of `width`, and the caller keeps both in range. `result` and `taken` are
+ * arrays of `width` values in the compute dtype; `given` holds `width` floats for each load. */
+void tbi_gpu_epilogue(tbi_gpu_source *s, const tbi_gpu_epilogue_desc *desc);
+
+/* Releases `s` and gives its step, whose contents lie in the plan's arena. */
+tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi_step *step);
+/* The same, and adds the step to the plan. */
+tb_status tbi_gpu_finish(tbi_gpu_source *s, const tbi_geometry *geometry);
+
+#endif

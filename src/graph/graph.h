@@ -1,0 +1,217 @@
+/* The typed graph: nodes in topological order, each one value of a concrete shape, with no storage.
+ *
+ * The constructors here trust their arguments: the public builder checks, promotes and broadcasts
+ * first. They share equal nodes, and return TB_NO_VALUE once the graph has failed. Value 0 is a
+ * harmless rank-0 node, so code may read on after a failure and check once. */
+#ifndef TOMBAC_GRAPH_GRAPH_H
+#define TOMBAC_GRAPH_GRAPH_H
+
+#include <stdatomic.h>
+
+#include "base/arena.h"
+#include "base/dtype.h"
+#include "base/fault.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "base/view.h"
+#include "graph/op_table.h"
+
+/* A window sliding over channels-last data [batch, in[0], in[1], in[2], channels]. With fewer
+ * spatial axes the leading ones have size 1. Tap t of output o reads position
+ * o * stride + t * dilation - pad, and is skipped if that lies outside `in`. */
+typedef struct tbi_window {
+    int64_t batch, channels;
+    int64_t in[3], out[3], size[3], stride[3], dilation[3], pad[3];
+} tbi_window;
+
+/* Only 8-byte fields, with unused ones zero: attributes are hashed and compared as bytes. */
+typedef union tbi_attr {
+    int64_t index;    /* INPUT, PARAM */
+    tbi_hash content; /* CONSTANT: of its bytes, or of their address if borrowed */
+    tbi_view view;
+    int64_t fault; /* CHECK */
+    struct {
+        int64_t before[TBI_MAX_RANK];
+        tbi_scalar fill;
+    } pad;
+    struct {
+        int64_t axes, op; /* a bit an axis; a tb_reduce_op */
+    } reduce;
+    struct {
+        int64_t axis, op, descending;
+    } along; /* GATHER, CONCAT, SCAN, ARGSORT, SCATTER, SPREAD, SOFTMAX */
+    struct {
+        int64_t batch, m, n, k;
+    } matmul;
+    struct {
+        tbi_window window;
+        int64_t filters, groups;
+    } conv;
+    struct {
+        tbi_window window;
+        int64_t op;
+    } pool;
+    struct {
+        int64_t batch, heads, queries, keys, depth, value_depth, causal;
+        double scale;
+    } attention;
+} tbi_attr;
+
+typedef struct tbi_node {
+    tbi_op op;
+    tb_dtype dtype;
+    tbi_shape shape;
+    tbi_attr attr;
+    int input_count;
+    const tb_value *inputs;
+    bool weak;                   /* a plain number, for type promotion */
+    const void *data;            /* CONSTANT: its dense elements */
+    const struct tbi_impl *impl; /* anchors, once the back end has chosen their kernel */
+
+    /* Set when the node is added. */
+    bool constant; /* depends on no INPUT or PARAM */
+    int64_t count;
+    tbi_hash key; /* of the node and all before it: equal keys mean equal values, in any graph */
+    const char *label; /* may be NULL */
+
+    const void *folded; /* the elements of a constant node, once something has asked for them */
+} tbi_node;
+
+typedef struct tbi_graph_port {
+    const char *name;
+    tb_value value;
+} tbi_graph_port;
+
+/* Lets the runtime take part in building; the graph of a plain tb_graph_create has none. */
+typedef struct tbi_graph_hooks {
+    /* Computes a value that depends on the inputs into dense host memory. */
+    tb_status (*fetch)(void *user, tb_graph *graph, tb_value value, void *elements);
+    /* Makes a plain number (bool, i64 or f64) a weak PARAM, where it would be a weak CONSTANT. */
+    tb_value (*number)(void *user, tb_graph *graph, tb_dtype dtype, tbi_scalar value);
+    void *user;
+} tbi_graph_hooks;
+
+struct tb_graph {
+    atomic_int references;
+    tbi_arena arena;
+    TBI_LIST(tbi_node *) nodes; /* indexed by value; the nodes themselves never move */
+    TBI_LIST(tbi_graph_port) inputs, outputs;
+    tb_value *table; /* open addressing by key */
+    int table_size;
+    const char *label;
+    tb_graph *parent; /* retained: it owns the labels and constants that this graph points to */
+    tbi_graph_hooks hooks;
+    tb_status status;
+    char message[1024];
+};
+
+/* tb_graph_free releases. */
+tb_graph *tbi_graph_retain(const tb_graph *graph);
+/* Empties a graph that nobody else holds, keeping its hooks and some memory. */
+void tbi_graph_reset(tb_graph *graph);
+/* Records the first error, with the current label before it. Returns TB_NO_VALUE. */
+tb_value tbi_graph_fail(tb_graph *graph, tb_status status, const char *format, ...)
+    TBI_PRINTF(3, 4);
+
+/* The node of value 0 for anything that is no value of this graph. */
+const tbi_node *tbi_node_of(const tb_graph *graph, tb_value value);
+/* Adds a copy of `node`, or finds its equal. To change a node: copy it, edit, add. */
+tb_value tbi_add_node(tb_graph *graph, const tbi_node *node);
+
+/* Leaves */
+
+/* Appends to the graph's inputs. */
+tb_value tbi_input(tb_graph *graph, const char *name, tb_dtype dtype, const tbi_shape *shape);
+void tbi_output(tb_graph *graph, const char *name, tb_value value);
+tb_value tbi_constant(tb_graph *graph, tb_dtype dtype, const tbi_shape *shape, const void *data,
+                      bool borrow);
+/* Rank 0. */
+tb_value tbi_number(tb_graph *graph, tb_dtype dtype, tbi_scalar value, bool weak);
+/* `value` converted to the compute dtype of `like`, and expanded to its shape. */
+tb_value tbi_number_like(tb_graph *graph, tb_value like, double value);
+/* A weak rank-0 value that arrives with each run: 8 bytes that hold one element of `dtype`. */
+tb_value tbi_param(tb_graph *graph, tb_dtype dtype, int64_t index);
+/* i64 [count]. */
+tb_value tbi_iota(tb_graph *graph, int64_t count);
+
+/* Views. Every other node is dense, and a VIEW's input is never a VIEW: maps are composed, and
+ * where strides cannot express that, a COPY goes in between. */
+
+/* `view` addresses the elements of `x` in row-major order. */
+tb_value tbi_view_of(tb_graph *graph, tb_value x, const tbi_view *view);
+/* The dense node under `x`, and the map onto it, in the shape of `x`. */
+tb_value tbi_source(const tb_graph *graph, tb_value x, tbi_view *view);
+tb_value tbi_reshape(tb_graph *graph, tb_value x, tbi_shape shape);
+tb_value tbi_permute(tb_graph *graph, tb_value x, const int64_t *order);
+/* Broadcasts by NumPy's rule. */
+tb_value tbi_expand(tb_graph *graph, tb_value x, const tbi_shape *shape);
+tb_value tbi_slice(tb_graph *graph, tb_value x, int64_t axis, int64_t start, int64_t count,
+                   int64_t step);
+/* `x` if it is a whole buffer in row-major order, else a COPY that is. */
+tb_value tbi_dense(tb_graph *graph, tb_value x);
+
+/* Scalar ops. Operands have the result's shape and share one compute dtype (so f16, bf16 and f32
+ * may mix), but for the bool condition of WHERE. A half-precision result may stay in f32 while it
+ * is in registers: only CAST and a store must round. Unused operands are TB_NO_VALUE. */
+tb_value tbi_scalar_op(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, tb_value b,
+                       tb_value c);
+/* `x` itself if it has that dtype. */
+tb_value tbi_cast(tb_graph *graph, tb_value x, tb_dtype dtype);
+/* `x`, raising `fault` wherever the bool `ok` is false. */
+tb_value tbi_check(tb_graph *graph, tb_value x, tb_value ok, tbi_fault fault);
+
+/* Moving data. Indices are i32 or i64. A negative one counts from the end; one out of range
+ * raises TBI_FAULT_INDEX, and reads element 0 or writes nothing. */
+
+/* Amounts are not negative. */
+tb_value tbi_pad(tb_graph *graph, tb_value x, const int64_t *before, const int64_t *after,
+                 tbi_scalar fill);
+/* Pads the end of `axis` with zeros up to `size`. */
+tb_value tbi_pad_to(tb_graph *graph, tb_value x, int64_t axis, int64_t size);
+/* The result has the shape of `indices`, which equals that of `x` off `axis`. */
+tb_value tbi_gather(tb_graph *graph, tb_value x, tb_value indices, int64_t axis);
+/* The parts share one compute dtype. */
+tb_value tbi_concat(tb_graph *graph, tb_dtype dtype, int count, const tb_value *parts,
+                    int64_t axis);
+/* `indices` and `updates` have one shape, which equals that of `x` off `axis`. */
+tb_value tbi_scatter(tb_graph *graph, tb_value x, tb_value indices, tb_value updates, int64_t axis,
+                     tb_reduce_op op);
+/* repeat_interleave: slice j of the `size` results along `axis` is the first slice i of `x` with
+ * ends[i] > j, or the last if there is none. `ends` is an i64 vector; whatever it holds, every
+ * access stays in range. */
+tb_value tbi_spread(tb_graph *graph, tb_value x, tb_value ends, int64_t axis, int64_t size);
+tb_value tbi_argsort(tb_graph *graph, tb_value x, int64_t axis, bool descending);
+
+/* TB_SUM, TB_PROD, TB_MAX or TB_MIN, in the compute dtype of `x`, which `dtype` shares. MAX and MIN
+ * keep NaN, and are or and and on bools. Reduced axes stay, with size 1. */
+tb_value tbi_reduce(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x, int64_t axes);
+tb_value tbi_scan(tb_graph *graph, tb_reduce_op op, tb_value x, int64_t axis);
+/* What `op` starts from in `dtype`. */
+tbi_scalar tbi_reduce_identity(tb_reduce_op op, tb_dtype dtype);
+
+/* Products and windows. The operands share one dtype, which is not bool, and sums run in its
+ * compute dtype. Once `impl` is set the operands are in that kernel's own packing, and only `attr`
+ * tells the sizes. */
+
+/* [batch..., m, k] by [batch..., k, n]. */
+tb_value tbi_matmul(tb_graph *graph, tb_value a, tb_value b);
+/* x [batch, spatial..., channels] with weights [filters, size..., channels / groups]. */
+tb_value tbi_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
+                  int64_t groups);
+/* TB_MAX or TB_SUM over x [batch, spatial..., channels]. */
+tb_value tbi_pool(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x,
+                  const tbi_window *window);
+
+/* Composites */
+
+tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis);
+/* q [batch, heads, queries, depth], k [.., keys, depth], v [.., keys, value_depth], and an optional
+ * float mask [.., queries, keys] to add. With `causal`, query i sees the keys up to i. */
+tb_value tbi_attention(tb_graph *graph, tb_value q, tb_value k, tb_value v, tb_value mask,
+                       double scale, bool causal);
+/* Builds a composite from primitives. The node's inputs are values of `graph`. */
+tb_value tbi_decompose(tb_graph *graph, const tbi_node *node);
+
+void tbi_graph_print(const tb_graph *graph, tbi_text *text);
+
+#endif

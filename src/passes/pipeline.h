@@ -1,0 +1,24 @@
+/* From a graph to a plan. */
+#ifndef TOMBAC_PASSES_PIPELINE_H
+#define TOMBAC_PASSES_PIPELINE_H
+
+#include "plan/backend.h"
+
+/* What to compute, and how the caller's tensors lie in their buffers. */
+typedef struct tbi_request {
+    const tb_graph *graph; /* only read; the plan retains it */
+    int output_count;
+    const tb_value *outputs;
+    /* A view for each graph input and for each output, with no negative offsets. NULL: all dense.
+     * Outputs do not overlap themselves, each other or the inputs, but see tbi_plan_in_place. */
+    const tbi_view *input_views, *output_views;
+} tbi_request;
+
+/* Runs the passes and the back end. Time and memory grow with the nodes, not with the weights:
+ * constants are only named, for the runtime to fold. */
+tb_status tbi_make_plan(const tbi_request *request, const tbi_target *target, tbi_plan **plan);
+
+/* Whether the plan's only output may be the very same elements as its input number `input`. */
+bool tbi_plan_in_place(const tbi_plan *plan, int input);
+
+#endif

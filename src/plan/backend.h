@@ -1,0 +1,43 @@
+/* What the passes ask of a back end: which kernel an anchor gets, and the steps of each kernel. */
+#ifndef TOMBAC_PLAN_BACKEND_H
+#define TOMBAC_PLAN_BACKEND_H
+
+#include "device/properties.h"
+#include "plan/plan.h"
+#include "tombac/model.h"
+
+typedef struct tbi_target {
+    const struct tbi_backend *backend;
+    const tbi_properties *device;
+    tb_precision precision;
+    int threads; /* at least 1 */
+    bool tune, no_fusion;
+    bool any_size; /* one-op calls: elementwise source should serve every size */
+    bool folding;  /* compute constants instead of leaving them for the runtime to fold */
+} tbi_target;
+
+/* One row of a back end's registry: a kernel for one kind of anchor. */
+typedef struct tbi_impl {
+    const char *name;
+    tbi_op op;
+    /* Whether it runs the kernel's instructions on its result. If not, it fills `result`. */
+    bool epilogue;
+    /* Estimated seconds, or a negative number if it cannot take the node. The least one wins. */
+    double (*cost)(const tbi_target *target, const tb_graph *graph, const tbi_node *node);
+    /* Optional. Replaces `operands` by the form that the kernel reads, built from graph nodes
+     * (pad, reshape, permute, cast, tbi_dense): so constants are packed once, and anything else by
+     * a loop kernel in each run. It may restate `attr` as an equal problem with the same result.
+     * An operand that it leaves alone arrives as a view with any strides. */
+    void (*pack)(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands);
+    tb_status (*emit)(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel);
+} tbi_impl;
+
+typedef struct tbi_backend {
+    const tbi_impl *const *impls; /* ends with NULL */
+    /* Adds the steps of all `plan->kernels`, in order. It may merge neighbours. */
+    tb_status (*emit)(const tbi_target *target, tbi_plan *plan);
+} tbi_backend;
+
+extern const tbi_backend tbi_cpu_backend, tbi_gpu_backend;
+
+#endif

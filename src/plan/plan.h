@@ -1,0 +1,82 @@
+/* A plan: the buffers and launches of one graph at one set of shapes. The passes and a back end
+ * fill it; after that it is immutable and shared. It holds no device resources. */
+#ifndef TOMBAC_PLAN_PLAN_H
+#define TOMBAC_PLAN_PLAN_H
+
+#include "device/launch.h"
+#include "plan/kernel.h"
+
+/* Inputs and outputs start on a multiple of 16 bytes, and all other buffers on one of 256. No
+ * kernel touches a byte outside the elements that it was given. */
+typedef enum tbi_buffer_kind {
+    TBI_BUFFER_INPUT,    /* `index` says which */
+    TBI_BUFFER_OUTPUT,   /* likewise */
+    TBI_BUFFER_CONSTANT, /* the elements of the value `index` of the plan's graph */
+    TBI_BUFFER_SCRATCH,  /* lives from the first step that names it to the last */
+    TBI_BUFFER_COUNTERS, /* zeroed once; the steps that use it leave it zero again */
+    TBI_BUFFER_FAULT     /* the stream's fault word */
+} tbi_buffer_kind;
+
+typedef struct tbi_buffer {
+    tbi_buffer_kind kind;
+    tb_dtype dtype;
+    int64_t count;
+    int index;
+} tbi_buffer;
+
+typedef enum tbi_step_arg_kind {
+    TBI_STEP_BUFFER,    /* the address of `index`, plus `offset` bytes */
+    TBI_STEP_PARAM,     /* the 8 bytes of parameter `index` */
+    TBI_STEP_VALUE,     /* the 8 bytes of `value` */
+    TBI_STEP_TENSOR_MAP /* `map`, over the address that TBI_STEP_BUFFER would give */
+} tbi_step_arg_kind;
+
+typedef struct tbi_step_arg {
+    tbi_step_arg_kind kind;
+    int index;
+    int64_t offset, value;
+    const tbi_tensor_map *map;
+} tbi_step_arg;
+
+/* A step on the CPU. `args` has a pointer for each argument: to the buffer, or to the 8 bytes.
+ * Several runs may be in one step at once, so `state` is read-only. */
+typedef void (*tbi_host_step)(const void *state, void *const *args, int threads);
+
+/* Everything that a step points to lies in the plan's arena or is static. */
+typedef struct tbi_step {
+    const char *name;  /* an identifier; on a GPU, the entry point in `source` */
+    const char *label; /* the source nodes' names */
+    int kernel;        /* the description that it comes from */
+    double flops, bytes;
+    int arg_count;
+    const tbi_step_arg *args;
+
+    tbi_host_step run;
+    const void *state;
+
+    const char *source;
+    tbi_geometry geometry;
+
+    /* When tuning: other steps that do the same work. The runtime times all and keeps one. */
+    int rival_count;
+    const struct tbi_step *rivals;
+} tbi_step;
+
+typedef struct tbi_plan {
+    tbi_arena arena;
+    tb_graph *graph; /* after the passes; owned */
+    TBI_LIST(tbi_buffer) buffers;
+    TBI_LIST(tbi_kernel) kernels;
+    TBI_LIST(tbi_step) steps;
+} tbi_plan;
+
+/* The new buffer's number, or -1 with the arena failed. May move `plan->buffers`. */
+int tbi_plan_add_buffer(tbi_plan *plan, tbi_buffer_kind kind, tb_dtype dtype, int64_t count);
+/* Appends a copy of `step` and of its `args`. It takes its label from `kernel`, and the kernel's
+ * first step takes its flops and bytes too. */
+tb_status tbi_plan_add_step(tbi_plan *plan, const tbi_kernel *kernel, const tbi_step *step);
+void tbi_plan_free(tbi_plan *plan);
+
+void tbi_kernel_print(const tbi_plan *plan, const tbi_kernel *kernel, tbi_text *text);
+
+#endif

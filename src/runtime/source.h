@@ -1,0 +1,24 @@
+/* Where a model's graphs come from. Plans are made for concrete shapes, so a model with open
+ * dimensions asks its source for a new graph whenever it meets new ones. */
+#ifndef TOMBAC_RUNTIME_SOURCE_H
+#define TOMBAC_RUNTIME_SOURCE_H
+
+#include "tombac/model.h"
+
+typedef struct tbi_model_source {
+    int input_count, output_count;
+    const tb_port *inputs, *outputs; /* these live until `release` */
+    /* Adds the nodes and calls tb_output for each output; the inputs are in the graph already.
+     * tb_value_fetch works on any value here: the runtime computes it from the run's inputs, and
+     * uses the plan only for runs that give the same elements. The same shapes and fetched
+     * elements must give the same graph. Called by one thread at a time. */
+    tb_status (*build)(void *user, tb_graph *graph, const tb_value *inputs);
+    void (*release)(void *user);
+    void *user;
+} tbi_model_source;
+
+/* The model takes the source over, also when this fails. */
+tb_status tbi_model_from_source(const tbi_model_source *source, const tb_options *options,
+                                tb_model **model);
+
+#endif

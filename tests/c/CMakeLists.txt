@@ -1,0 +1,19 @@
+# Each test_*.c is one cmocka program; the files of support/ are shared by all.
+find_library(CMOCKA cmocka REQUIRED)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+if(support)
+    add_library(test_support STATIC ${support})
+    target_include_directories(test_support PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(test_support PUBLIC tombac_static)
+endif()
+
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+foreach(program IN LISTS programs)
+    get_filename_component(name ${program} NAME_WE)
+    add_executable(${name} ${program})
+    target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:test_support> tombac_static
+        ${CMOCKA} m)
+    add_test(NAME ${name} COMMAND ${name})
+endforeach()
