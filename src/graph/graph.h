@@ -115,6 +115,9 @@ tb_value tbi_graph_fail(tb_graph *graph, tb_status status, const char *format, .
 
 /* The node of value 0 for anything that is no value of this graph. */
 const tbi_node *tbi_node_of(const tb_graph *graph, tb_value value);
+/* A node to be added, with everything else zero. It points to `inputs`. */
+tbi_node tbi_node_start(tbi_op op, tb_dtype dtype, const tbi_shape *shape, int input_count,
+                        const tb_value *inputs);
 /* Adds a copy of `node`, or finds its equal. To change a node: copy it, edit, add. */
 tb_value tbi_add_node(tb_graph *graph, const tbi_node *node);
 
@@ -147,7 +150,9 @@ tb_value tbi_permute(tb_graph *graph, tb_value x, const int64_t *order);
 tb_value tbi_expand(tb_graph *graph, tb_value x, const tbi_shape *shape);
 tb_value tbi_slice(tb_graph *graph, tb_value x, int64_t axis, int64_t start, int64_t count,
                    int64_t step);
-/* `x` if it is a whole buffer in row-major order, else a COPY that is. */
+/* Whether `x` is a whole buffer in row-major order. */
+bool tbi_is_dense(const tb_graph *graph, tb_value x);
+/* `x` if it is dense, else a COPY that is. */
 tb_value tbi_dense(tb_graph *graph, tb_value x);
 
 /* Scalar ops. Operands have the result's shape and share one compute dtype (so f16, bf16 and f32

@@ -1,0 +1,106 @@
+#include "base/arena.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 16, BLOCK_SIZE = 64 << 10 };
+
+typedef struct tbi_arena_block {
+    struct tbi_arena_block *next;
+    size_t size, used;
+    _Alignas(ALIGNMENT) char data[];
+} block;
+
+static void *take(tbi_arena *arena, size_t bytes) {
+    if (bytes > SIZE_MAX / 2) {
+        arena->failed = true;
+        return NULL;
+    }
+    bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    block *b = arena->blocks;
+    if (!b || b->size - b->used < bytes) {
+        bool alone = bytes > BLOCK_SIZE / 4;
+        size_t size = alone ? bytes : BLOCK_SIZE;
+        b = malloc(sizeof *b + size);
+        if (!b) {
+            arena->failed = true;
+            return NULL;
+        }
+        /* A large allocation goes second, so that the first block keeps serving small ones. */
+        block **place = alone && arena->blocks ? &arena->blocks->next : &arena->blocks;
+        *b = (block){.next = *place, .size = size};
+        *place = b;
+    }
+    b->used += bytes;
+    return b->data + b->used - bytes;
+}
+
+void *tbi_arena_alloc(tbi_arena *arena, size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes))
+        bytes = SIZE_MAX;
+    void *memory = take(arena, bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+void *tbi_arena_copy(tbi_arena *arena, const void *data, size_t bytes) {
+    void *memory = take(arena, bytes);
+    return memory && bytes ? memcpy(memory, data, bytes) : memory;
+}
+
+char *tbi_arena_printf(tbi_arena *arena, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    va_end(args);
+    char *string = take(arena, size);
+    if (string) {
+        va_start(args, format);
+        vsnprintf(string, size, format, args);
+        va_end(args);
+    }
+    return string;
+}
+
+void tbi_arena_reset(tbi_arena *arena) {
+    block *kept = arena->blocks && arena->blocks->size == BLOCK_SIZE ? arena->blocks : NULL;
+    if (kept) {
+        arena->blocks = kept->next;
+        *kept = (block){.size = BLOCK_SIZE};
+    }
+    tbi_arena_free(arena);
+    arena->blocks = kept;
+}
+
+void tbi_arena_free(tbi_arena *arena) {
+    for (block *b = arena->blocks, *next; b; b = next) {
+        next = b->next;
+        free(b);
+    }
+    *arena = (tbi_arena){0};
+}
+
+bool tbi_list_grow(tbi_arena *arena, void *items, int count, int *capacity, size_t item_size) {
+    char *old;
+    memcpy(&old, items, sizeof old);
+    if (count < *capacity) {
+        memset(old + (size_t)count * item_size, 0, item_size);
+        return true;
+    }
+    if (count > INT_MAX / 2) {
+        arena->failed = true;
+        return false;
+    }
+    int larger = count ? 2 * count : 8;
+    char *fresh = tbi_arena_alloc(arena, (size_t)larger, item_size);
+    if (!fresh)
+        return false;
+    if (count)
+        memcpy(fresh, old, (size_t)count * item_size);
+    memcpy(items, &fresh, sizeof fresh);
+    *capacity = larger;
+    return true;
+}

@@ -1,0 +1,69 @@
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Makes room for `more` characters and the terminator. */
+static bool reserve(tbi_text *text, size_t more) {
+    if (text->failed)
+        return false;
+    if (text->length + more < text->capacity)
+        return true;
+    size_t capacity = 2 * (text->length + more) + 256;
+    char *data = realloc(text->data, capacity);
+    if (!data) {
+        text->failed = true;
+        return false;
+    }
+    text->data = data;
+    text->capacity = capacity;
+    return true;
+}
+
+void tbi_text_add(tbi_text *text, const char *string) {
+    size_t length = strlen(string);
+    if (reserve(text, length)) {
+        memcpy(text->data + text->length, string, length + 1);
+        text->length += length;
+    }
+}
+
+void tbi_text_printf(tbi_text *text, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, args);
+    va_end(args);
+    if (reserve(text, length)) {
+        va_start(args, format);
+        vsnprintf(text->data + text->length, length + 1, format, args);
+        va_end(args);
+        text->length += length;
+    }
+}
+
+const char *tbi_text_string(const tbi_text *text) {
+    return text->data ? text->data : "";
+}
+
+tb_status tbi_text_finish(tbi_text *text, char **string) {
+    tbi_text_add(text, "");
+    if (text->failed) {
+        tbi_text_free(text);
+        *string = NULL;
+        return tbi_out_of_memory();
+    }
+    *string = text->data;
+    *text = (tbi_text){0};
+    return TB_OK;
+}
+
+void tbi_text_free(tbi_text *text) {
+    free(text->data);
+    *text = (tbi_text){0};
+}
+
+void tb_text_free(char *text) {
+    free(text);
+}

@@ -1,0 +1,218 @@
+/* A graph's life, its errors, and the table that makes equal nodes one. */
+#include "graph/graph.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const tbi_node no_node = {.count = 1};
+
+/* Stands in for a graph that could not be allocated. Nothing writes to a graph that has failed. */
+static tb_graph no_graph = {.status = TB_ERROR_MEMORY, .message = "out of host memory"};
+
+static tb_value out_of_memory(tb_graph *graph) {
+    return tbi_graph_fail(graph, TB_ERROR_MEMORY, "out of host memory");
+}
+
+tb_graph *tb_graph_create(void) {
+    tb_graph *graph = calloc(1, sizeof *graph);
+    if (!graph)
+        return &no_graph;
+    atomic_init(&graph->references, 1);
+    tbi_graph_reset(graph);
+    return graph;
+}
+
+void tbi_graph_reset(tb_graph *graph) {
+    if (graph == &no_graph)
+        return;
+    tbi_arena_reset(&graph->arena);
+    memset(&graph->nodes, 0, sizeof graph->nodes);
+    memset(&graph->inputs, 0, sizeof graph->inputs);
+    memset(&graph->outputs, 0, sizeof graph->outputs);
+    graph->table = NULL;
+    graph->table_size = 0;
+    graph->label = NULL;
+    graph->status = TB_OK;
+    tbi_node **first = TBI_PUSH(&graph->arena, graph->nodes);
+    if (first)
+        *first = (tbi_node *)&no_node;
+    else
+        out_of_memory(graph);
+}
+
+tb_graph *tbi_graph_retain(const tb_graph *graph) {
+    tb_graph *shared = (tb_graph *)graph;
+    atomic_fetch_add(&shared->references, 1);
+    return shared;
+}
+
+void tb_graph_free(tb_graph *graph) {
+    while (graph && graph != &no_graph && atomic_fetch_sub(&graph->references, 1) == 1) {
+        tb_graph *parent = graph->parent;
+        tbi_arena_free(&graph->arena);
+        free(graph);
+        graph = parent;
+    }
+}
+
+tb_status tb_graph_status(const tb_graph *graph) {
+    if (!graph)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the graph is NULL");
+    return graph->status == TB_OK ? TB_OK : tbi_fail(graph->status, "%s", graph->message);
+}
+
+void tb_graph_label(tb_graph *graph, const char *label) {
+    if (!graph || graph->status != TB_OK)
+        return;
+    graph->label = NULL;
+    if (label && !(graph->label = tbi_arena_copy(&graph->arena, label, strlen(label) + 1)))
+        out_of_memory(graph);
+}
+
+tb_value tbi_graph_fail(tb_graph *graph, tb_status status, const char *format, ...) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    graph->status = status;
+    int at = graph->label ? snprintf(graph->message, sizeof graph->message,
+                                     "node \"%.200s\": ", graph->label)
+                          : 0;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(graph->message + at, sizeof graph->message - (size_t)at, format, args);
+    va_end(args);
+    return TB_NO_VALUE;
+}
+
+const tbi_node *tbi_node_of(const tb_graph *graph, tb_value value) {
+    return value > 0 && value < graph->nodes.count ? graph->nodes.items[value] : &no_node;
+}
+
+static tbi_hash key_of(const tb_graph *graph, const tbi_node *node) {
+    enum { AT_ONCE = 4 };
+    struct {
+        int64_t op, dtype, weak;
+        tbi_shape shape;
+        tbi_attr attr;
+        tbi_hash inputs[AT_ONCE];
+    } all = {node->op, node->dtype, node->weak, node->shape, node->attr, {{0}}};
+    for (int i = 0; i < node->input_count; i++) {
+        tbi_hash input = tbi_node_of(graph, node->inputs[i])->key;
+        if (i < AT_ONCE)
+            all.inputs[i] = input;
+        else
+            all.inputs[0] = tbi_hash_more(all.inputs[0], &input, sizeof input);
+    }
+    tbi_hash key = tbi_hash_bytes(&all, sizeof all);
+    return node->impl ? tbi_hash_more(key, &node->impl, sizeof(void *)) : key;
+}
+
+/* The slot that holds `key`, or the empty one where it belongs. */
+static tb_value *slot_of(const tb_graph *graph, tbi_hash key) {
+    for (uint64_t i = key.low;; i++) {
+        tb_value *slot = &graph->table[i & (uint64_t)(graph->table_size - 1)];
+        if (!*slot || tbi_hash_equal(graph->nodes.items[*slot]->key, key))
+            return slot;
+    }
+}
+
+static bool make_room_in_table(tb_graph *graph) {
+    if (2 * graph->nodes.count < graph->table_size)
+        return true;
+    int size = graph->table_size ? 4 * graph->table_size : 64;
+    tb_value *table = TBI_NEW(&graph->arena, tb_value, size);
+    if (!table)
+        return false;
+    graph->table = table;
+    graph->table_size = size;
+    for (tb_value v = 1; v < graph->nodes.count; v++)
+        *slot_of(graph, graph->nodes.items[v]->key) = v;
+    return true;
+}
+
+tb_value tbi_add_node(tb_graph *graph, const tbi_node *node) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    bool constant = node->op != OP_INPUT && node->op != OP_PARAM;
+    for (int i = 0; i < node->input_count; i++) {
+        const tbi_node *input = tbi_node_of(graph, node->inputs[i]);
+        if (input == &no_node)
+            return tbi_graph_fail(graph, TB_ERROR_INTERNAL, "%s lacks operand %d",
+                                  tbi_ops[node->op].name, i);
+        constant &= input->constant;
+    }
+    if (!make_room_in_table(graph))
+        return out_of_memory(graph);
+    tbi_hash key = key_of(graph, node);
+    tb_value *slot = slot_of(graph, key);
+    if (*slot)
+        return *slot;
+
+    tbi_node *added = tbi_arena_copy(&graph->arena, node, sizeof *node);
+    const tb_value *inputs =
+        tbi_arena_copy(&graph->arena, node->inputs, (size_t)node->input_count * sizeof(tb_value));
+    tbi_node **place = added && inputs ? TBI_PUSH(&graph->arena, graph->nodes) : NULL;
+    if (!place)
+        return out_of_memory(graph);
+    added->inputs = inputs;
+    added->constant = constant;
+    added->count = tbi_shape_count(&node->shape);
+    added->key = key;
+    added->label = graph->label;
+    added->folded = NULL;
+    *place = added;
+    return *slot = graph->nodes.count - 1;
+}
+
+static void name_port(tb_graph *graph, tbi_graph_port *port, const char *name, tb_value value) {
+    name = name ? name : "";
+    if (port)
+        *port = (tbi_graph_port){tbi_arena_copy(&graph->arena, name, strlen(name) + 1), value};
+    if (!port || !port->name)
+        out_of_memory(graph);
+}
+
+tb_value tbi_input(tb_graph *graph, const char *name, tb_dtype dtype, const tbi_shape *shape) {
+    tbi_node node = tbi_node_start(OP_INPUT, dtype, shape, 0, NULL);
+    node.attr.index = graph->inputs.count;
+    tb_value value = tbi_add_node(graph, &node);
+    if (value)
+        name_port(graph, TBI_PUSH(&graph->arena, graph->inputs), name, value);
+    return value;
+}
+
+void tbi_output(tb_graph *graph, const char *name, tb_value value) {
+    if (graph->status == TB_OK)
+        name_port(graph, TBI_PUSH(&graph->arena, graph->outputs), name, value);
+}
+
+tb_value tbi_constant(tb_graph *graph, tb_dtype dtype, const tbi_shape *shape, const void *data,
+                      bool borrow) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    size_t bytes = (size_t)tbi_shape_count(shape) * tb_dtype_size(dtype);
+    tbi_node node = tbi_node_start(OP_CONSTANT, dtype, shape, 0, NULL);
+    node.attr.content = borrow ? (tbi_hash){(uintptr_t)data, 0} : tbi_hash_bytes(data, bytes);
+    node.data = data;
+    int count = graph->nodes.count;
+    tb_value value = tbi_add_node(graph, &node);
+    if (!borrow && graph->nodes.count > count &&
+        !(graph->nodes.items[value]->data = tbi_arena_copy(&graph->arena, data, bytes)))
+        return out_of_memory(graph);
+    return value;
+}
+
+tb_value tbi_number(tb_graph *graph, tb_dtype dtype, tbi_scalar value, bool weak) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    uint64_t *element = TBI_NEW(&graph->arena, uint64_t, 1);
+    if (!element)
+        return out_of_memory(graph);
+    tbi_scalar_store(dtype, element, 0, value);
+    tbi_node node = tbi_node_start(OP_CONSTANT, dtype, &(tbi_shape){0}, 0, NULL);
+    node.attr.content = tbi_hash_bytes(element, tb_dtype_size(dtype));
+    node.data = element;
+    node.weak = weak;
+    return tbi_add_node(graph, &node);
+}

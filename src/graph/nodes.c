@@ -1,0 +1,223 @@
+/* The constructors of computing nodes: each op's shape rule. */
+#include <math.h>
+#include <string.h>
+
+#include "graph/graph.h"
+
+tbi_node tbi_node_start(tbi_op op, tb_dtype dtype, const tbi_shape *shape, int input_count,
+                        const tb_value *inputs) {
+    tbi_node node;
+    memset(&node, 0, sizeof node);
+    node.op = op;
+    node.dtype = dtype;
+    node.shape = *shape;
+    node.input_count = input_count;
+    node.inputs = inputs;
+    return node;
+}
+
+/* A node with the dtype and shape of its first input. */
+static tbi_node like_first(const tb_graph *graph, tbi_op op, int count, const tb_value *inputs) {
+    const tbi_node *first = tbi_node_of(graph, inputs[0]);
+    return tbi_node_start(op, first->dtype, &first->shape, count, inputs);
+}
+
+tb_value tbi_number_like(tb_graph *graph, tb_value like, double value) {
+    const tbi_node *node = tbi_node_of(graph, like);
+    tb_dtype dtype = tbi_compute_dtype(node->dtype);
+    tbi_scalar number = tbi_scalar_cast((tbi_scalar){.f = value}, TB_F64, dtype);
+    return tbi_expand(graph, tbi_number(graph, dtype, number, false), &node->shape);
+}
+
+tb_value tbi_param(tb_graph *graph, tb_dtype dtype, int64_t index) {
+    tbi_node node = tbi_node_start(OP_PARAM, dtype, &(tbi_shape){0}, 0, NULL);
+    node.attr.index = index;
+    node.weak = true;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_iota(tb_graph *graph, int64_t count) {
+    tbi_node node = tbi_node_start(OP_IOTA, TB_I64, &(tbi_shape){1, {count}}, 0, NULL);
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_scalar_op(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, tb_value b,
+                       tb_value c) {
+    tb_value inputs[] = {a, b, c};
+    tbi_node node = like_first(graph, op, c ? 3 : b ? 2 : 1, inputs);
+    node.dtype = dtype;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_cast(tb_graph *graph, tb_value x, tb_dtype dtype) {
+    if (tbi_node_of(graph, x)->dtype == dtype)
+        return x;
+    return tbi_scalar_op(graph, OP_CAST, dtype, x, TB_NO_VALUE, TB_NO_VALUE);
+}
+
+tb_value tbi_check(tb_graph *graph, tb_value x, tb_value ok, tbi_fault fault) {
+    tb_value inputs[] = {x, ok};
+    tbi_node node = like_first(graph, OP_CHECK, 2, inputs);
+    node.attr.fault = fault;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_pad(tb_graph *graph, tb_value x, const int64_t *before, const int64_t *after,
+                 tbi_scalar fill) {
+    tbi_node node = like_first(graph, OP_PAD, 1, &x);
+    bool grows = false;
+    for (int i = 0; i < node.shape.rank; i++) {
+        node.attr.pad.before[i] = before[i];
+        node.shape.dims[i] += before[i] + after[i];
+        grows |= before[i] || after[i];
+    }
+    node.attr.pad.fill = fill;
+    return grows ? tbi_add_node(graph, &node) : x;
+}
+
+tb_value tbi_pad_to(tb_graph *graph, tb_value x, int64_t axis, int64_t size) {
+    int64_t before[TBI_MAX_RANK] = {0}, after[TBI_MAX_RANK] = {0};
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    after[axis] = size - tbi_node_of(graph, x)->shape.dims[axis];
+    return tbi_pad(graph, x, before, after, (tbi_scalar){.u = 0});
+}
+
+static tb_value add_along(tb_graph *graph, tbi_node *node, int64_t axis, tb_reduce_op op) {
+    node->attr.along.axis = axis;
+    node->attr.along.op = op;
+    return tbi_add_node(graph, node);
+}
+
+tb_value tbi_gather(tb_graph *graph, tb_value x, tb_value indices, int64_t axis) {
+    tb_value inputs[] = {x, indices};
+    tbi_node node = like_first(graph, OP_GATHER, 2, inputs);
+    node.shape = tbi_node_of(graph, indices)->shape;
+    return add_along(graph, &node, axis, TB_REDUCE_NONE);
+}
+
+tb_value tbi_concat(tb_graph *graph, tb_dtype dtype, int count, const tb_value *parts,
+                    int64_t axis) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tbi_node node = like_first(graph, OP_CONCAT, count, parts);
+    node.dtype = dtype;
+    for (int i = 1; i < count; i++)
+        node.shape.dims[axis] += tbi_node_of(graph, parts[i])->shape.dims[axis];
+    return add_along(graph, &node, axis, TB_REDUCE_NONE);
+}
+
+tb_value tbi_scatter(tb_graph *graph, tb_value x, tb_value indices, tb_value updates, int64_t axis,
+                     tb_reduce_op op) {
+    tb_value inputs[] = {x, indices, updates};
+    tbi_node node = like_first(graph, OP_SCATTER, 3, inputs);
+    return add_along(graph, &node, axis, op);
+}
+
+tb_value tbi_spread(tb_graph *graph, tb_value x, tb_value ends, int64_t axis, int64_t size) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tb_value inputs[] = {x, ends};
+    tbi_node node = like_first(graph, OP_SPREAD, 2, inputs);
+    node.shape.dims[axis] = size;
+    return add_along(graph, &node, axis, TB_REDUCE_NONE);
+}
+
+tb_value tbi_argsort(tb_graph *graph, tb_value x, int64_t axis, bool descending) {
+    tbi_node node = like_first(graph, OP_ARGSORT, 1, &x);
+    node.dtype = TB_I64;
+    node.attr.along.descending = descending;
+    return add_along(graph, &node, axis, TB_REDUCE_NONE);
+}
+
+tb_value tbi_reduce(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x, int64_t axes) {
+    tbi_node node = like_first(graph, OP_REDUCE, 1, &x);
+    node.dtype = dtype;
+    for (int i = 0; i < node.shape.rank; i++)
+        if (axes >> i & 1)
+            node.shape.dims[i] = 1;
+    node.attr.reduce.axes = axes;
+    node.attr.reduce.op = op;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_scan(tb_graph *graph, tb_reduce_op op, tb_value x, int64_t axis) {
+    tbi_node node = like_first(graph, OP_SCAN, 1, &x);
+    return add_along(graph, &node, axis, op);
+}
+
+tbi_scalar tbi_reduce_identity(tb_reduce_op op, tb_dtype dtype) {
+    if (op != TB_MAX && op != TB_MIN)
+        return tbi_scalar_cast((tbi_scalar){.i = op == TB_PROD}, TB_I64, dtype);
+    if (tbi_is_float(dtype))
+        return (tbi_scalar){.f = op == TB_MAX ? -INFINITY : INFINITY};
+    uint64_t ones = tbi_scalar_cast((tbi_scalar){.u = UINT64_MAX}, TB_U64, dtype).u;
+    if (!tbi_is_signed(dtype))
+        return (tbi_scalar){.u = op == TB_MAX ? 0 : ones};
+    uint64_t least = ones << (8 * tb_dtype_size(dtype) - 1);
+    return (tbi_scalar){.u = op == TB_MAX ? least : ~least};
+}
+
+tb_value tbi_matmul(tb_graph *graph, tb_value a, tb_value b) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tb_value inputs[] = {a, b};
+    tbi_node node = like_first(graph, OP_MATMUL, 2, inputs);
+    int64_t last = node.shape.rank - 1;
+    node.attr.matmul.batch = tbi_shape_span(&node.shape, 0, last - 1);
+    node.attr.matmul.m = node.shape.dims[last - 1];
+    node.attr.matmul.k = node.shape.dims[last];
+    node.attr.matmul.n = node.shape.dims[last] = tbi_node_of(graph, b)->shape.dims[last];
+    return tbi_add_node(graph, &node);
+}
+
+static void take_window_shape(tbi_shape *shape, const tbi_window *window) {
+    int64_t spatial = shape->rank - 2;
+    for (int i = 0; i < spatial; i++)
+        shape->dims[1 + i] = window->out[3 - spatial + i];
+}
+
+tb_value tbi_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
+                  int64_t groups) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tb_value inputs[] = {x, weights};
+    tbi_node node = like_first(graph, OP_CONV, 2, inputs);
+    take_window_shape(&node.shape, window);
+    node.attr.conv.window = *window;
+    node.attr.conv.groups = groups;
+    node.attr.conv.filters = tbi_node_of(graph, weights)->shape.dims[0];
+    node.shape.dims[node.shape.rank - 1] = node.attr.conv.filters;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_pool(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x,
+                  const tbi_window *window) {
+    tbi_node node = like_first(graph, OP_POOL, 1, &x);
+    node.dtype = dtype;
+    take_window_shape(&node.shape, window);
+    node.attr.pool.window = *window;
+    node.attr.pool.op = op;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis) {
+    tbi_node node = like_first(graph, OP_SOFTMAX, 1, &x);
+    return add_along(graph, &node, axis, TB_REDUCE_NONE);
+}
+
+tb_value tbi_attention(tb_graph *graph, tb_value q, tb_value k, tb_value v, tb_value mask,
+                       double scale, bool causal) {
+    tb_value inputs[] = {q, k, v, mask};
+    tbi_node node = like_first(graph, OP_ATTENTION, mask ? 4 : 3, inputs);
+    const int64_t *values = tbi_node_of(graph, v)->shape.dims;
+    node.attr.attention.batch = node.shape.dims[0];
+    node.attr.attention.heads = node.shape.dims[1];
+    node.attr.attention.queries = node.shape.dims[2];
+    node.attr.attention.depth = node.shape.dims[3];
+    node.attr.attention.keys = values[2];
+    node.attr.attention.value_depth = node.shape.dims[3] = values[3];
+    node.attr.attention.causal = causal;
+    node.attr.attention.scale = scale;
+    return tbi_add_node(graph, &node);
+}

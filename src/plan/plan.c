@@ -1,0 +1,80 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+#include "base/ints.h"
+
+int tbi_plan_add_buffer(tbi_plan *plan, tbi_buffer_kind kind, tb_dtype dtype, int64_t count) {
+    tbi_buffer *buffer = TBI_PUSH(&plan->arena, plan->buffers);
+    if (!buffer)
+        return -1;
+    *buffer = (tbi_buffer){.kind = kind, .dtype = dtype, .count = count};
+    return plan->buffers.count - 1;
+}
+
+static double flops_of(const tbi_kernel *kernel) {
+    const tbi_node *node = kernel->anchor;
+    if (!node)
+        return 0;
+    const tbi_attr *a = &node->attr;
+    const int64_t *size = a->conv.window.size;
+    double results = (double)node->count;
+    switch (node->op) {
+    case OP_MATMUL: return 2 * results * (double)a->matmul.k;
+    case OP_CONV:
+        return 2 * results * (double)(size[0] * size[1] * size[2] * a->conv.window.channels) /
+               (double)a->conv.groups;
+    case OP_ATTENTION:
+        return 2 * results / (double)a->attention.value_depth * (double)a->attention.keys *
+               (double)(a->attention.depth + a->attention.value_depth);
+    default: return 0;
+    }
+}
+
+/* Each element counts once, however often it is read. */
+static double bytes_of_access(const tbi_plan *plan, const tbi_access *access) {
+    if (access->buffer < 0)
+        return 0;
+    const tbi_buffer *buffer = &plan->buffers.items[access->buffer];
+    int64_t count = 1;
+    for (int i = 0; i < access->view.shape.rank; i++)
+        if (access->view.strides[i] || access->extent)
+            count *= access->view.shape.dims[i];
+    return (double)tbi_min(count, buffer->count) * (double)tb_dtype_size(buffer->dtype);
+}
+
+static double bytes_of(const tbi_plan *plan, const tbi_kernel *kernel) {
+    double bytes = 0;
+    for (int i = 0; i < kernel->access_count; i++)
+        bytes += bytes_of_access(plan, &kernel->accesses[i]);
+    for (int i = 0; kernel->anchor && i < kernel->anchor->input_count; i++)
+        bytes += bytes_of_access(plan, &kernel->operands[i]);
+    if (kernel->anchor && kernel->result >= 0)
+        bytes += (double)kernel->anchor->count * (double)tb_dtype_size(kernel->anchor->dtype);
+    return bytes;
+}
+
+tb_status tbi_plan_add_step(tbi_plan *plan, const tbi_kernel *kernel, const tbi_step *step) {
+    int index = (int)(kernel - plan->kernels.items);
+    bool first = !plan->steps.count || plan->steps.items[plan->steps.count - 1].kernel != index;
+    const tbi_step_arg *args =
+        tbi_arena_copy(&plan->arena, step->args, (size_t)step->arg_count * sizeof *args);
+    tbi_step *added = TBI_PUSH(&plan->arena, plan->steps);
+    if (plan->arena.failed || !added)
+        return tbi_out_of_memory();
+    *added = *step;
+    added->args = args;
+    added->label = kernel->label;
+    added->kernel = index;
+    added->flops += first ? flops_of(kernel) : 0;
+    added->bytes += first ? bytes_of(plan, kernel) : 0;
+    return TB_OK;
+}
+
+void tbi_plan_free(tbi_plan *plan) {
+    if (!plan)
+        return;
+    tb_graph_free(plan->graph);
+    tbi_arena_free(&plan->arena);
+    free(plan);
+}
