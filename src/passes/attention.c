@@ -1,0 +1,122 @@
+/* Recognises attention written out as matmul, scaling, masking, softmax and matmul. */
+#include "passes/rewrite.h"
+
+enum { MAX_STEPS = 8 };
+
+/* Skips what leaves a float's elements and their order alone, up to rounding. */
+static tb_value look_through(const tbi_rewriter *r, tb_value value) {
+    const tb_graph *g = r->graph;
+    for (int i = 0; i < MAX_STEPS && tbi_read_once(r, value); i++) {
+        const tbi_node *node = tbi_node_of(g, value);
+        bool widths = node->op == OP_CAST && tbi_compute_dtype(node->dtype) == TB_F32 &&
+                      tbi_compute_dtype(tbi_node_of(g, node->inputs[0])->dtype) == TB_F32;
+        if (!widths && !(node->op == OP_VIEW && tbi_is_dense(g, value)))
+            return value;
+        value = node->inputs[0];
+    }
+    return TB_NO_VALUE;
+}
+
+/* If `node` is something times or over a number: that something, with the number in `scale`. */
+static tb_value unscale(tb_graph *g, const tbi_node *node, double *scale) {
+    tbi_scalar number;
+    if ((node->op == OP_MUL || node->op == OP_DIV) && tbi_is_uniform(g, node->inputs[1], &number)) {
+        *scale *= node->op == OP_MUL ? number.f : 1 / number.f;
+        return node->inputs[0];
+    }
+    if (node->op == OP_MUL && tbi_is_uniform(g, node->inputs[0], &number)) {
+        *scale *= number.f;
+        return node->inputs[1];
+    }
+    return TB_NO_VALUE;
+}
+
+static tb_value unscale_operand(tb_graph *g, tb_value operand, double *scale) {
+    tbi_view view;
+    const tbi_node *source = tbi_node_of(g, tbi_source(g, operand, &view));
+    double factor = 1;
+    tb_value plain = unscale(g, source, &factor);
+    if (!plain || tbi_node_of(g, plain)->dtype != source->dtype)
+        return operand;
+    *scale *= factor;
+    return tbi_view_of(g, plain, &view);
+}
+
+/* where(keep, scores, very negative) is a mask to add, since that number absorbs any score. */
+static tb_value mask_of_where(tb_graph *g, const tbi_node *node, tb_value *scores) {
+    for (int side = 1; side <= 2; side++) {
+        tbi_scalar fill;
+        if (!tbi_is_uniform(g, node->inputs[side], &fill) || !(fill.f <= -1e30))
+            continue;
+        tb_value test = tbi_unbroadcast(g, node->inputs[0]);
+        const tbi_shape *shape = &tbi_node_of(g, test)->shape;
+        tb_value both[3];
+        both[side] = tbi_expand(g, tbi_number(g, TB_F32, fill, false), shape);
+        both[3 - side] = tbi_expand(g, tbi_number(g, TB_F32, (tbi_scalar){.f = 0}, false), shape);
+        *scores = node->inputs[3 - side];
+        return tbi_expand(g, tbi_scalar_op(g, OP_WHERE, TB_F32, test, both[1], both[2]),
+                          &node->shape);
+    }
+    return TB_NO_VALUE;
+}
+
+/* The matmul under any scaling, or NULL. */
+static const tbi_node *find_product(tbi_rewriter *r, tb_value scores, double *scale) {
+    for (int i = 0; i < MAX_STEPS && scores; i++) {
+        const tbi_node *node = tbi_node_of(r->graph, look_through(r, scores));
+        if (node->op == OP_MATMUL)
+            return node;
+        scores = unscale(r->graph, node, scale);
+    }
+    return NULL;
+}
+
+static const tbi_node *find_masked_product(tbi_rewriter *r, tb_value scores, double *scale,
+                                           tb_value *mask) {
+    const tbi_node *node = tbi_node_of(r->graph, look_through(r, scores));
+    if (node->op == OP_WHERE && !(*mask = mask_of_where(r->graph, node, &scores)))
+        return NULL;
+    if (node->op != OP_ADD)
+        return find_product(r, scores, scale);
+    for (int side = 0; side < 2; side++) {
+        *scale = 1;
+        *mask = node->inputs[1 - side];
+        const tbi_node *product = find_product(r, node->inputs[side], scale);
+        if (product)
+            return product;
+    }
+    return NULL;
+}
+
+tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
+    tb_graph *g = r->graph;
+    const tbi_node *softmax = tbi_node_of(g, look_through(r, node->inputs[0]));
+    int64_t rank = softmax->shape.rank, batch = node->attr.matmul.batch;
+    int64_t queries = node->attr.matmul.m, keys = node->attr.matmul.k;
+    if (softmax->op != OP_SOFTMAX || tbi_compute_dtype(node->dtype) != TB_F32 || rank < 2 ||
+        softmax->attr.along.axis != rank - 1 || softmax->shape.dims[rank - 1] != keys)
+        return TB_NO_VALUE;
+    double scale = 1;
+    tb_value mask = TB_NO_VALUE;
+    const tbi_node *product = find_masked_product(r, softmax->inputs[0], &scale, &mask);
+    if (!product || product->dtype != node->dtype || product->attr.matmul.m != queries ||
+        product->attr.matmul.n != keys)
+        return TB_NO_VALUE;
+
+    /* The mask's own split into batch and heads keeps its broadcasts. */
+    const tbi_shape *split = mask ? &tbi_node_of(g, mask)->shape : &product->shape;
+    int64_t heads = split->rank > 2 ? split->dims[split->rank - 3] : 1;
+    heads = batch % heads ? 1 : heads;
+    batch /= heads;
+    int64_t depth = product->attr.matmul.k;
+    tb_value q = unscale_operand(g, product->inputs[0], &scale);
+    tb_value k = unscale_operand(g, product->inputs[1], &scale);
+    q = tbi_reshape(g, q, TBI_SHAPE(batch, heads, queries, depth));
+    k = tbi_permute(g, tbi_reshape(g, k, TBI_SHAPE(batch, heads, depth, keys)),
+                    (const int64_t[]){0, 1, 3, 2});
+    tb_value v =
+        tbi_reshape(g, node->inputs[1], TBI_SHAPE(batch, heads, keys, node->attr.matmul.n));
+    if (mask)
+        mask = tbi_reshape(g, mask, TBI_SHAPE(batch, heads, queries, keys));
+    return tbi_reshape(g, tbi_attention(g, q, k, v, mask, scale, false), node->shape);
+}

@@ -1,0 +1,72 @@
+/* Fusion: groups.c decides which nodes share a kernel, and kernels.c describes those kernels. */
+#ifndef TOMBAC_PASSES_FUSION_H
+#define TOMBAC_PASSES_FUSION_H
+
+#include "passes/rewrite.h"
+
+/* A place outside its own buffer where a value is to be written: an output, or a concat's slice. */
+typedef struct tbi_sink {
+    struct tbi_sink *next;
+    tb_value value;
+    tb_value owner; /* the node whose buffer it is, or TB_NO_VALUE for output number `output` */
+    int output;
+    tbi_view view;
+} tbi_sink;
+
+typedef struct tbi_group {
+    /* Groups run by rising `base`, and within one by falling `lead`. */
+    int base, lead;
+    bool fuses; /* more nodes may join */
+    bool reduces;
+    int64_t outer, length, inner;
+    int instrs, buffers; /* upper bounds */
+    tb_value first;      /* its nodes in order, through `next` */
+    tbi_sink *copies;    /* sinks that no node's kernel could write; each is a kernel */
+} tbi_group;
+
+typedef enum tbi_role {
+    TBI_UNUSED,
+    TBI_IN_MEMORY, /* an input or a constant */
+    TBI_COMPUTED,  /* by the kernel of its group */
+    TBI_ASSEMBLED  /* a buffer that sinks fill */
+} tbi_role;
+
+typedef struct tbi_member {
+    tbi_role role;
+    int group;             /* -1 while it has none */
+    int after;             /* the last group that it depends on, or its own; -1 for none */
+    int readers;           /* operands that name it */
+    int inline_cost;       /* instructions to recompute it from leaves; 0 if that is not worth it */
+    int first_reader;      /* the earliest group that needs it; -1 for none */
+    bool read_from_memory; /* by that group */
+    bool stored;           /* in a buffer of its own */
+    int output;            /* the output that serves as that buffer, or -1 */
+    int sink_count;
+    tbi_sink *sinks; /* in the node's own order of elements */
+    tb_value next;
+} tbi_member;
+
+typedef struct tbi_fusion {
+    const tbi_target *target;
+    tb_graph *graph;
+    tbi_arena arena;
+    tbi_member *members; /* indexed by value */
+    TBI_LIST(tbi_group) groups;
+} tbi_fusion;
+
+/* How a node gets one of its operands. */
+typedef enum tbi_read {
+    TBI_READ_MEMORY,
+    TBI_READ_INLINE,   /* computed on the spot: a number, an index, or a little maths on leaves */
+    TBI_READ_SAME,     /* element for element: from a register, if they share a kernel */
+    TBI_READ_BROADCAST /* likewise, if it is one of that kernel's reduced values */
+} tbi_read;
+
+tbi_read tbi_read_of(const tbi_fusion *f, const tbi_node *node, int operand, tb_value *source);
+
+/* Fills `f`, of which `target` and `graph` are set. `output_views` has an entry an output. */
+tb_status tbi_find_groups(tbi_fusion *f, const tbi_view *output_views);
+/* Adds the groups' buffers and kernels to `plan`, whose graph is that of `f`. */
+tb_status tbi_describe_kernels(tbi_fusion *f, const tbi_view *output_views, tbi_plan *plan);
+
+#endif

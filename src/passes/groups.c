@@ -1,0 +1,389 @@
+/* Which nodes share a kernel, in three linear sweeps:
+ *
+ * 1. Backwards, to find what is live, and to hand outputs and concats' slices to the nodes that
+ *    compute them.
+ * 2. Forwards: an anchor or a reduction opens a group, and a scalar op joins the last group that
+ *    it depends on if it reads that group's values in place. Else it floats.
+ * 3. Backwards: a floating node joins the first group that reads it, or opens one just before.
+ *
+ * A node only ever depends on its own group and earlier ones, so there are no cycles. */
+#include <string.h>
+
+#include "base/ints.h"
+#include "passes/fusion.h"
+
+enum { MAX_SINKS = 4, MAX_INLINE = 8 };
+
+static bool is_anchor(const tbi_node *node) {
+    return node->impl != NULL;
+}
+
+static bool fills_own_buffer(const tbi_node *node) {
+    return node->op == OP_CONCAT || (is_anchor(node) && !node->impl->epilogue);
+}
+
+static bool is_in_memory(const tbi_fusion *f, tb_value value) {
+    return tbi_node_of(f->graph, value)->op == OP_INPUT || tbi_is_given(f->target, f->graph, value);
+}
+
+static bool is_number(const tbi_fusion *f, tb_value value) {
+    const tbi_node *node = tbi_node_of(f->graph, value);
+    return node->op == OP_PARAM || node->op == OP_IOTA ||
+           (node->count == 1 && tbi_is_given(f->target, f->graph, value));
+}
+
+tbi_read tbi_read_of(const tbi_fusion *f, const tbi_node *node, int operand, tb_value *source) {
+    tbi_view view;
+    *source = tbi_source(f->graph, node->inputs[operand], &view);
+    if (is_anchor(node) || (tbi_ops[node->op].op_class == TBI_LOOKUP && operand == 0))
+        return TBI_READ_MEMORY;
+    if (is_number(f, *source))
+        return TBI_READ_INLINE;
+    if (is_in_memory(f, *source))
+        return TBI_READ_MEMORY;
+    if (tbi_is_dense(f->graph, node->inputs[operand]))
+        return TBI_READ_SAME;
+    return f->members[*source].inline_cost ? TBI_READ_INLINE : TBI_READ_BROADCAST;
+}
+
+static int inline_cost(const tbi_fusion *f, const tbi_node *node) {
+    tbi_dtype_rule rule = tbi_ops[node->op].rule;
+    if (tbi_ops[node->op].op_class != TBI_SCALAR || node->op == OP_CHECK || node->op == OP_COPY ||
+        f->target->no_fusion || (node->count > 1 && (rule == TBI_FLOATS || node->op == OP_POW)))
+        return 0;
+    int cost = 1;
+    for (int i = 0; i < node->input_count; i++) {
+        tbi_view view;
+        tb_value source = tbi_source(f->graph, node->inputs[i], &view);
+        bool leaf = is_in_memory(f, source) || is_number(f, source);
+        /* Any view composes with one of a single axis. */
+        if (tbi_view_coalesce(&view).shape.rank > 1 || (!leaf && !f->members[source].inline_cost))
+            return 0;
+        cost += leaf ? 1 : f->members[source].inline_cost;
+    }
+    return cost <= MAX_INLINE ? cost : 0;
+}
+
+/* Sweep 1 */
+
+static void need(tbi_fusion *f, tb_value value) {
+    f->members[value].role = is_in_memory(f, value) ? TBI_IN_MEMORY : TBI_COMPUTED;
+}
+
+/* Moves a sink up through permutes and copies to the node that computes its elements. */
+static bool attach(tbi_fusion *f, tbi_sink *sink) {
+    tb_value value = sink->value, target = TB_NO_VALUE;
+    tbi_view place = sink->view;
+    for (;;) {
+        tbi_view view, inverse;
+        tb_value source = tbi_source(f->graph, value, &view);
+        const tbi_node *node = tbi_node_of(f->graph, source);
+        if (is_in_memory(f, source) || fills_own_buffer(node) ||
+            f->members[source].sink_count == MAX_SINKS)
+            break;
+        if (!tbi_is_dense(f->graph, value) &&
+            (f->target->no_fusion || !tbi_view_invert(&view, node->count, &inverse) ||
+             !tbi_view_compose(&inverse, &place, &place)))
+            break;
+        target = source;
+        if (node->op != OP_COPY)
+            break;
+        value = node->inputs[0];
+    }
+    if (!target)
+        return false;
+    tbi_member *member = &f->members[target];
+    need(f, target);
+    *sink = (tbi_sink){member->sinks, target, sink->owner, sink->output, place};
+    member->sinks = sink;
+    member->sink_count++;
+    return true;
+}
+
+/* A sink that no node can take waits in `copies` for a kernel of its own. */
+static void add_sink(tbi_fusion *f, tbi_sink wanted, tbi_sink **copies) {
+    tbi_sink *sink = tbi_arena_copy(&f->arena, &wanted, sizeof wanted);
+    if (!sink || attach(f, sink))
+        return;
+    tbi_view view;
+    tb_value source = tbi_source(f->graph, sink->value, &view);
+    if (!is_number(f, source))
+        need(f, source);
+    sink->next = *copies;
+    *copies = sink;
+}
+
+static void sink_outputs(tbi_fusion *f, const tbi_view *views, tbi_sink **copies) {
+    for (int i = 0; i < f->graph->outputs.count; i++) {
+        tbi_view view;
+        tb_value value = f->graph->outputs.items[i].value;
+        tb_value source = tbi_source(f->graph, value, &view);
+        if (tbi_node_of(f->graph, value)->count == 0)
+            continue;
+        if (fills_own_buffer(tbi_node_of(f->graph, source)) && !is_in_memory(f, source) &&
+            f->members[source].output < 0 && tbi_is_dense(f->graph, value) &&
+            tbi_view_is_dense(&views[i]) && views[i].offset == 0) {
+            need(f, source);
+            f->members[source].output = i;
+        } else {
+            add_sink(f, (tbi_sink){.value = value, .output = i, .view = views[i]}, copies);
+        }
+    }
+}
+
+/* An assembled node computes nothing, so its `sinks` are the copies that it waits for. */
+static void sink_parts(tbi_fusion *f, tb_value concat) {
+    const tbi_node *node = tbi_node_of(f->graph, concat);
+    tbi_view slice = tbi_view_dense(&node->shape);
+    int64_t axis = node->attr.along.axis;
+    for (int i = 0; i < node->input_count; i++) {
+        slice.shape = tbi_node_of(f->graph, node->inputs[i])->shape;
+        add_sink(f, (tbi_sink){.value = node->inputs[i], .owner = concat, .view = slice},
+                 &f->members[concat].sinks);
+        slice.offset += slice.shape.dims[axis] * slice.strides[axis];
+    }
+}
+
+/* A copy of a permuted value is one more store in the kernel that computes it. */
+static bool sink_copy(tbi_fusion *f, tb_value copy) {
+    const tbi_node *node = tbi_node_of(f->graph, copy);
+    tbi_sink *sink = TBI_NEW(&f->arena, tbi_sink, 1);
+    if (sink)
+        *sink = (tbi_sink){
+            .value = node->inputs[0], .owner = copy, .view = tbi_view_dense(&node->shape)};
+    return sink && attach(f, sink);
+}
+
+static void find_live(tbi_fusion *f) {
+    for (tb_value v = f->graph->nodes.count - 1; v > 0; v--) {
+        const tbi_node *node = tbi_node_of(f->graph, v);
+        tbi_member *member = &f->members[v];
+        if (member->role != TBI_COMPUTED)
+            continue;
+        if (node->op == OP_CONCAT)
+            sink_parts(f, v);
+        if (node->op == OP_CONCAT || (node->op == OP_COPY && !member->sinks && sink_copy(f, v))) {
+            member->role = TBI_ASSEMBLED;
+            continue;
+        }
+        for (int i = 0; i < node->input_count; i++) {
+            tb_value source;
+            if (tbi_read_of(f, node, i, &source) != TBI_READ_INLINE) {
+                need(f, source);
+                f->members[source].readers++;
+            }
+        }
+    }
+}
+
+/* Sweep 2 */
+
+static int open_group(tbi_fusion *f, tbi_group group) {
+    tbi_group *added = TBI_PUSH(&f->arena, f->groups);
+    if (added)
+        *added = group;
+    return f->groups.count - 1;
+}
+
+static tbi_group domain_of(const tbi_fusion *f, const tbi_node *node) {
+    tbi_group group = {.outer = node->count, .length = 1, .inner = 1};
+    if (node->op != OP_REDUCE)
+        return group;
+    const tbi_shape *shape = &tbi_node_of(f->graph, node->inputs[0])->shape;
+    int first = __builtin_ctzll((uint64_t)node->attr.reduce.axes);
+    int end = 64 - __builtin_clzll((uint64_t)node->attr.reduce.axes);
+    return (tbi_group){.reduces = true,
+                       .outer = tbi_shape_span(shape, 0, first),
+                       .length = tbi_shape_span(shape, first, end),
+                       .inner = tbi_shape_span(shape, end, shape->rank)};
+}
+
+/* Puts the node into the group, unless that would pass a kernel's limits. */
+static bool enter(tbi_fusion *f, tb_value value, int index, bool pulled) {
+    const tbi_node *node = tbi_node_of(f->graph, value);
+    tbi_member *member = &f->members[value];
+    tbi_group *group = &f->groups.items[index];
+    int instrs = 2 + member->sink_count, buffers = 1 + member->sink_count;
+    /* A value with one reader takes neither a load nor a store once they share a kernel. */
+    buffers -= pulled && member->readers == 1 ? 2 : 0;
+    for (int i = 0; i < node->input_count; i++) {
+        tb_value source;
+        tbi_read read = tbi_read_of(f, node, i, &source);
+        int cost = read == TBI_READ_INLINE ? f->members[source].inline_cost : 0;
+        instrs += 1 + cost;
+        if (read == TBI_READ_INLINE)
+            buffers += cost / 2;
+        else if (f->members[source].group != index)
+            buffers++;
+        else
+            buffers -= f->members[source].readers == 1;
+    }
+    if (group->instrs && (group->instrs + instrs > TBI_MAX_INSTRS ||
+                          group->buffers + buffers >= TBI_MAX_KERNEL_BUFFERS))
+        return false;
+    group->instrs += instrs;
+    group->buffers += buffers;
+    member->group = index;
+    return true;
+}
+
+static bool spreads_over_length(const tbi_fusion *f, tb_value operand, const tbi_group *group) {
+    tbi_view view,
+        wanted = {TBI_SHAPE(group->outer, group->length, group->inner), {group->inner, 0, 1}, 0};
+    const tbi_node *source = tbi_node_of(f->graph, tbi_source(f->graph, operand, &view));
+    view = tbi_view_coalesce(&view);
+    wanted = tbi_view_coalesce(&wanted);
+    /* A few long reductions get the whole device only if nothing waits for them in the kernel. */
+    bool parallel = group->length <= 32768 || group->outer * group->inner >= 256;
+    return group->reduces && parallel && source->count == group->outer * group->inner &&
+           !memcmp(&view, &wanted, sizeof view);
+}
+
+static bool can_follow(const tbi_fusion *f, const tbi_node *node, int index) {
+    const tbi_group *group = &f->groups.items[index];
+    tbi_group own = domain_of(f, node);
+    if (!group->fuses || is_anchor(node) ||
+        (own.reduces &&
+         (own.outer != group->outer || own.length != group->length || own.inner != group->inner)))
+        return false;
+    for (int i = 0; i < node->input_count; i++) {
+        tb_value source;
+        tbi_read read = tbi_read_of(f, node, i, &source);
+        if (read == TBI_READ_INLINE || f->members[source].after != index)
+            continue;
+        if (f->members[source].group != index || read == TBI_READ_MEMORY ||
+            (read == TBI_READ_BROADCAST &&
+             (own.reduces || !spreads_over_length(f, node->inputs[i], group))))
+            return false;
+    }
+    return true;
+}
+
+static void place_forwards(tbi_fusion *f, tb_value value) {
+    const tbi_node *node = tbi_node_of(f->graph, value);
+    tbi_member *member = &f->members[value];
+    if (member->role == TBI_ASSEMBLED) {
+        member->after = member->group =
+            open_group(f, (tbi_group){.base = f->groups.count, .copies = member->sinks});
+        return;
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        tb_value source;
+        if (tbi_read_of(f, node, i, &source) != TBI_READ_INLINE)
+            member->after = (int)tbi_max(member->after, f->members[source].after);
+    }
+    if (member->after >= 0 && can_follow(f, node, member->after) &&
+        enter(f, value, member->after, false))
+        return;
+    if (!is_anchor(node) && node->op != OP_REDUCE)
+        return;
+    tbi_group group = domain_of(f, node);
+    group.base = f->groups.count;
+    group.fuses = !f->target->no_fusion && !fills_own_buffer(node);
+    member->after = open_group(f, group);
+    if (!f->arena.failed)
+        enter(f, value, member->after, false);
+}
+
+/* Sweep 3 */
+
+static bool runs_before(const tbi_fusion *f, int a, int b) {
+    const tbi_group *x = &f->groups.items[a], *y = &f->groups.items[b];
+    return x->base != y->base ? x->base < y->base : x->lead > y->lead;
+}
+
+static void note_reader(tbi_fusion *f, tb_value value, int group, bool from_memory) {
+    tbi_member *member = &f->members[value];
+    if (member->first_reader >= 0 && runs_before(f, member->first_reader, group))
+        return;
+    member->read_from_memory =
+        from_memory || (member->first_reader == group && member->read_from_memory);
+    member->first_reader = group;
+}
+
+static void note_copies(tbi_fusion *f, int group) {
+    for (const tbi_sink *sink = f->groups.items[group].copies; sink; sink = sink->next) {
+        tbi_view view;
+        note_reader(f, tbi_source(f->graph, sink->value, &view), group, true);
+    }
+}
+
+static void place_backwards(tbi_fusion *f, tb_value value, int last) {
+    const tbi_node *node = tbi_node_of(f->graph, value);
+    tbi_member *member = &f->members[value];
+    if (member->role == TBI_ASSEMBLED) {
+        note_copies(f, member->group);
+        return;
+    }
+    for (const tbi_sink *sink = member->sinks; sink; sink = sink->next)
+        note_reader(f, value, sink->owner ? f->members[sink->owner].group : last, true);
+    int reader = member->first_reader;
+    if (member->group < 0 && (member->read_from_memory || !f->groups.items[reader].fuses ||
+                              !enter(f, value, reader, true))) {
+        tbi_group group = domain_of(f, node);
+        group.base = f->groups.items[reader].base;
+        group.lead = f->groups.count;
+        group.fuses = !f->target->no_fusion;
+        int index = open_group(f, group);
+        if (f->arena.failed)
+            return;
+        enter(f, value, index, false);
+    }
+    tbi_group *group = &f->groups.items[member->group];
+    member->next = group->first;
+    group->first = value;
+    for (int i = 0; i < node->input_count; i++) {
+        tb_value source;
+        tbi_read read = tbi_read_of(f, node, i, &source);
+        if (read != TBI_READ_INLINE)
+            note_reader(f, source, member->group, read != TBI_READ_SAME);
+    }
+}
+
+/* With every node placed: what another kernel reads must be stored. */
+static void find_stores(tbi_fusion *f) {
+    for (int index = 0; index < f->groups.count; index++) {
+        const tbi_group *group = &f->groups.items[index];
+        for (const tbi_sink *sink = group->copies; sink; sink = sink->next) {
+            tbi_view view;
+            tb_value source = tbi_source(f->graph, sink->value, &view);
+            f->members[source].stored |= !is_number(f, source);
+        }
+        for (tb_value v = group->first; v; v = f->members[v].next) {
+            const tbi_node *node = tbi_node_of(f->graph, v);
+            for (int i = 0; i < node->input_count; i++) {
+                tb_value source;
+                if (tbi_read_of(f, node, i, &source) != TBI_READ_INLINE)
+                    f->members[source].stored |= f->members[source].group != index;
+            }
+        }
+    }
+}
+
+tb_status tbi_find_groups(tbi_fusion *f, const tbi_view *output_views) {
+    int count = f->graph->nodes.count;
+    f->members = TBI_NEW(&f->arena, tbi_member, count);
+    if (!f->members)
+        return tbi_out_of_memory();
+    for (tb_value v = 0; v < count; v++) {
+        f->members[v] = (tbi_member){.group = -1, .after = -1, .first_reader = -1, .output = -1};
+        f->members[v].inline_cost =
+            is_in_memory(f, v) ? 0 : inline_cost(f, tbi_node_of(f->graph, v));
+    }
+    tbi_sink *copies = NULL;
+    sink_outputs(f, output_views, &copies);
+    find_live(f);
+    for (tb_value v = 1; v < count && !f->arena.failed; v++)
+        if (f->members[v].role >= TBI_COMPUTED)
+            place_forwards(f, v);
+    int last = open_group(f, (tbi_group){.base = f->groups.count, .copies = copies});
+    if (!f->arena.failed)
+        note_copies(f, last);
+    for (tb_value v = count - 1; v > 0 && !f->arena.failed; v--)
+        if (f->members[v].role >= TBI_COMPUTED)
+            place_backwards(f, v, last);
+    if (f->arena.failed)
+        return tbi_out_of_memory();
+    find_stores(f);
+    return TB_OK;
+}

@@ -1,0 +1,307 @@
+/* Turns each group of nodes into a kernel description, and gives stored values their buffers. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "passes/fusion.h"
+
+typedef struct writer {
+    tbi_fusion *f;
+    tbi_plan *plan;
+    int *buffers; /* for each value; -1 until it has one */
+    int first_output, fault;
+    /* For each value: the instruction that holds it in the kernel numbered `written_in`. */
+    int *registers, *written_in;
+    int number;
+    tbi_kernel kernel;
+    /* One spare entry each takes whatever comes past the limit, which is then an error. */
+    tbi_instr instrs[TBI_MAX_INSTRS + 1];
+    tbi_access accesses[TBI_MAX_INSTRS + 1];
+} writer;
+
+static int buffer_of(writer *w, tb_value value) {
+    if (w->buffers[value] >= 0)
+        return w->buffers[value];
+    const tbi_node *node = tbi_node_of(w->f->graph, value);
+    if (w->f->members[value].output >= 0)
+        return w->first_output + w->f->members[value].output;
+    bool given = tbi_is_given(w->f->target, w->f->graph, value);
+    int buffer = tbi_plan_add_buffer(w->plan, given ? TBI_BUFFER_CONSTANT : TBI_BUFFER_SCRATCH,
+                                     node->dtype, node->count);
+    if (buffer >= 0 && given)
+        w->plan->buffers.items[buffer].index = value;
+    return w->buffers[value] = buffer;
+}
+
+static void needs_fault_word(writer *w) {
+    if (w->fault < 0)
+        w->fault = tbi_plan_add_buffer(w->plan, TBI_BUFFER_FAULT, TB_U32, 1);
+    w->kernel.fault = w->fault;
+}
+
+static tbi_instr *add_instr(writer *w, tbi_op op, tb_dtype dtype, int64_t count) {
+    tbi_kernel *k = &w->kernel;
+    tbi_instr *instr = &w->instrs[k->instr_count];
+    k->instr_count += k->instr_count < TBI_MAX_INSTRS;
+    *instr = (tbi_instr){.op = op, .dtype = dtype, .in = {-1, -1, -1}, .access = -1};
+    instr->reduced = count < k->outer * k->length * k->inner;
+    return instr;
+}
+
+static tbi_access *add_access(writer *w, tbi_instr *instr, int buffer, const tbi_view *view) {
+    tbi_kernel *k = &w->kernel;
+    instr->access = k->access_count;
+    k->access_count += k->access_count < TBI_MAX_INSTRS;
+    w->accesses[instr->access] = (tbi_access){.buffer = buffer, .view = *view};
+    return &w->accesses[instr->access];
+}
+
+static int number_of(const writer *w, const tbi_instr *instr) {
+    return (int)(instr - w->instrs);
+}
+
+/* A COPY is its operand's register. */
+static int compute(writer *w, const tbi_node *node, const int *operands, int64_t count) {
+    if (node->op == OP_COPY)
+        return operands[0];
+    tbi_instr *instr = add_instr(w, node->op, node->dtype, count);
+    memcpy(instr->in, operands, (size_t)node->input_count * sizeof *operands);
+    if (node->op == OP_CHECK) {
+        instr->imm.i = node->attr.fault;
+        needs_fault_word(w);
+    } else if (node->op == OP_REDUCE) {
+        instr->imm.i = node->attr.reduce.op;
+    }
+    return number_of(w, instr);
+}
+
+/* `source` through `view`, from outside the kernel. Recurses at most its inline cost deep. */
+static int fetch(writer *w, tb_value source, const tbi_view *view, bool may_inline) {
+    tb_graph *g = w->f->graph;
+    const tbi_node *node = tbi_node_of(g, source);
+    int64_t count = tbi_shape_count(&view->shape);
+    tbi_scalar number;
+    tbi_instr *instr;
+    if (node->op == OP_IOTA) {
+        instr = add_instr(w, OP_IOTA, TB_I64, count);
+        add_access(w, instr, -1, view);
+    } else if (node->op == OP_PARAM) {
+        instr = add_instr(w, OP_PARAM, node->dtype, count);
+        instr->imm.i = node->attr.index;
+    } else if (tbi_is_given(w->f->target, g, source) && tbi_is_uniform(g, source, &number)) {
+        instr = add_instr(w, OP_CONSTANT, node->dtype, count);
+        instr->imm = number;
+    } else if (may_inline && w->f->members[source].inline_cost) {
+        int operands[3] = {0};
+        for (int i = 0; i < node->input_count; i++) {
+            tbi_view inner;
+            tb_value next = tbi_source(g, node->inputs[i], &inner);
+            tbi_view_compose(view, &inner, &inner);
+            operands[i] = fetch(w, next, &inner, true);
+        }
+        return compute(w, node, operands, count);
+    } else {
+        instr = add_instr(w, OP_LOAD, node->dtype, count);
+        add_access(w, instr, buffer_of(w, source), view);
+    }
+    return number_of(w, instr);
+}
+
+static int remember(writer *w, tb_value value, int instr) {
+    w->written_in[value] = w->number;
+    return w->registers[value] = instr;
+}
+
+static int read_operand(writer *w, const tbi_node *node, int operand, int group) {
+    tb_value value = node->inputs[operand], source;
+    tbi_read read = tbi_read_of(w->f, node, operand, &source);
+    if (read != TBI_READ_INLINE && w->f->members[source].group == group)
+        return w->registers[source];
+    if (w->written_in[value] == w->number)
+        return w->registers[value];
+    tbi_view view;
+    tbi_source(w->f->graph, value, &view);
+    return remember(w, value, fetch(w, source, &view, read == TBI_READ_INLINE));
+}
+
+static int look_up(writer *w, const tbi_node *node, int group) {
+    int index = node->op == OP_GATHER ? read_operand(w, node, 1, group) : -1;
+    tbi_view from;
+    int buffer = buffer_of(w, tbi_source(w->f->graph, node->inputs[0], &from));
+    tbi_instr *instr = add_instr(w, node->op, node->dtype, node->count);
+    tbi_access *access = add_access(w, instr, buffer, &from);
+    access->view.shape = node->shape;
+    instr->in[0] = index;
+    if (node->op == OP_GATHER) {
+        int64_t axis = node->attr.along.axis;
+        access->extent = from.shape.dims[axis];
+        access->step = from.strides[axis];
+        access->view.strides[axis] = 0;
+        needs_fault_word(w);
+        return number_of(w, instr);
+    }
+    for (int i = 0; i < from.shape.rank; i++) {
+        access->first[i] = node->attr.pad.before[i];
+        access->end[i] = access->first[i] + from.shape.dims[i];
+        access->view.offset -= access->first[i] * from.strides[i];
+    }
+    instr->imm = node->attr.pad.fill;
+    return number_of(w, instr);
+}
+
+static void store(writer *w, int from, int buffer, const tbi_view *view) {
+    if (buffer < 0)
+        return;
+    tbi_instr *instr =
+        add_instr(w, OP_STORE, w->plan->buffers.items[buffer].dtype, tbi_shape_count(&view->shape));
+    instr->in[0] = from;
+    add_access(w, instr, buffer, view);
+}
+
+static void store_sink(writer *w, int from, const tbi_sink *sink) {
+    store(w, from, sink->owner ? buffer_of(w, sink->owner) : w->first_output + sink->output,
+          &sink->view);
+}
+
+static void take_anchor(writer *w, tb_value value) {
+    const tbi_node *node = w->kernel.anchor = tbi_node_of(w->f->graph, value);
+    for (int i = 0; i < node->input_count; i++) {
+        tbi_access *operand = &w->kernel.operands[i];
+        operand->buffer = buffer_of(w, tbi_source(w->f->graph, node->inputs[i], &operand->view));
+    }
+    if (node->op == OP_SCATTER)
+        needs_fault_word(w);
+    if (!node->impl->epilogue)
+        w->kernel.result = buffer_of(w, value);
+}
+
+static void write_node(writer *w, tb_value value, int group) {
+    const tbi_node *node = tbi_node_of(w->f->graph, value);
+    const tbi_member *member = &w->f->members[value];
+    tbi_view dense = tbi_view_dense(&node->shape);
+    int result;
+    if (node->impl) {
+        take_anchor(w, value);
+        if (!node->impl->epilogue)
+            return;
+        result = number_of(w, add_instr(w, OP_RESULT, node->dtype, node->count));
+    } else if (tbi_ops[node->op].op_class == TBI_LEAF) {
+        result = fetch(w, value, &dense, false);
+    } else if (tbi_ops[node->op].op_class == TBI_LOOKUP) {
+        result = look_up(w, node, group);
+    } else {
+        int operands[3] = {0};
+        for (int i = 0; i < node->input_count; i++)
+            operands[i] = read_operand(w, node, i, group);
+        result = compute(w, node, operands, node->count);
+    }
+    remember(w, value, result);
+    if (member->stored)
+        store(w, result, buffer_of(w, value), &dense);
+    for (const tbi_sink *sink = member->sinks; sink; sink = sink->next)
+        store_sink(w, result, sink);
+}
+
+static void begin_kernel(writer *w, int64_t outer, int64_t length, int64_t inner) {
+    w->number++;
+    w->kernel =
+        (tbi_kernel){.outer = outer, .length = length, .inner = inner, .result = -1, .fault = -1};
+}
+
+static tb_status end_kernel(writer *w, const char *label) {
+    tbi_arena *arena = &w->plan->arena;
+    tbi_kernel *k = &w->kernel;
+    if (k->instr_count == TBI_MAX_INSTRS)
+        return tbi_fail(TB_ERROR_INTERNAL, "the kernel of \"%s\" is too long", label);
+    k->label = tbi_arena_printf(arena, "%s", label);
+    k->instrs = tbi_arena_copy(arena, w->instrs, (size_t)k->instr_count * sizeof(tbi_instr));
+    k->accesses = tbi_arena_copy(arena, w->accesses, (size_t)k->access_count * sizeof(tbi_access));
+    tbi_kernel *added = TBI_PUSH(arena, w->plan->kernels);
+    if (!added || arena->failed)
+        return tbi_out_of_memory();
+    *added = *k;
+    return tb_graph_status(w->f->graph);
+}
+
+static tb_status write_copy(writer *w, const tbi_sink *sink) {
+    const tbi_node *node = tbi_node_of(w->f->graph, sink->value);
+    tbi_view view;
+    tb_value source = tbi_source(w->f->graph, sink->value, &view);
+    begin_kernel(w, node->count, 1, 1);
+    store_sink(w, fetch(w, source, &view, false), sink);
+    const char *label = sink->owner ? tbi_node_of(w->f->graph, sink->owner)->label : node->label;
+    return end_kernel(w, label ? label : "");
+}
+
+static tb_status write_group(writer *w, int index) {
+    const tbi_group *group = &w->f->groups.items[index];
+    for (const tbi_sink *sink = group->copies; sink; sink = sink->next)
+        TBI_TRY(write_copy(w, sink));
+    if (!group->first)
+        return TB_OK;
+    begin_kernel(w, group->outer, group->length, group->inner);
+    tbi_text labels = {0};
+    const char *previous = "";
+    for (tb_value v = group->first; v; v = w->f->members[v].next) {
+        write_node(w, v, index);
+        const char *label = tbi_node_of(w->f->graph, v)->label;
+        if (label && *label && strcmp(label, previous) != 0) {
+            tbi_text_printf(&labels, "%s%s", *previous ? ", " : "", label);
+            previous = label;
+        }
+    }
+    tb_status status =
+        labels.failed ? tbi_out_of_memory() : end_kernel(w, tbi_text_string(&labels));
+    tbi_text_free(&labels);
+    return status;
+}
+
+static void add_port_buffers(writer *w, const tbi_view *output_views) {
+    const tb_graph *g = w->f->graph;
+    for (int i = 0; i < g->inputs.count; i++) {
+        const tbi_node *node = tbi_node_of(g, g->inputs.items[i].value);
+        int buffer = tbi_plan_add_buffer(w->plan, TBI_BUFFER_INPUT, node->dtype, node->count);
+        w->buffers[g->inputs.items[i].value] = buffer;
+        if (buffer >= 0)
+            w->plan->buffers.items[buffer].index = i;
+    }
+    w->first_output = w->plan->buffers.count;
+    for (int i = 0; i < g->outputs.count; i++) {
+        const tbi_node *node = tbi_node_of(g, g->outputs.items[i].value);
+        int64_t least, greatest;
+        tbi_view_bounds(&output_views[i], &least, &greatest);
+        int buffer = tbi_plan_add_buffer(w->plan, TBI_BUFFER_OUTPUT, node->dtype,
+                                         node->count ? greatest + 1 : 0);
+        if (buffer >= 0)
+            w->plan->buffers.items[buffer].index = i;
+    }
+}
+
+static int by_running_order(const void *a, const void *b) {
+    const tbi_group *x = *(const tbi_group *const *)a, *y = *(const tbi_group *const *)b;
+    return x->base != y->base ? x->base - y->base : y->lead - x->lead;
+}
+
+tb_status tbi_describe_kernels(tbi_fusion *f, const tbi_view *output_views, tbi_plan *plan) {
+    int values = f->graph->nodes.count;
+    writer *w = TBI_NEW(&f->arena, writer, 1);
+    const tbi_group **order = TBI_NEW(&f->arena, const tbi_group *, f->groups.count);
+    int *tables = TBI_NEW(&f->arena, int, 3 * values);
+    if (!w || !order || !tables)
+        return tbi_out_of_memory();
+    w->f = f;
+    w->plan = plan;
+    w->fault = -1;
+    w->buffers = memset(tables, -1, (size_t)values * sizeof(int));
+    w->registers = tables + values;
+    w->written_in = w->registers + values;
+    add_port_buffers(w, output_views);
+    if (plan->arena.failed)
+        return tbi_out_of_memory();
+
+    for (int i = 0; i < f->groups.count; i++)
+        order[i] = &f->groups.items[i];
+    qsort(order, (size_t)f->groups.count, sizeof(const tbi_group *), by_running_order);
+    for (int i = 0; i < f->groups.count; i++)
+        TBI_TRY(write_group(w, (int)(order[i] - f->groups.items)));
+    return TB_OK;
+}

@@ -1,0 +1,73 @@
+/* Gives products their operands in the requested precision, and stores what follows from them in
+ * it too. Kernels compute in f32 either way; reductions and what only they read stay f32. */
+#include "passes/rewrite.h"
+
+static tb_dtype dtype_of(tb_precision precision) {
+    return precision == TB_PRECISION_FP16   ? TB_F16
+           : precision == TB_PRECISION_BF16 ? TB_BF16
+                                            : TB_F32;
+}
+
+/* A broadcast or constant operand is cast under its view, so that it is cast once. */
+static tb_value cast_operand(tb_graph *g, tb_value x, tb_dtype dtype) {
+    tbi_view view;
+    tb_value source = tbi_source(g, x, &view);
+    if (tbi_node_of(g, x)->dtype == dtype ||
+        tbi_node_of(g, x)->count < tbi_node_of(g, source)->count)
+        return tbi_cast(g, x, dtype);
+    return tbi_view_of(g, tbi_cast(g, source, dtype), &view);
+}
+
+static bool follows_a_change(const tbi_rewriter *r, const tbi_node *node) {
+    const tbi_node *old = tbi_node_of(r->from, r->old);
+    for (int i = 0; i < node->input_count; i++)
+        if (tbi_node_of(r->graph, node->inputs[i])->dtype !=
+            tbi_node_of(r->from, old->inputs[i])->dtype)
+            return true;
+    return false;
+}
+
+static tb_value with_operands_in(tbi_rewriter *r, const tbi_node *node, tb_dtype dtype) {
+    tb_value inputs[4];
+    for (int i = 0; i < node->input_count; i++) {
+        bool floats = tbi_is_float(tbi_node_of(r->graph, node->inputs[i])->dtype);
+        bool mask = i == 3;
+        inputs[i] =
+            floats && !mask ? cast_operand(r->graph, node->inputs[i], dtype) : node->inputs[i];
+    }
+    tbi_node changed = *node;
+    changed.inputs = inputs;
+    changed.dtype = dtype;
+    return tbi_add_node(r->graph, &changed);
+}
+
+static tb_value set_precision(tbi_rewriter *r, const tbi_node *node) {
+    tb_dtype to = dtype_of(r->target->precision);
+    tbi_op_class c = tbi_ops[node->op].op_class;
+    if (tbi_compute_dtype(node->dtype) != TB_F32 || c == TBI_LEAF || c == TBI_VIEW ||
+        node->op == OP_CAST)
+        return tbi_keep(r, node);
+    tbi_node changed = *node;
+    switch (node->op) {
+    case OP_MATMUL:
+    case OP_CONV:
+    case OP_ATTENTION: return with_operands_in(r, node, to);
+    case OP_SCAN:
+    case OP_SCATTER: return with_operands_in(r, node, node->dtype);
+    case OP_COPY:
+    case OP_PAD:
+    case OP_GATHER:
+    case OP_SPREAD:
+    case OP_SOFTMAX: changed.dtype = tbi_node_of(r->graph, node->inputs[0])->dtype; break;
+    default: {
+        bool summed =
+            node->op == OP_REDUCE ||
+            (r->readers[r->old] == 1 && tbi_node_of(r->from, r->reader[r->old])->op == OP_REDUCE);
+        if (to == TB_F32 || (!summed && follows_a_change(r, node)))
+            changed.dtype = to;
+    }
+    }
+    return tbi_add_node(r->graph, &changed);
+}
+
+const tbi_pass tbi_precision_pass = {.rule = set_precision, .output = cast_operand};

@@ -1,0 +1,156 @@
+#include "passes/rewrite.h"
+
+#include <math.h>
+
+#include "graph/reference.h"
+
+static void count_readers(tbi_rewriter *r, int output_count, const tb_value *outputs) {
+    for (int i = 0; i < output_count; i++)
+        r->readers[outputs[i]]++;
+    for (tb_value v = r->from->nodes.count - 1; v > 0; v--) {
+        const tbi_node *node = tbi_node_of(r->from, v);
+        bool view = node->op == OP_VIEW;
+        for (int i = 0; r->readers[v] && i < node->input_count; i++) {
+            tb_value input = node->inputs[i];
+            if (!view && i && input == node->inputs[i - 1])
+                continue;
+            r->readers[input] += view ? r->readers[v] : 1;
+            if (!r->reader[input])
+                r->reader[input] = view ? r->reader[v] : v;
+        }
+    }
+}
+
+/* Credits the old node's readers to the dense node that now stands for it. */
+static void carry_readers(tbi_rewriter *r, const tbi_node *old, tb_value now) {
+    tbi_view view;
+    tb_value source = tbi_source(r->graph, now, &view);
+    bool fresh = source >= r->new_readers.count;
+    while (r->new_readers.count < r->graph->nodes.count)
+        if (!TBI_PUSH(&r->arena, r->new_readers))
+            return;
+    if (fresh || old->op != OP_VIEW)
+        r->new_readers.items[source] += r->readers[r->old];
+}
+
+bool tbi_read_once(const tbi_rewriter *r, tb_value value) {
+    tbi_view view;
+    tb_value source = tbi_source(r->graph, value, &view);
+    /* Zero is for a node that a rule made for the one node after it. */
+    return source >= r->new_readers.count || r->new_readers.items[source] <= 1;
+}
+
+static void rewrite_node(tbi_rewriter *r, const tbi_pass *pass) {
+    const tbi_node *old = tbi_node_of(r->from, r->old);
+    tb_value *inputs = TBI_NEW(&r->arena, tb_value, old->input_count);
+    if (!inputs)
+        return;
+    for (int i = 0; i < old->input_count; i++)
+        inputs[i] = r->map[old->inputs[i]];
+    tbi_node node = *old;
+    node.inputs = inputs;
+    node.weak = false;
+    r->graph->label = old->label;
+    bool given = tbi_is_given(r->target, r->from, r->old);
+    r->map[r->old] = given && !pass->sees_constants ? tbi_keep(r, &node) : pass->rule(r, &node);
+    carry_readers(r, old, r->map[r->old]);
+}
+
+static tb_status run(tbi_rewriter *r, const tbi_pass *pass, int count, const tb_value *outputs) {
+    TBI_TRY(tb_graph_status(r->graph));
+    r->graph->parent = tbi_graph_retain(r->from->parent ? r->from->parent : r->from);
+    int values = r->from->nodes.count;
+    r->map = TBI_NEW(&r->arena, tb_value, values);
+    r->readers = TBI_NEW(&r->arena, int, values);
+    r->reader = TBI_NEW(&r->arena, tb_value, values);
+    if (r->arena.failed || !outputs)
+        return tbi_out_of_memory();
+    count_readers(r, count, outputs);
+    if (pass->start)
+        pass->start(r);
+    for (r->old = 1; r->old < values && !r->arena.failed && !r->graph->status; r->old++)
+        if (r->readers[r->old] || tbi_node_of(r->from, r->old)->op == OP_INPUT)
+            rewrite_node(r, pass);
+    if (r->arena.failed)
+        return tbi_out_of_memory();
+    for (int i = 0; i < count; i++) {
+        const tbi_node *old = tbi_node_of(r->from, outputs[i]);
+        tb_value value = r->map[outputs[i]];
+        r->graph->label = old->label;
+        tbi_output(r->graph, "", pass->output ? pass->output(r->graph, value, old->dtype) : value);
+    }
+    return tb_graph_status(r->graph);
+}
+
+tb_status tbi_rewrite_request(const tbi_request *request, const tbi_target *target,
+                              const tbi_pass *pass, tb_graph **graph) {
+    tbi_rewriter r = {.target = target, .from = request->graph, .user = (void *)request};
+    *graph = r.graph = tb_graph_create();
+    static const tb_value none[1];
+    tb_status status =
+        run(&r, pass, request->output_count, request->output_count ? request->outputs : none);
+    tbi_arena_free(&r.arena);
+    return status;
+}
+
+tb_status tbi_rewrite(tb_graph **graph, const tbi_target *target, const tbi_pass *pass) {
+    tb_graph *from = *graph;
+    tbi_request request = {.graph = from, .output_count = from->outputs.count};
+    tb_value *outputs = TBI_NEW(&from->arena, tb_value, request.output_count);
+    for (int i = 0; outputs && i < request.output_count; i++)
+        outputs[i] = from->outputs.items[i].value;
+    request.outputs = outputs;
+    tb_status status = tbi_rewrite_request(&request, target, pass, graph);
+    tb_graph_free(from);
+    return status;
+}
+
+tb_value tbi_keep(tbi_rewriter *r, const tbi_node *node) {
+    switch (node->op) {
+    case OP_INPUT: return tbi_input(r->graph, "", node->dtype, &node->shape);
+    case OP_VIEW: return tbi_view_of(r->graph, node->inputs[0], &node->attr.view);
+    case OP_CONSTANT:
+        /* A number that a pass made goes away with that pass's graph. */
+        if (node->shape.rank == 0)
+            return tbi_number(r->graph, node->dtype, tbi_scalar_load(node->dtype, node->data, 0),
+                              false);
+        return tbi_add_node(r->graph, node);
+    default: return tbi_add_node(r->graph, node);
+    }
+}
+
+bool tbi_is_given(const tbi_target *target, const tb_graph *graph, tb_value value) {
+    const tbi_node *node = tbi_node_of(graph, value);
+    if (node->op == OP_VIEW)
+        node = tbi_node_of(graph, node->inputs[0]);
+    return target->folding ? node->op == OP_CONSTANT : node->constant;
+}
+
+bool tbi_is_uniform(tb_graph *graph, tb_value value, tbi_scalar *scalar) {
+    tbi_view view;
+    tb_value source = tbi_source(graph, value, &view);
+    const tbi_node *node = tbi_node_of(graph, source);
+    if (!node->constant || node->count != 1)
+        return false;
+    const void *element = tbi_reference_fold(graph, source);
+    if (element)
+        *scalar = tbi_scalar_load(node->dtype, element, 0);
+    return element != NULL;
+}
+
+bool tbi_is_near(tb_graph *graph, tb_value value, double number) {
+    tb_dtype dtype = tbi_node_of(graph, value)->dtype;
+    double slack = dtype == TB_BF16 ? 0x1p-8 : dtype == TB_F16 ? 0x1p-11 : 0x1p-22;
+    tbi_scalar scalar;
+    return tbi_is_float(dtype) && tbi_is_uniform(graph, value, &scalar) &&
+           fabs(scalar.f - number) <= slack * fabs(number);
+}
+
+tb_value tbi_unbroadcast(tb_graph *graph, tb_value value) {
+    tbi_view view;
+    tb_value source = tbi_source(graph, value, &view);
+    for (int i = 0; i < view.shape.rank; i++)
+        if (view.strides[i] == 0)
+            view.shape.dims[i] = 1;
+    return tbi_view_of(graph, source, &view);
+}

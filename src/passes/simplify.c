@@ -1,0 +1,105 @@
+/* Local rewrites into cheaper forms of the same value. */
+#include "base/ints.h"
+#include "passes/rewrite.h"
+
+/* A constant that is broadcast along an axis is folded without that axis. */
+static tb_value shrink_constant(tbi_rewriter *r, const tbi_node *node) {
+    tb_graph *g = r->graph;
+    tbi_node small = *node;
+    tb_value inputs[3];
+    for (int axis = 0; axis < small.shape.rank; axis++)
+        small.shape.dims[axis] = 1;
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = tbi_unbroadcast(g, node->inputs[i]);
+        for (int axis = 0; axis < small.shape.rank; axis++)
+            small.shape.dims[axis] =
+                tbi_max(small.shape.dims[axis], tbi_node_of(g, inputs[i])->shape.dims[axis]);
+    }
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = tbi_expand(g, inputs[i], &small.shape);
+    small.inputs = inputs;
+    return tbi_expand(g, tbi_add_node(g, &small), &node->shape);
+}
+
+static bool is_exactly(tb_graph *graph, tb_value value, double number) {
+    tb_dtype dtype = tbi_node_of(graph, value)->dtype;
+    tbi_scalar scalar;
+    return tbi_is_uniform(graph, value, &scalar) &&
+           tbi_scalar_cast(scalar, dtype, TB_F64).f == number;
+}
+
+/* `value` stands for `node`, which may be stored in another width. */
+static tb_value same_as(tb_graph *graph, const tbi_node *node, tb_value value) {
+    return tbi_node_of(graph, value)->dtype == node->dtype ? value : TB_NO_VALUE;
+}
+
+static tb_value simplify_power(tb_graph *g, const tbi_node *node) {
+    tb_value x = node->inputs[0], power = node->inputs[1];
+    tb_dtype wide = tbi_compute_dtype(node->dtype);
+    if (is_exactly(g, power, 1))
+        return same_as(g, node, x);
+    if (is_exactly(g, power, 2))
+        return tbi_scalar_op(g, OP_MUL, node->dtype, x, x, TB_NO_VALUE);
+    if (is_exactly(g, power, 3))
+        return tbi_scalar_op(g, OP_MUL, node->dtype,
+                             tbi_scalar_op(g, OP_MUL, wide, x, x, TB_NO_VALUE), x, TB_NO_VALUE);
+    return TB_NO_VALUE;
+}
+
+/* Zeros that are padded on before a convolution become its own padding. */
+static tb_value absorb_padding(tb_graph *g, const tbi_node *node) {
+    const tbi_node *x = tbi_node_of(g, node->inputs[0]);
+    int64_t rank = x->shape.rank, order[TBI_MAX_RANK] = {0};
+    tbi_view view;
+    const tbi_node *pad = tbi_node_of(g, tbi_source(g, node->inputs[0], &view));
+    if (pad->op != OP_PAD || pad->attr.pad.fill.u != 0 || pad->shape.rank != rank)
+        return TB_NO_VALUE;
+    /* The padded value is channels-last already, or channels-first under a permute. */
+    for (int i = 0; i < rank; i++)
+        order[i] = x == pad || i == 0 ? i : i == rank - 1 ? 1 : i + 1;
+    if (tbi_permute(g, x == pad ? node->inputs[0] : x->inputs[0], order) != node->inputs[0])
+        return TB_NO_VALUE;
+    tb_value inner = tbi_permute(g, pad->inputs[0], order);
+    const int64_t *dims = tbi_node_of(g, inner)->shape.dims;
+    tbi_window window = node->attr.conv.window;
+    if (dims[0] != window.batch || dims[rank - 1] != window.channels)
+        return TB_NO_VALUE;
+    for (int64_t i = 1; i < rank - 1; i++) {
+        window.in[i + 4 - rank] = dims[i];
+        window.pad[i + 4 - rank] += pad->attr.pad.before[order[i]];
+    }
+    return tbi_conv(g, inner, node->inputs[1], &window, node->attr.conv.groups);
+}
+
+static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
+    tb_graph *g = r->graph;
+    const tb_value *in = node->inputs;
+    tbi_scalar condition;
+    switch (node->op) {
+    case OP_MUL:
+        if (is_exactly(g, in[0], 1))
+            return same_as(g, node, in[1]);
+        return is_exactly(g, in[1], 1) ? same_as(g, node, in[0]) : tbi_match_activation(g, node);
+    case OP_DIV:
+        return is_exactly(g, in[1], 1) ? same_as(g, node, in[0]) : tbi_match_activation(g, node);
+    case OP_POW: return simplify_power(g, node);
+    case OP_WHERE:
+        return tbi_is_uniform(g, in[0], &condition) ? same_as(g, node, in[condition.u ? 1 : 2])
+                                                    : TB_NO_VALUE;
+    case OP_CONCAT: return node->input_count == 1 ? same_as(g, node, in[0]) : TB_NO_VALUE;
+    case OP_CONV: return absorb_padding(g, node);
+    case OP_MATMUL: return tbi_match_attention(r, node);
+    default: return TB_NO_VALUE;
+    }
+}
+
+static tb_value simplify(tbi_rewriter *r, const tbi_node *node) {
+    if (tbi_is_given(r->target, r->from, r->old))
+        return tbi_ops[node->op].op_class == TBI_SCALAR && node->op != OP_COPY
+                   ? shrink_constant(r, node)
+                   : tbi_keep(r, node);
+    tb_value value = simpler(r, node);
+    return value ? value : tbi_keep(r, node);
+}
+
+const tbi_pass tbi_simplify_pass = {.rule = simplify, .sees_constants = true};
