@@ -1,0 +1,80 @@
+"""The torchvision networks that benchmarks and tests share, and their ONNX files.
+
+`python bench/models.py resnet50 vit_b_16` exports them and prints the paths.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torchvision
+
+NAMES = ("resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_b_16")
+SIDE = 224
+
+
+def enliven(model: torch.nn.Module, sample: torch.Tensor) -> torch.nn.Module:
+    """Gives a freshly made network weights and statistics under which every layer matters.
+
+    As initialised, activations die out or blow up, and some heads and residual branches are
+    zero, so that a wrong kernel would not show in the output.
+    """
+    norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.endswith("layer_scale"):
+                parameter.fill_(0.3)
+            elif not parameter.any():
+                parameter.normal_(std=0.02)
+        model.eval()
+        for norm in norms:
+            # Random networks with unit gains and no shift are chaotic, which trained ones are not:
+            # they would amplify rounding errors a hundredfold.
+            norm.weight.uniform_(0.3, 0.7)
+            norm.bias.uniform_(0.2, 0.8)
+            norm.momentum = 1.0
+            norm.train()
+        if norms:
+            model(sample)
+    return model.eval()
+
+
+def build(name: str) -> torch.nn.Module:
+    """A torchvision classifier with seeded random weights, in evaluation mode."""
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name, weights=None)
+    return enliven(model, torch.randn(4, 3, SIDE, SIDE))
+
+
+def cache_folder() -> Path:
+    """Where exported models are kept: $TOMBAC_MODELS, or the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    return Path(os.environ.get("TOMBAC_MODELS", cache / "tombac-dev" / "models"))
+
+
+def export(name: str) -> Path:
+    """The network's fp32 ONNX file, with input "input" of any batch; made on first use."""
+    path = cache_folder() / f"{name}.onnx"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}.part")
+        torch.onnx.export(
+            build(name),
+            (torch.randn(2, 3, SIDE, SIDE),),
+            str(partial),
+            input_names=["input"],
+            output_names=["output"],
+            dynamic_axes={"input": {0: "batch"}, "output": {0: "batch"}},
+            opset_version=17,
+            dynamo=False,
+        )
+        partial.rename(path)
+    return path
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:] or NAMES:
+        print(export(wanted))
