@@ -26,9 +26,11 @@ static void carry_readers(tbi_rewriter *r, const tbi_node *old, tb_value now) {
     tbi_view view;
     tb_value source = tbi_source(r->graph, now, &view);
     bool fresh = source >= r->new_readers.count;
-    while (r->new_readers.count < r->graph->nodes.count)
-        if (!TBI_PUSH(&r->arena, r->new_readers))
+    while (r->new_readers.count < r->graph->nodes.count) {
+        const int *added = TBI_PUSH(&r->arena, r->new_readers);
+        if (!added)
             return;
+    }
     if (fresh || old->op != OP_VIEW)
         r->new_readers.items[source] += r->readers[r->old];
 }
