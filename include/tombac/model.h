@@ -45,13 +45,32 @@ typedef struct tb_port {
     const char *const *dim_names; /* an entry an axis; NULL where it has no name */
 } tb_port;
 
+/* A model with open dimensions, whose graph the caller builds anew for each set of shapes. */
+typedef struct tb_source {
+    size_t size;
+    int input_count, output_count;
+    const tb_port *inputs, *outputs; /* copied */
+    /* Adds the nodes, and calls tb_output for each output; the inputs are in the graph already.
+     * tb_value_fetch works on any value, and the plan then serves only the runs that give the same
+     * elements. The same shapes and elements must give the same graph. Plans share the weights that
+     * they make from the same tb_constant_borrow. Called by one thread at a time, which must not
+     * run this model. */
+    tb_status (*build)(void *user, tb_graph *graph, const tb_value *inputs);
+    void (*release)(void *user); /* called when the model is freed or fails to be made; optional */
+    void *user;
+} tb_source;
+
+TB_API tb_status tb_compile_source(const tb_source *source, const tb_options *options,
+                                   tb_model **model);
+
 TB_API tb_device *tb_model_device(const tb_model *model);
 TB_API int tb_model_input_count(const tb_model *model);
 TB_API int tb_model_output_count(const tb_model *model);
 TB_API tb_status tb_model_input(const tb_model *model, int index, tb_port *port);
 TB_API tb_status tb_model_output(const tb_model *model, int index, tb_port *port);
 
-/* Compiles ahead of time for dense inputs of these shapes; only `rank` and `shape` are read. */
+/* Compiles ahead of time for dense inputs of these shapes; only `rank` and `shape` are read. A
+ * plan that depends on the elements of an input is still made by the run that brings them. */
 TB_API tb_status tb_model_prepare(tb_model *model, int count, const tb_port *inputs);
 
 /* Inputs and outputs may have any strides, and lie on the model's device or on the CPU. Where

@@ -5,6 +5,13 @@
 
 #include "tombac/model.h"
 
+/* A file that a source reads its graph and weights from. */
+typedef struct tbi_source_file {
+    const char *name;
+    const void *data;
+    size_t size;
+} tbi_source_file;
+
 typedef struct tbi_model_source {
     int input_count, output_count;
     const tb_port *inputs, *outputs; /* these live until `release` */
@@ -15,7 +22,14 @@ typedef struct tbi_model_source {
     tb_status (*build)(void *user, tb_graph *graph, const tb_value *inputs);
     void (*release)(void *user);
     void *user;
+    /* An ONNX model and then its external files, for tb_model_save to keep whole when no one graph
+     * says all that they do. They live until `release`. */
+    int file_count;
+    const tbi_source_file *files;
 } tbi_model_source;
+
+/* The source that gives copies of `graph`. It takes the graph over, also when this fails. */
+tb_status tbi_graph_source(tb_graph *graph, tbi_model_source *source);
 
 /* The model takes the source over, also when this fails. */
 tb_status tbi_model_from_source(const tbi_model_source *source, const tb_options *options,

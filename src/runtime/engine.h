@@ -1,0 +1,36 @@
+/* What all the programs of one model, or all one-op calls on one device, have in common. */
+#ifndef TOMBAC_RUNTIME_ENGINE_H
+#define TOMBAC_RUNTIME_ENGINE_H
+
+#include "plan/backend.h"
+#include "runtime/weights.h"
+#include "runtime/workspace.h"
+
+typedef struct tbi_engine {
+    tb_device *device;
+    tbi_target target;
+    bool runs;     /* false for a device that only compiles */
+    bool measures; /* rivals with no known times are timed */
+    /* One-op calls launch their kernels one by one, and keep no scratch memory between runs. */
+    bool for_calls;
+    tbi_progress progress;
+    void *user;
+    tbi_weight_store weights;
+    tbi_workspace_pool workspaces;
+} tbi_engine;
+
+/* `options` is complete, and names its device. */
+void tbi_engine_init(tbi_engine *engine, const tb_options *options);
+/* After its programs have been released. */
+void tbi_engine_free(tbi_engine *engine);
+
+static inline bool tbi_engine_on_cpu(const tbi_engine *engine) {
+    return engine->target.device->kind == TB_DEVICE_CPU;
+}
+
+/* Refuses a stream of another device. */
+tb_status tbi_engine_check_stream(const tbi_engine *engine, const tb_stream *stream);
+/* "cuda:0", for messages. */
+const char *tbi_device_label(const tb_device *device);
+
+#endif

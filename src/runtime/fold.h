@@ -1,0 +1,19 @@
+/* Computes the constant values of a graph on the CPU. */
+#ifndef TOMBAC_RUNTIME_FOLD_H
+#define TOMBAC_RUNTIME_FOLD_H
+
+#include "graph/graph.h"
+#include "tombac/tensor.h"
+
+/* Set `graph` and `threads`, and leave the rest zero. */
+typedef struct tbi_folder {
+    const tb_graph *graph;
+    int threads;
+    tb_value *copies, *found; /* an entry a node, so that each value costs only what it needs */
+} tbi_folder;
+
+/* Gives the value's elements as a flat tensor on the CPU. */
+tb_status tbi_fold(tbi_folder *folder, tb_value value, tb_tensor **tensor);
+void tbi_folder_free(tbi_folder *folder);
+
+#endif

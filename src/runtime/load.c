@@ -1,0 +1,130 @@
+/* Gets a program's kernels and constants onto its device. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/fold.h"
+#include "runtime/program.h"
+
+/* Constants of this many bytes are worth a thread and a progress report. */
+enum { MANY_BYTES = 1 << 20 };
+
+static const tbi_node *node_of_buffer(const tbi_plan *plan, int buffer) {
+    return tbi_node_of(plan->graph, plan->buffers.items[buffer].index);
+}
+
+static bool is_read_in_place(const tbi_engine *engine, const tbi_node *node) {
+    return tbi_engine_on_cpu(engine) && node->op == OP_CONSTANT &&
+           (uintptr_t)node->data % tb_dtype_size(node->dtype) == 0;
+}
+
+static tb_status make_tensor(const tbi_engine *engine, tbi_folder *folder, tb_value value,
+                             tb_tensor **tensor) {
+    const tbi_node *node = tbi_node_of(folder->graph, value);
+    if (node->op == OP_CONSTANT)
+        return tb_tensor_create(engine->device, node->dtype, 1, &node->count, node->data, tensor);
+    if (tbi_engine_on_cpu(engine))
+        return tbi_fold(folder, value, tensor);
+    tb_tensor *folded;
+    TBI_TRY(tbi_fold(folder, value, &folded));
+    tb_status status = tb_tensor_create(engine->device, node->dtype, 1, &node->count,
+                                        tb_tensor_host_data(folded), tensor);
+    tb_tensor_free(folded);
+    return status;
+}
+
+static tb_status load_constant(tbi_program *program, tbi_folder *folder, int index) {
+    tbi_engine *engine = program->engine;
+    const tbi_buffer *buffer = &program->plan->buffers.items[index];
+    const tbi_node *node = node_of_buffer(program->plan, index);
+    tbi_place *place = &program->places[index];
+    if (!(place->weight = tbi_weight_find(&engine->weights, node->key))) {
+        tb_tensor *tensor = NULL;
+        if (engine->runs && !is_read_in_place(engine, node))
+            TBI_TRY(make_tensor(engine, folder, buffer->index, &tensor));
+        TBI_TRY(tbi_weight_add(&engine->weights, node->key, (uint64_t)tbi_buffer_bytes(buffer),
+                               tensor, &place->weight));
+    }
+    /* In place, each plan reads its own graph's copy: another plan's may be gone first. */
+    const tb_tensor *tensor = place->weight->tensor;
+    place->address =
+        tensor ? tbi_storage_address(tensor->storage) : (tbi_address){(void *)node->data, 0};
+    return TB_OK;
+}
+
+static bool is_wanted(const tbi_program *program, int buffer) {
+    return program->plan->buffers.items[buffer].kind == TBI_BUFFER_CONSTANT &&
+           program->places[buffer].used && !program->places[buffer].weight;
+}
+
+typedef struct constant_job {
+    tbi_program *program;
+    int count;
+    int64_t bytes;
+    bool reports;
+    tb_status status;
+    char message[1024]; /* since tb_last_error is another thread's */
+} constant_job;
+
+/* One at a time, so that the memory between a weight's stored and packed forms is reused. */
+static void *load_constants(void *argument) {
+    constant_job *job = argument;
+    const tbi_plan *plan = job->program->plan;
+    const tbi_engine *engine = job->program->engine;
+    tbi_folder folder = {.graph = plan->graph, .threads = engine->target.threads};
+    for (int i = 0, done = 0; i < plan->buffers.count && job->status == TB_OK; i++) {
+        if (!is_wanted(job->program, i))
+            continue;
+        job->status = load_constant(job->program, &folder, i);
+        if (job->reports)
+            engine->progress(engine->user, "packing weights", ++done, job->count);
+    }
+    tbi_folder_free(&folder);
+    if (job->status != TB_OK)
+        snprintf(job->message, sizeof job->message, "%.1000s", tb_last_error());
+    else if (job->bytes >= MANY_BYTES && !engine->target.folding)
+        job->status = tb_memory_empty_cache(tbi_host_device());
+    return NULL;
+}
+
+static tb_status compile(const tbi_engine *engine, int count, const tbi_step *const *steps,
+                         tbi_function **functions) {
+    tbi_compile_job *jobs = calloc((size_t)count, sizeof *jobs);
+    if (!jobs)
+        return tbi_out_of_memory();
+    for (int i = 0; i < count; i++)
+        jobs[i] = (tbi_compile_job){.name = steps[i]->name, .source = steps[i]->source};
+    tb_status status =
+        tbi_compile_functions(engine->device, count, jobs, engine->progress, engine->user);
+    for (int i = 0; status == TB_OK && i < count; i++)
+        functions[i] = jobs[i].function;
+    free(jobs);
+    return status;
+}
+
+tb_status tbi_program_load(tbi_program *program, int count, const tbi_step *const *steps,
+                           tbi_function **functions) {
+    tbi_engine *engine = program->engine;
+    constant_job job = {.program = program};
+    for (int i = 0; i < program->plan->buffers.count; i++) {
+        tbi_place *place = &program->places[i];
+        if (!place->used) {
+            tbi_weight_release(&engine->weights, place->weight);
+            place->weight = NULL;
+        } else if (is_wanted(program, i)) {
+            job.count++;
+            job.bytes += engine->runs ? tbi_buffer_bytes(&program->plan->buffers.items[i]) : 0;
+        }
+    }
+    bool compiles = count && !tbi_engine_on_cpu(engine), many = job.bytes >= MANY_BYTES;
+    pthread_t thread;
+    bool threaded = compiles && many && pthread_create(&thread, NULL, load_constants, &job) == 0;
+    tb_status status = compiles ? compile(engine, count, steps, functions) : TB_OK;
+    if (threaded) {
+        pthread_join(thread, NULL);
+    } else if (status == TB_OK) {
+        job.reports = many && engine->progress;
+        load_constants(&job);
+    }
+    return status != TB_OK || job.status == TB_OK ? status
+                                                  : tbi_fail(job.status, "%s", job.message);
+}

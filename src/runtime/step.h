@@ -1,0 +1,22 @@
+/* Gives a step its arguments. */
+#ifndef TOMBAC_RUNTIME_STEP_H
+#define TOMBAC_RUNTIME_STEP_H
+
+#include "runtime/program.h"
+
+/* Where buffers lie, and what the parameters are. */
+typedef struct tbi_binding {
+    tbi_address (*locate)(const struct tbi_binding *binding, int buffer);
+    const uint64_t *params;
+} tbi_binding;
+
+/* Fills `args` for a GPU step, and says whether any differs from what it held. */
+bool tbi_step_bind(const tbi_step *step, const tbi_binding *binding, tbi_arg *args);
+/* The launch of a step, whose `args` have been bound. */
+tbi_launch tbi_step_launch(const tbi_choice *choice, const tbi_arg *args);
+/* Runs a CPU step to its end. */
+void tbi_step_call(const tbi_step *step, const tbi_binding *binding, int threads);
+/* Queues a GPU step. */
+tb_status tbi_step_queue(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream);
+
+#endif

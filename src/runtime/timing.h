@@ -1,0 +1,17 @@
+/* Measures single steps, for the profiler and the tuner. */
+#ifndef TOMBAC_RUNTIME_TIMING_H
+#define TOMBAC_RUNTIME_TIMING_H
+
+#include "runtime/step.h"
+
+/* The seconds that one call of a CPU step takes. */
+double tbi_time_call(const tbi_step *step, const tbi_binding *binding, int threads);
+/* The median seconds a launch, over `count` samples. Each replays a recording that repeats the
+ * launch, so that the host and the events weigh little even against a kernel of 2 us. A step that
+ * updates a buffer in place leaves nonsense there; faults that follow from that are dropped. */
+tb_status tbi_time_launch(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream,
+                          int count, double *seconds);
+/* Sorts `samples`. */
+double tbi_median(int count, double *samples);
+
+#endif

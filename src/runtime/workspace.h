@@ -1,0 +1,54 @@
+/* The device memory that a run works in. Each run in flight has a workspace to itself, taken from
+ * a pool that all of a model's plans share: so memory follows the largest plan, not their sum. */
+#ifndef TOMBAC_RUNTIME_WORKSPACE_H
+#define TOMBAC_RUNTIME_WORKSPACE_H
+
+#include <pthread.h>
+
+#include "device/device.h"
+
+typedef struct tbi_block {
+    tbi_storage *storage;
+    tbi_address address;
+    size_t bytes;
+} tbi_block;
+
+/* The block whose bytes are all zero between runs. The caller gives the others their meaning. */
+enum { TBI_COUNTER_BLOCK = 0 };
+
+/* It stays at its address until the pool is freed. */
+typedef struct tbi_workspace {
+    struct tbi_workspace *next;
+    bool taken;
+    int block_count;
+    tbi_block *blocks;
+    /* On a GPU: the stream that used it last, which may be gone, and the end of that work. */
+    tb_stream *stream;
+    void *native;
+    tb_event *done;
+    bool queued;
+} tbi_workspace;
+
+typedef struct tbi_workspace_pool {
+    pthread_mutex_t lock;
+    tbi_workspace *all;
+} tbi_workspace_pool;
+
+/* The workspace is safe to use on `stream` at once. On the CPU, `stream` is NULL. */
+tb_status tbi_workspace_take(tbi_workspace_pool *pool, tb_stream *stream,
+                             tbi_workspace **workspace);
+/* Makes a block at least this large. What it held is lost if it has to grow. */
+tb_status tbi_workspace_reserve(tbi_workspace *workspace, tb_device *device, int block,
+                                size_t bytes);
+/* Hands the blocks from `first` on back to the allocator. */
+void tbi_workspace_release_blocks(tbi_workspace *workspace, int first);
+/* `queued` says that work which uses it may not have ended. */
+tb_status tbi_workspace_give_back(tbi_workspace_pool *pool, tbi_workspace *workspace, bool queued);
+
+/* Waits for the work queued on every workspace. */
+void tbi_workspace_pool_wait(tbi_workspace_pool *pool);
+/* Releases the memory of the workspaces that are not taken. */
+void tbi_workspace_pool_trim(tbi_workspace_pool *pool);
+void tbi_workspace_pool_free(tbi_workspace_pool *pool);
+
+#endif
