@@ -5,6 +5,7 @@ project(tombac VERSION ${version} LANGUAGES C)
 
 option(TOMBAC_WERROR "Treat warnings as errors" OFF)
 option(TOMBAC_TESTS "Build the C tests" OFF)
+option(TOMBAC_PYTHON "Build the Python binding" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
@@ -44,4 +45,8 @@ endforeach()
 if(TOMBAC_TESTS)
     enable_testing()
     add_subdirectory(tests/c)
+endif()
+
+if(TOMBAC_PYTHON)
+    add_subdirectory(python)
 endif()

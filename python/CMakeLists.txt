@@ -1,0 +1,15 @@
+# One file holds the library and the bridge, and suits every CPython from 3.10 on.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+Python_add_library(tombac_python MODULE bridge/bridge.c bridge/dlpack.c
+    $<TARGET_OBJECTS:tombac_objects>)
+target_link_libraries(tombac_python PRIVATE tombac_static)
+set_target_properties(tombac_python PROPERTIES OUTPUT_NAME _bridge SUFFIX .abi3.so)
+
+if(SKBUILD)
+    install(TARGETS tombac_python DESTINATION tombac COMPONENT python)
+    install(TARGETS tombac_cli DESTINATION tombac/bin COMPONENT python)
+else()
+    # Beside the sources, so that the checkout's python/ folder can be imported as it is.
+    set_target_properties(tombac_python PROPERTIES
+        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/tombac)
+endif()

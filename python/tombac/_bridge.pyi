@@ -1,0 +1,25 @@
+from typing import TypeAlias
+
+_Dims: TypeAlias = tuple[int, ...]
+_Memory: TypeAlias = tuple[int, int, _Dims, _Dims | None, int, object]
+
+def borrow(memory: _Memory, /) -> int: ...
+def describe(tensor: int, /) -> tuple[int, _Dims, _Dims]: ...
+def run(
+    model: int,
+    inputs: list[int | _Memory],
+    outputs: list[int | _Memory] | list[None],
+    stream: int,
+    /,
+) -> None: ...
+def read_capsule(
+    capsule: object, /
+) -> tuple[tuple[int, int], tuple[int, int, int], _Dims, _Dims | None, int, bool]: ...
+def make_capsule(
+    tensor: int,
+    device: tuple[int, int],
+    dtype: tuple[int, int, int],
+    versioned: bool,
+    read_only: bool,
+    /,
+) -> object: ...

@@ -1,0 +1,109 @@
+"""Devices and their memory."""
+
+import functools
+import os
+from ctypes import byref
+from dataclasses import dataclass, field
+
+from tombac import _api, _nvrtc
+from tombac._api import lib, text
+from tombac._errors import check, create
+
+_KINDS = {1: "cpu", 2: "cuda", 3: "opencl"}
+_CAPABILITIES = {1: "f64", 2: "tensor_cores", 4: "images", 8: "unified_memory"}
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """A processor to run on. `tombac.device` opens one, and `tombac.devices` lists them."""
+
+    id: str
+    kind: str
+    index: int
+    name: str
+    arch: str
+    cores: int
+    memory: int
+    driver_version: tuple[int, int]
+    capabilities: frozenset[str]
+    unavailable: str | None
+    """Why the device cannot be used, or None if it can."""
+    _handle: int = field(default=0, repr=False)
+
+    def __str__(self) -> str:
+        return self.id
+
+    def __eq__(self, other: object) -> bool:
+        return self.id == (other.id if isinstance(other, Device) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return device, (self.id,)
+
+    def driver_at_least(self, major: int, minor: int = 0) -> bool:
+        return bool(lib.tb_device_driver_at_least(device(self)._handle, major, minor))
+
+    def memory_stats(self) -> dict[str, int]:
+        """The "current", "peak" and "reserved" bytes."""
+        stats = _api.MemoryStats()
+        check(lib.tb_memory_get_stats(device(self)._handle, byref(stats)))
+        return _api.counters(stats)
+
+    def empty_cache(self) -> None:
+        check(lib.tb_memory_empty_cache(device(self)._handle))
+
+    def set_memory_limits(self, soft: int | None = None, hard: int | None = None) -> None:
+        """Past `soft` bytes cached memory is given back; past `hard`, allocations fail."""
+        check(lib.tb_memory_set_limits(device(self)._handle, soft or 0, hard or 0))
+
+
+def _from_info(info: _api.DeviceInfo, handle: int = 0) -> Device:
+    return Device(
+        id=text(info.id),
+        kind=_KINDS[info.kind],
+        index=info.index,
+        name=text(info.name),
+        arch=text(info.arch),
+        cores=info.cores,
+        memory=info.memory,
+        driver_version=(info.driver_major, info.driver_minor),
+        capabilities=frozenset(n for bit, n in _CAPABILITIES.items() if info.capabilities & bit),
+        unavailable=text(info.unavailable) or None,
+        _handle=handle,
+    )
+
+
+_opened: dict[int, Device] = {}
+
+
+@functools.cache
+def _open(name: str) -> Device:
+    handle = create(lib.tb_device_open, os.fsencode(name))
+    info = _api.DeviceInfo()
+    check(lib.tb_device_get_info(handle, byref(info)))
+    # One object a device, however it was named, so that `is` compares them.
+    return _opened.setdefault(handle, _from_info(info, handle))
+
+
+def device(name: object = "auto") -> Device:
+    """Opens "cpu", "cuda[:N]", "opencl[:N]" or "auto". PyTorch's devices are taken too."""
+    return _open(str(name))
+
+
+def devices() -> list[Device]:
+    """Every device of this machine, with those that are `unavailable`."""
+    found = []
+    for index in range(lib.tb_device_count()):
+        info = _api.DeviceInfo()
+        check(lib.tb_device_list(index, byref(info)))
+        found.append(_from_info(info))
+    return found
+
+
+def is_available(name: object) -> bool:
+    return bool(lib.tb_device_is_available(os.fsencode(str(name))))
+
+
+_nvrtc.announce()

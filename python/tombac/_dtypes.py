@@ -1,0 +1,47 @@
+"""Element types. Python sees them as NumPy dtypes, with bfloat16 from ml_dtypes."""
+
+import functools
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from tombac._errors import UnsupportedError
+
+DType: TypeAlias = np.dtype[Any]
+
+# The tb_dtype, the NumPy type and DLPack's kind of number.
+_ROWS: list[tuple[int, Any, int]] = [
+    (1, np.bool_, 6),
+    (2, np.uint8, 1),
+    (3, np.int8, 0),
+    (4, np.uint16, 1),
+    (5, np.int16, 0),
+    (6, np.uint32, 1),
+    (7, np.int32, 0),
+    (8, np.uint64, 1),
+    (9, np.int64, 0),
+    (10, np.float16, 2),
+    (11, ml_dtypes.bfloat16, 4),
+    (12, np.float32, 2),
+    (13, np.float64, 2),
+    (14, np.complex64, 5),
+]
+DTYPES: dict[int, DType] = {code: np.dtype(scalar) for code, scalar, _ in _ROWS}
+TO_DLPACK = {code: (kind, DTYPES[code].itemsize * 8, 1) for code, _, kind in _ROWS}
+FROM_DLPACK = {triple: code for code, triple in TO_DLPACK.items()}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
+@functools.cache
+def code_of(dtype: Any) -> int:
+    """The tb_dtype for a PyTorch dtype, or for anything that numpy.dtype takes."""
+    spelling = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    try:
+        return _CODES[np.dtype(spelling)]
+    except (KeyError, TypeError):
+        raise UnsupportedError(f"the element type {dtype} is not supported") from None
+
+
+def is_floating(dtype: DType) -> bool:
+    return dtype.kind not in "biuc"

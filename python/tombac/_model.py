@@ -1,0 +1,247 @@
+"""Compiled models."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from ctypes import byref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tombac import _api, _bridge, _stream
+from tombac._api import lib, text
+from tombac._create import asarray
+from tombac._device import Device
+from tombac._device import device as open_device
+from tombac._dtypes import DTYPES, DType
+from tombac._errors import ArgumentError, Owner, check, choose, create
+from tombac._foreign import CPU, Memory, is_foreign, memory_of
+from tombac._graph import Graph
+from tombac._stored import Storage, Stored
+from tombac._stream import Stream, handle_of
+from tombac._tensor import Tensor
+
+_PRECISIONS = {None: 0, "fp32": 1, "tf32": 2, "fp16": 3, "bf16": 4}
+_DESCRIPTIONS = {"graph": 1, "plan": 2, "source": 3}
+_REPORT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(_api.KernelTime))
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. An open dimension is its name, or None; so is a shape of unknown rank."""
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """A kernel's median time, with the least arithmetic and traffic that its work needs."""
+
+    kernel: str
+    nodes: str
+    start: float
+    seconds: float
+    flops: float
+    bytes: float
+
+
+def _read_ports(model: int, count: int, function: Any) -> tuple[Port, ...]:
+    ports = []
+    for index in range(count):
+        port = _api.Port()
+        check(function(model, index, byref(port)))
+        shape = tuple(
+            size if (size := port.shape[axis]) >= 0 else text(port.dim_names[axis]) or None
+            for axis in range(port.rank)
+        )
+        ports.append(
+            Port(text(port.name), DTYPES.get(port.dtype), shape if port.rank >= 0 else None)
+        )
+    return tuple(ports)
+
+
+def _is_shared(x: object) -> bool:
+    return isinstance(x, Tensor) or is_foreign(x)
+
+
+def _input(x: Any, port: Port, stream: Stream | None) -> int | Memory:
+    if isinstance(x, Stored):
+        return x.read_on(stream)
+    if not (isinstance(x, np.ndarray) or is_foreign(x)):
+        x = np.asarray(x, None if hasattr(x, "dtype") else port.dtype)
+    return memory_of(x, stream)[0]
+
+
+def _output(x: Any, port: Port, stream: Stream | None) -> int | Memory:
+    if isinstance(x, Stored):
+        return x.write_on(stream)
+    memory, read_only = memory_of(x, stream)
+    if read_only:
+        raise ArgumentError(f"the array for output {port.name!r} cannot be written in place")
+    return memory
+
+
+class Model(Owner):
+    """What `tombac.compile` returns. Any number of threads may run it at once."""
+
+    def __init__(self, handle: int, device: Device, borrowed: object = None) -> None:
+        self._free = lib.tb_model_free
+        self._handle = handle
+        self._borrowed = borrowed
+        self.device = device
+        self.inputs = _read_ports(handle, lib.tb_model_input_count(handle), lib.tb_model_input)
+        self.outputs = _read_ports(handle, lib.tb_model_output_count(handle), lib.tb_model_output)
+
+    def _check(self, status: int) -> None:
+        check(status)
+
+    def _bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        if not named and len(positional) == len(self.inputs):
+            return positional
+        names = [port.name for port in self.inputs]
+        rest = names[len(positional) :]
+        problems = [f"{name!r} is missing" for name in rest if name not in named]
+        problems += [
+            f"{name!r} is {'given twice' if name in names else 'no input'}"
+            for name in named
+            if name not in rest
+        ]
+        if len(positional) > len(names):
+            problems.append(f"{len(positional)} were given")
+        if problems:
+            raise ArgumentError(f"the model's inputs are {names}, but {' and '.join(problems)}")
+        return [*positional, *(named[name] for name in rest)]
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
+        """Runs the model. NumPy arrays give NumPy arrays; other tensors give tombac's."""
+        return self.run(self._bind(inputs, named))
+
+    def run(
+        self,
+        inputs: Sequence[Any] | Mapping[str, Any],
+        *,
+        out: Sequence[Any] | None = None,
+        stream: object = None,
+    ) -> tuple[Any, ...]:
+        """Runs the model into the arrays of `out`, if given, and on `stream`, if given.
+
+        `stream` is a Stream, a native handle, or an object with `__cuda_stream__`.
+        """
+        if isinstance(inputs, np.ndarray) or _is_shared(inputs):
+            raise TypeError("run takes a sequence or a mapping of inputs, not one array")
+        values = self._bind((), inputs) if isinstance(inputs, Mapping) else self._bind(inputs, {})
+        queue = _stream.resolve(self.device, stream)
+        operands = [_input(x, port, queue) for x, port in zip(values, self.inputs, strict=True)]
+        if out is not None:
+            self._run_into(operands, out, queue)
+            return tuple(out)
+        handles: list[Any] = [None] * len(self.outputs)
+        self._launch(operands, handles, queue)
+        results = tuple(Stored(handle, Storage(self.device, queue)) for handle in handles)
+        if any(map(_is_shared, values)):
+            return results
+        return tuple(result.numpy() for result in results)
+
+    def _run_into(
+        self, operands: list[int | Memory], out: Sequence[Any], stream: Stream | None
+    ) -> None:
+        if len(out) != len(self.outputs):
+            raise ArgumentError(f"the model has {len(self.outputs)} outputs; out has {len(out)}")
+        targets = [_output(x, port, stream) for x, port in zip(out, self.outputs, strict=True)]
+        self._launch(operands, targets, stream)
+        # Another library's array on the CPU has no way to wait for its elements.
+        if stream and any(isinstance(t, tuple) and t[0] == CPU._handle for t in targets):
+            stream.synchronize()
+
+    def _launch(self, inputs: list[Any], outputs: list[Any], stream: Stream | None) -> None:
+        _bridge.run(self._handle, inputs, outputs, handle_of(stream))
+
+    def prepare(self, /, *shapes: Sequence[int], **named: Sequence[int]) -> None:
+        """Compiles ahead of time for inputs of these shapes."""
+        ports = [
+            _api.Port(rank=len(shape), shape=(ctypes.c_int64 * len(shape))(*shape))
+            for shape in self._bind(shapes, named)
+        ]
+        self._check(
+            lib.tb_model_prepare(self._handle, len(ports), (_api.Port * len(ports))(*ports))
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file with the graph, the weights and the kernels compiled so far."""
+        self._check(lib.tb_model_save(self._handle, os.fsencode(path)))
+
+    def trim(self) -> None:
+        """Releases the scratch memory of runs that are over."""
+        check(lib.tb_model_trim(self._handle))
+
+    def stats(self) -> dict[str, int]:
+        """The counts of "kernels", "plans", "weight_bytes" and "scratch_bytes"."""
+        stats = _api.ModelStats()
+        check(lib.tb_model_get_stats(self._handle, byref(stats)))
+        return _api.counters(stats)
+
+    def describe(self, what: str = "plan") -> str:
+        """The last plan's "graph", "plan" or generated "source", as text for people."""
+        address = create(lib.tb_model_describe, self._handle, choose("what", what, _DESCRIPTIONS))
+        description = text(ctypes.string_at(address))
+        lib.tb_text_free(address)
+        return description
+
+    def profile(
+        self, inputs: Sequence[Any] | Mapping[str, Any], *, repeats: int = 20
+    ) -> list[KernelTime]:
+        """Times each kernel over `repeats` runs."""
+        values = self._bind((), inputs) if isinstance(inputs, Mapping) else self._bind(inputs, {})
+        tensors: list[Any] = [asarray(x) for x in values]
+        handles = (ctypes.c_void_p * len(tensors))(*(x.read_on(None) for x in tensors))
+        rows = []
+
+        def report(user: object, pointer: Any) -> None:
+            row = pointer.contents
+            names = text(row.kernel), text(row.nodes)
+            rows.append(KernelTime(*names, row.start, row.seconds, row.flops, row.bytes))
+
+        callback = _REPORT(report)
+        self._check(
+            lib.tb_model_profile(self._handle, len(tensors), handles, repeats, callback, None)
+        )
+        return rows
+
+
+def make_options(
+    device: Device, precision: str | None, threads: int | None, tune: bool
+) -> _api.Options:
+    return _api.Options(
+        device=device._handle,
+        precision=choose("precision", precision, _PRECISIONS),
+        threads=threads or 0,
+        tune=tune,
+    )
+
+
+def compile(
+    source: object,
+    device: object = "cpu",
+    precision: str | None = None,
+    threads: int | None = None,
+    *,
+    tune: bool = False,
+) -> Model:
+    """Compiles a model file, a Graph or a program from `torch.export.export` for a device.
+
+    `precision` is "fp32", "tf32", "fp16" or "bf16"; by default the model's own types are kept.
+    With `tune`, the best candidates for each kernel are timed.
+    """
+    target = open_device(device)
+    options = make_options(target, precision, threads, tune)
+    if isinstance(source, Graph):
+        handle = create(lib.tb_compile, source._handle, byref(options))
+        return Model(handle, target, source._borrowed)
+    if isinstance(source, str | bytes | os.PathLike):
+        return Model(create(lib.tb_load, os.fsencode(source), byref(options)), target)
+    raise TypeError(f"cannot compile a {type(source).__name__}: pass a path or a Graph")

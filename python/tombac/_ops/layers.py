@@ -1,0 +1,130 @@
+"""Products, normalisation and attention."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tombac._api import lib
+from tombac._call import emit, operation, ref
+from tombac._errors import ArgumentError, UnsupportedError
+from tombac._ops import views
+from tombac._ops.common import Out
+from tombac._ops.elementwise import add, cast, mul
+from tombac._tensor import Tensor
+
+
+@operation
+def matmul(input: Tensor, other: Tensor, *, out: Out = None) -> Tensor:
+    return emit(lib.tb_matmul, ref(input), ref(other))
+
+
+@operation
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Out = None) -> Tensor:
+    product = matmul(input, weight.T)
+    return product if bias is None else add(product, bias)
+
+
+@operation
+def softmax(input: Tensor, dim: int, dtype: object = None, *, out: Out = None) -> Tensor:
+    return emit(lib.tb_softmax, ref(input if dtype is None else cast(input, dtype)), dim)
+
+
+@operation
+def log_softmax(input: Tensor, dim: int, dtype: object = None, *, out: Out = None) -> Tensor:
+    return emit(lib.tb_log_softmax, ref(input if dtype is None else cast(input, dtype)), dim)
+
+
+def _first_axis(input: Tensor, normalized_shape: Sequence[int]) -> int:
+    axis = input.ndim - len(normalized_shape)
+    if axis < 0 or input.shape[axis:] != tuple(normalized_shape):
+        raise ArgumentError(f"the shape {input.shape} does not end in {tuple(normalized_shape)}")
+    return axis
+
+
+@operation
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Out = None,
+) -> Tensor:
+    axis = _first_axis(input, normalized_shape)
+    return emit(lib.tb_layer_norm, ref(input), ref(weight), ref(bias), axis, eps)
+
+
+@operation
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    out: Out = None,
+) -> Tensor:
+    if eps is None:  # that of the type in which the mean is taken
+        eps = float(np.finfo("float64" if input.dtype == "float64" else "float32").eps)
+    return emit(lib.tb_rms_norm, ref(input), ref(weight), _first_axis(input, normalized_shape), eps)
+
+
+@operation
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    out: Out = None,
+) -> Tensor:
+    if training:
+        raise UnsupportedError("batch_norm is for inference only")
+    statistics = ref(running_mean), ref(running_var)
+    return emit(lib.tb_batch_norm, ref(input), *statistics, ref(weight), ref(bias), eps)
+
+
+@operation
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    out: Out = None,
+) -> Tensor:
+    return emit(lib.tb_group_norm, ref(input), num_groups, ref(weight), ref(bias), eps)
+
+
+def _spread_heads(x: Tensor, heads: int) -> Tensor:
+    *batch, own, length, size = x.shape
+    grouped = views.expand(views.unsqueeze(x, -3), (*batch, own, heads // own, length, size))
+    return views.reshape(grouped, (*batch, heads, length, size))
+
+
+@operation
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    out: Out = None,
+) -> Tensor:
+    if dropout_p:
+        raise UnsupportedError("attention is for inference only, so dropout_p must be 0")
+    if enable_gqa:
+        key, value = (_spread_heads(x, query.shape[-3]) for x in (key, value))
+    if scale == 0:  # which the library takes for the default
+        query = mul(query, 0)
+    operands = ref(query), ref(key), ref(value), ref(attn_mask)
+    return emit(lib.tb_attention, *operands, scale or 0.0, is_causal)

@@ -1,0 +1,70 @@
+"""Reductions and running sums."""
+
+from typing import Protocol
+
+from tombac._api import lib, pack
+from tombac._call import emit, named, ref
+from tombac._ops import common
+from tombac._ops.common import Ints, Out, as_list
+from tombac._ops.elementwise import cast
+from tombac._tensor import Tensor
+
+
+class _Reduction(Protocol):
+    def __call__(
+        self,
+        input: Tensor,
+        dim: Ints | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: object = None,
+        out: Out = None,
+    ) -> Tensor: ...
+
+
+class _Scan(Protocol):
+    def __call__(
+        self, input: Tensor, dim: int, *, dtype: object = None, out: Out = None
+    ) -> Tensor: ...
+
+
+def _as(x: Tensor, dtype: object) -> Tensor:
+    return x if dtype is None else cast(x, dtype)
+
+
+def _reduction(name: str, op: int) -> _Reduction:
+    def function(
+        input: Tensor,
+        dim: Ints | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: object = None,
+        out: Out = None,
+    ) -> Tensor:
+        axes = [] if dim is None else as_list(dim)
+        listed = pack(axes) if axes else None  # no axes means every axis
+        return _as(
+            emit(lib.tb_reduce, op, ref(_as(input, dtype)), len(axes), listed, keepdim), dtype
+        )
+
+    return named(function, name)
+
+
+def _scan(name: str, op: int) -> _Scan:
+    def function(input: Tensor, dim: int, *, dtype: object = None, out: Out = None) -> Tensor:
+        return _as(emit(lib.tb_scan, op, ref(_as(input, dtype)), dim), dtype)
+
+    return named(function, name)
+
+
+sum = _reduction("sum", common.SUM)
+prod = _reduction("prod", common.PROD)
+amax = _reduction("amax", common.MAX)
+amin = _reduction("amin", common.MIN)
+mean = _reduction("mean", common.MEAN)
+any = _reduction("any", common.ANY)
+all = _reduction("all", common.ALL)
+argmax = _reduction("argmax", common.ARGMAX)
+argmin = _reduction("argmin", common.ARGMIN)
+cumsum = _scan("cumsum", common.SUM)
+cumprod = _scan("cumprod", common.PROD)

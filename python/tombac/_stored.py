@@ -1,0 +1,183 @@
+"""Tensors that have elements."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from ctypes import byref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import tombac
+from tombac import _api, _bridge, _foreign, _stream
+from tombac._api import lib
+from tombac._device import Device
+from tombac._dtypes import DTYPES, TO_DLPACK, DType, code_of
+from tombac._errors import ArgumentError, Owner, check, create
+from tombac._foreign import CPU, DL_CPU, DL_CUDA, Array
+from tombac._stream import Stream, handle_of
+from tombac._tensor import Tensor
+
+_DL_OPENCL = 4
+
+
+@dataclass(slots=True)
+class Storage:
+    """What all views of some memory share."""
+
+    device: Device
+    writer: Stream | None = None  # where work that writes it may still be queued
+    read_only: bool = False
+
+
+class _HostMemory:
+    """Shows NumPy a tensor's memory, and keeps the tensor alive as the array's base."""
+
+    def __init__(self, tensor: Stored) -> None:
+        size = tensor.dtype.itemsize
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tensor.shape,
+            "strides": tuple(step * size for step in tensor.stride()),
+            "typestr": f"|V{size}",  # the interface has no spelling for bfloat16
+            "data": (tensor.data_ptr(), tensor._storage.read_only),
+        }
+
+
+class Stored(Owner, Tensor):
+    def __init__(self, handle: int, storage: Storage) -> None:
+        self._free = lib.tb_tensor_free
+        self._handle = handle
+        self._storage = storage
+
+    @staticmethod
+    def empty(shape: Sequence[int], dtype: object, device: Device, shared: bool = False) -> Stored:
+        stream = _stream.resolve(device)
+        desc = _api.TensorDesc(
+            device=device._handle,
+            dtype=code_of(dtype),
+            rank=len(shape),
+            shape=_api.pack(shape),
+            host_shared=shared,
+            stream=handle_of(stream),
+        )
+        return Stored(create(lib.tb_tensor_create_from, byref(desc)), Storage(device, stream))
+
+    @staticmethod
+    def borrow(x: object) -> Stored:
+        """Shares the memory of a NumPy array or a DLPack tensor."""
+        device = _foreign.device_of(x)
+        stream = None if device is CPU else _stream.resolve(device)
+        memory, read_only = _foreign.memory_of(x, stream, keep=True)
+        return Stored(_bridge.borrow(memory), Storage(device, stream, read_only))
+
+    def copy_to(self, device: Device) -> Stored:
+        values = np.asarray(self.numpy(), order="C")
+        copy = Stored.empty(self.shape, self.dtype, device)
+        stream = handle_of(copy._storage.writer)
+        check(lib.tb_tensor_write(copy._handle, values.ctypes.data, values.nbytes, stream))
+        return copy
+
+    def read_on(self, stream: Stream | None) -> int:
+        """The handle, for work on `stream` that reads the elements."""
+        _stream.order(self._storage.writer, stream)
+        return self._handle
+
+    def write_on(self, stream: Stream | None) -> int:
+        """The handle, for work on `stream` that changes the elements."""
+        if self._storage.read_only:
+            raise ArgumentError("the output tensor is read-only")
+        handle = self.read_on(stream)
+        self._storage.writer = stream
+        return handle
+
+    @functools.cached_property
+    def _layout(self) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+        return _bridge.describe(self._handle)
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self._layout[0]]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout[1]
+
+    @property
+    def device(self) -> Device:
+        return self._storage.device
+
+    def stride(self) -> tuple[int, ...]:
+        return self._layout[2]
+
+    def data_ptr(self) -> int:
+        return lib.tb_tensor_data(self._handle) or 0
+
+    def numpy(self) -> Array:
+        # A borrowed tensor's owner may have written it since, on the stream in use now.
+        stream = _stream.resolve(self.device)
+        if stream and stream is not self._storage.writer:
+            stream.synchronize()
+        handle = self.read_on(None)
+        if self.device is CPU and self.numel():
+            return np.asarray(_HostMemory(self)).view(self.dtype)
+        array = np.empty(self.shape, self.dtype)
+        check(lib.tb_tensor_read(handle, array.ctypes.data, array.nbytes, handle_of(stream)))
+        return array
+
+    def clone(self) -> Tensor:
+        return tombac._ops.elementwise.copy(
+            self, out=self.empty(self.shape, self.dtype, self.device)
+        )
+
+    def contiguous(self) -> Tensor:
+        dense = 1
+        for size, step in zip(reversed(self.shape), reversed(self.stride()), strict=True):
+            if size > 1 and step != dense:
+                return self.clone()
+            dense *= size
+        return self
+
+    def __setitem__(self, index: object, value: object) -> None:
+        tombac._ops.indexing.assign(self, index, value)
+
+    def __reduce__(self) -> Any:
+        return functools.partial(tombac.asarray, device=self.device.id), (self.numpy().copy(),)
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, dtype={self.dtype}, device={self.device.id!r})"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        kinds = {"cpu": DL_CPU, "cuda": DL_CUDA, "opencl": _DL_OPENCL}
+        return kinds[self.device.kind], self.device.index
+
+    def __dlpack__(  # type: ignore[override]
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        place = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != place:
+            if dl_device[0] != DL_CPU or copy is False:
+                raise BufferError(f"a tensor on {self.device} cannot be shared with {dl_device}")
+            return self.copy_to(CPU).__dlpack__(max_version=max_version)
+        if self.device.kind == "opencl":
+            raise BufferError("an OpenCL tensor cannot be shared; copy it with .numpy()")
+        if copy:
+            return self.clone().__dlpack__(stream=stream, max_version=max_version)
+        versioned = max_version is not None and max_version[0] >= 1
+        if self._storage.read_only and not versioned:
+            raise BufferError("a read-only tensor needs a consumer of DLPack 1 or later")
+        if self.device is CPU:
+            self.read_on(None)
+        elif stream != -1:  # -1 asks for no ordering; None and 1 are CUDA's default stream
+            self.read_on(_stream.borrowed(self.device, 0 if stream in (None, 1) else stream))
+        dtype = TO_DLPACK[self._layout[0]]
+        return _bridge.make_capsule(self._handle, place, dtype, versioned, self._storage.read_only)
