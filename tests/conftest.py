@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -26,3 +27,15 @@ def pytest_collection_modifyitems(config, items):
     ]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder, which holds the `tombac` program and the installed package in site/."""
+    return Path(os.environ.get("TOMBAC_BUILD", Path(__file__).parents[1] / "build"))
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder in which big model files are kept between runs."""
+    return Path(os.environ.get("TOMBAC_MODELS", Path.home() / ".cache/tombac-dev/models"))

@@ -1,0 +1,97 @@
+# Plain `make` only builds. Every other goal first installs what it needs and is missing.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+WERROR ?= OFF
+# Python environments and models are big, so they are kept outside the checkout.
+export TOMBAC_DEV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tombac-dev
+export TOMBAC_MODELS ?= $(TOMBAC_DEV)/models
+export TOMBAC_BUILD = $(abspath $(BUILD))
+export TOMBAC_TEST_DEVICES ?= cpu,opencl
+MAKEFLAGS += --no-print-directory
+
+# PREBUILT=1 installs and builds nothing: it tests $(BUILD) as it is, with the python3 on PATH.
+ifdef PREBUILT
+PYTHON ?= python3
+TORCH_PYTHON ?= $(PYTHON)
+else
+PYTHON ?= $(TOMBAC_DEV)/venv/bin/python
+TORCH_PYTHON ?= $(TOMBAC_DEV)/torch/bin/python
+endif
+
+CONFIGURE = cmake -S . -DTOMBAC_WERROR=$(WERROR) --log-level=WARNING
+CONFIGURE_TESTS = $(CONFIGURE) -B $(BUILD) -DTOMBAC_TESTS=ON -DTOMBAC_PYTHON=ON \
+	-DPython_EXECUTABLE=$(PYTHON)
+PYTEST = -m pytest -q -n $(JOBS) --dist loadfile
+# The C programs use the NVRTC that the Python package finds.
+WITH_NVRTC = TOMBAC_NVRTC="$$(PYTHONPATH=python $(PYTHON) -c \
+	'import os, tombac; print(os.environ.get("TOMBAC_NVRTC", ""))')"
+SOURCES = git ls-files --cached --others --exclude-standard
+
+.NOTPARALLEL:
+.PHONY: all setup demo tests site test test-c test-python test-sanitized test-nvrtc \
+	test-frameworks test-gpu lint format bench-cpu bench-gpu clean
+
+all:
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) -j $(JOBS)
+
+setup: setup-build
+
+setup-%:
+	@scripts/setup.sh $*
+
+demo: setup-demo all
+	$(PYTHON) examples/demo/classify.py $(BUILD)/tombac $(TOMBAC_MODELS)
+
+# The test programs, and the Python extension beside its sources.
+tests: setup-test
+	$(CONFIGURE_TESTS)
+	cmake --build $(BUILD) -j $(JOBS)
+
+# The package as pip installs it, for the tests of its command and its entry point.
+site: setup-test
+	$(PYTHON) -m pip install -q --upgrade --no-deps --no-build-isolation --target $(BUILD)/site \
+		--config-settings=build-dir=$(BUILD)/wheel \
+		--config-settings=cmake.define.TOMBAC_WERROR=$(WERROR) .
+
+test: test-c test-python
+
+test-c: tests
+	$(WITH_NVRTC) ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+
+test-python: tests site
+	$(PYTHON) $(PYTEST) tests/python
+
+# On the CPU alone: OpenCL's run-time compiler leaks, and its kernels are not instrumented.
+test-sanitized: tests
+	$(CONFIGURE) -B $(BUILD)-sanitized -DTOMBAC_TESTS=ON \
+		-DCMAKE_C_FLAGS="-g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+	cmake --build $(BUILD)-sanitized -j $(JOBS)
+	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cpu \
+		ctest --test-dir $(BUILD)-sanitized -j $(JOBS) --output-on-failure --no-tests=error
+
+test-frameworks: setup-frameworks tests site
+	$(TORCH_PYTHON) $(PYTEST) tests/frameworks
+
+# The frameworks' tests need a TORCH_PYTHON whose PyTorch is built for CUDA.
+test-gpu: export TOMBAC_TEST_DEVICES = cuda
+test-gpu: $(if $(PREBUILT),,tests site)
+	PYTHONPATH=python $(PYTHON) -c 'import tombac; print(tombac.device("cuda").name)'
+	find $(BUILD)/tests/c -maxdepth 1 -type f -name 'test_*' -perm -u+x | \
+		$(WITH_NVRTC) xargs -P $(JOBS) -n 1 env
+	$(PYTHON) $(PYTEST) tests/python
+
+lint: setup-lint tests
+	$(SOURCES) '*.[ch]' '*.cu' '*.cl' '*.cuh' | xargs clang-format --dry-run --Werror
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m mypy
+	$(SOURCES) '*.c' | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+
+format: setup-lint
+	$(SOURCES) '*.[ch]' '*.cu' '*.cl' '*.cuh' | xargs clang-format -i
+	$(PYTHON) -m ruff format .
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-sanitized python/tombac/*.so

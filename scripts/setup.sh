@@ -1,0 +1,86 @@
+#!/bin/bash
+# Installs what is missing for one kind of work, and says so.
+#
+#   scripts/setup.sh build|demo|test|lint|frameworks|bench|ci
+#
+# System packages come from apt. Python environments are made in $TOMBAC_DEV, outside the checkout.
+set -euo pipefail
+requirements=$(dirname "$0")/requirements
+venv=${TOMBAC_DEV:?}/venv
+torch=$TOMBAC_DEV/torch
+
+say() { echo "setup: $*" >&2; }
+
+system_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "there is no apt-get here, so make sure that you have the equivalents of: $*"
+        return
+    fi
+    local missing=() root=() package
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            say "there is no sudo here; as root, run: apt-get install ${missing[*]}"
+            exit 1
+        fi
+        root=(sudo)
+    fi
+    say "installing with apt: ${missing[*]}"
+    "${root[@]}" apt-get -qq update
+    "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# An environment that an interrupted run left without pip is made again.
+is_made() { [[ -x $1/bin/pip ]]; }
+
+make_venv() {
+    is_made "$1" && return
+    say "making a Python environment in $1"
+    python3 -m venv "$1"
+}
+
+python_packages() {
+    "$1/bin/python" -m pip install --disable-pip-version-check --progress-bar off \
+        -r "$requirements/$2.txt" |
+        sed -un 's/^Collecting \([^ ]*\)$/setup: fetching \1/p
+            s/^Collecting \([^ ]*\) (from -r.*/setup: fetching \1/p
+            s/^Successfully installed/setup: installed with pip:/p' >&2
+}
+
+make_torch() {
+    is_made "$torch" && return
+    if command -v micromamba >/dev/null; then
+        say "installing PyTorch for the CPU from conda-forge in $torch"
+        micromamba create -q -y -p "$torch" --override-channels -c conda-forge \
+            python=3.11 pip pytorch-cpu torchvision
+    else
+        say "PyTorch will come from PyPI, about 3 GB; with micromamba on PATH it is far smaller"
+        make_venv "$torch"
+    fi
+}
+
+for_build=(gcc libc6-dev make cmake libprotobuf-c-dev protobuf-c-compiler libxxhash-dev libstb-dev)
+for_python=(ca-certificates python3 python3-venv python3-dev)
+for_tests=(libcmocka-dev ocl-icd-libopencl1 pocl-opencl-icd opencl-c-headers oclgrind)
+
+case ${1:-} in
+build) system_packages "${for_build[@]}" ;;
+demo) system_packages "${for_build[@]}" "${for_python[@]}" ;;
+test | frameworks | bench) system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" ;;
+lint) system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" clang-format clang-tidy ;;
+ci) system_packages ccache ;;
+*)
+    say "unknown kind of work '${1:-}'"
+    exit 2
+    ;;
+esac
+
+case $1 in
+demo | test | lint | bench) make_venv "$venv"; python_packages "$venv" "$1" ;;
+frameworks) make_torch; python_packages "$torch" frameworks ;;
+esac
