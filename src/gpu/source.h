@@ -9,10 +9,15 @@
  *     return tbi_gpu_finish(&s, &geometry);
  *
  * A template spells its entry point `TB_KERNEL(threads) { TB_PROLOGUE; ... }`, and finds each
- * argument under the name that it was given, a buffer as a typed pointer. Errors stick. */
+ * argument under the name that it was given, a buffer as a typed pointer. Errors stick.
+ *
+ * kernels/dialect_* and kernels/helpers.cl hold the macros that a template may use. TB_PROLOGUE is
+ * TB_LAUNCH_NEXT and TB_WAIT_PREVIOUS, between which constants may be read; a macro TB_MIN_BLOCKS
+ * joins the launch bounds; `tb_index` is a signed type that holds every index of the kernel. */
 #ifndef TOMBAC_GPU_SOURCE_H
 #define TOMBAC_GPU_SOURCE_H
 
+#include "gpu/dialect.h"
 #include "plan/backend.h"
 
 typedef struct tbi_gpu_source {
@@ -20,8 +25,17 @@ typedef struct tbi_gpu_source {
     tbi_plan *plan;
     const tbi_kernel *kernel;
     const char *name;
-    tbi_text body;
+    const tbi_gpu_dialect *dialect;
+    bool wide;     /* indices need 64 bits; may be set until code is generated */
+    bool any_size; /* generated code takes its sizes and strides as arguments */
+    tb_status status;
+    tbi_arena arena; /* for the pieces of text */
+    tbi_text helpers, body;
+    tbi_text parameters, pointers;                 /* of the entry point */
+    tbi_text generated_parameters, generated_args; /* TB_PARAMS and TB_ARGS */
     TBI_LIST(tbi_step_arg) args;
+    TBI_LIST(const char *) arg_names;
+    TBI_LIST(const char *) sections; /* those that `helpers` holds */
 } tbi_gpu_source;
 
 void tbi_gpu_begin(tbi_gpu_source *s, const tbi_target *target, tbi_plan *plan,
@@ -29,6 +43,13 @@ void tbi_gpu_begin(tbi_gpu_source *s, const tbi_target *target, tbi_plan *plan,
 void tbi_gpu_define(tbi_gpu_source *s, const char *macro, int64_t value);
 /* Appends a file of src/gpu/kernels. */
 void tbi_gpu_include(tbi_gpu_source *s, const char *file);
+
+/* Makes a section of kernels/helpers.cl available: "f16" gives tb_from_f16, tb_to_f16 and
+ * tb_pack_f16(low, high), and "bf16" the like. `dtype` is for the sections written in T. */
+void tbi_gpu_use(tbi_gpu_source *s, const char *section, tb_dtype dtype);
+/* Declares the types `name` (in memory) and `name`_value (in registers), and the conversions
+ * `name`_load(stored) and `name`_store(value). */
+void tbi_gpu_element(tbi_gpu_source *s, const char *name, tb_dtype dtype);
 
 /* Arguments. A pointer has the buffer's storage type: `ushort` for halves. */
 void tbi_gpu_buffer(tbi_gpu_source *s, const char *name, int buffer, int64_t offset, bool writes);
@@ -53,10 +74,20 @@ typedef struct tbi_gpu_epilogue_desc {
  *     TB_EPILOGUE(row, column, result, given, taken)   otherwise
  *
  * `column` is a multiple of `width`, and the caller keeps both in range. `result` and `taken` are
- * arrays of `width` values in the compute dtype; `given` holds `width` floats for each load. */
+ * arrays of `width` values in the compute dtype; `given` holds `width` floats for each load.
+ *
+ * To have the loads of several calls in flight at once, make each call in two parts:
+ *
+ *     tb_epilogue_loads loads;
+ *     TB_EPILOGUE_FETCH(row, column, &loads);
+ *     TB_EPILOGUE_FINISH(row, column, &loads, result[, given, taken]);
+ *
+ * A function that uses these starts its parameters with TB_PARAMS and is called with TB_ARGS;
+ * both end in a comma. */
 void tbi_gpu_epilogue(tbi_gpu_source *s, const tbi_gpu_epilogue_desc *desc);
 
-/* Releases `s` and gives its step, whose contents lie in the plan's arena. */
+/* Releases `s` and gives its step, whose contents lie in the plan's arena. It sets `overlaps`
+ * wherever the device has it. */
 tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi_step *step);
 /* The same, and adds the step to the plan. */
 tb_status tbi_gpu_finish(tbi_gpu_source *s, const tbi_geometry *geometry);

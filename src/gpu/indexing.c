@@ -1,0 +1,168 @@
+#include "gpu/indexing.h"
+
+/* Arguments past this many could overflow the 1024 bytes that OpenCL promises. */
+enum { MOST_ARGUMENTS = 32 };
+
+/* The part of a view that the coordinates from `first` to `last` drive together. */
+typedef struct term {
+    int first, last;
+    tbi_view view;
+} term;
+
+/* Fastest first. The terms have no offset. */
+static int split(const tbi_gpu_domain *domain, const tbi_view *view, term *terms) {
+    tbi_view rest = tbi_view_coalesce(view), rows, across;
+    rest.offset = 0;
+    int count = 0, last = domain->rank - 1;
+    int64_t size = 1;
+    for (int first = last; first > 0; first--) {
+        size *= domain->sizes[first];
+        if (tbi_view_split(&rest, size, &rows, &across)) {
+            terms[count++] = (term){first, last, across};
+            rest = rows;
+            last = first - 1;
+            size = 1;
+        }
+    }
+    terms[count] = (term){0, last, rest};
+    return count + 1;
+}
+
+static bool takes_arguments(const tbi_gpu_source *s) {
+    return s->any_size && s->args.count < MOST_ARGUMENTS;
+}
+
+const char *tbi_gpu_number(tbi_gpu_source *s, int64_t value) {
+    if (takes_arguments(s) && (value < -1 || value > 1))
+        return tbi_gpu_format(s, "(tb_index)%s", tbi_gpu_argument(s, value));
+    return tbi_gpu_format(s, "%" PRId64, value);
+}
+
+static const char *quotient(tbi_gpu_source *s, const char *index, int64_t divisor) {
+    if (divisor == 1)
+        return tbi_gpu_format(s, "(tb_uindex)%s", index);
+    if (!takes_arguments(s) || s->wide)
+        return tbi_gpu_format(s, "(tb_uindex)%s / %s", index, tbi_gpu_number(s, divisor));
+    uint64_t d = (uint64_t)divisor, shift = 64 - (uint64_t)__builtin_clzll(d - 1);
+    uint64_t multiplier = ((((uint64_t)1 << shift) - d) << 32) / d + 1;
+    tbi_gpu_use(s, "divide", TB_DTYPE_NONE);
+    return tbi_gpu_format(s, "tb_divide(%s, %s)", index,
+                          tbi_gpu_argument(s, (int64_t)(shift << 32 | multiplier)));
+}
+
+static const char *times(tbi_gpu_source *s, const char *text, int64_t factor) {
+    return factor == 1 ? text : tbi_gpu_format(s, "%s * %s", text, tbi_gpu_number(s, factor));
+}
+
+static const char *plus(tbi_gpu_source *s, const char *sum, const char *text) {
+    return !*sum ? text : !*text ? sum : tbi_gpu_format(s, "%s + %s", sum, text);
+}
+
+/* No remainders are needed: each quotient's factor takes back what the next one counts too much.
+ * The sum wraps on the way, so it is unsigned. */
+static const char *map_text(tbi_gpu_source *s, const tbi_view *view, const char *index) {
+    const tbi_shape *shape = &view->shape;
+    if (shape->rank == 1)
+        return view->strides[0] ? times(s, index, view->strides[0]) : "";
+    const char *sum = "";
+    for (int i = 0; i < shape->rank; i++) {
+        int64_t factor = view->strides[i];
+        if (i + 1 < shape->rank)
+            factor -= shape->dims[i + 1] * view->strides[i + 1];
+        if (factor) {
+            const char *q = quotient(s, index, tbi_shape_span(shape, i + 1, shape->rank));
+            sum = plus(s, sum, times(s, q, factor));
+        }
+    }
+    return *sum ? tbi_gpu_format(s, "(tb_index)(%s)", sum) : "";
+}
+
+void tbi_gpu_map(tbi_gpu_source *s, const char *name, const tbi_view *view) {
+    tbi_view simple = tbi_view_coalesce(view);
+    const char *text = map_text(s, &simple, "(tb_index)(i)");
+    tbi_gpu_print(s, "#define %s(i) (%s)\n", name, *text ? text : "0");
+}
+
+/* `lane` is added to the coordinate that the lanes run along. */
+static const char *term_index(tbi_gpu_source *s, const tbi_gpu_domain *domain, const term *t,
+                              const char *lane) {
+    const char *index = "";
+    for (int i = t->first; i <= t->last; i++) {
+        const char *c = tbi_gpu_format(s, "c%d", i);
+        if (i == domain->along && lane)
+            c = tbi_gpu_format(s, "(%s + %s)", c, lane);
+        index = *index ? tbi_gpu_format(s, "(%s + %s)", times(s, index, domain->sizes[i]), c) : c;
+    }
+    return index;
+}
+
+static const char *offset_at(tbi_gpu_source *s, const tbi_gpu_domain *domain, const tbi_view *view,
+                             const char *lane) {
+    term terms[3];
+    const char *sum = view->offset ? tbi_gpu_number(s, view->offset) : "";
+    for (int i = split(domain, view, terms) - 1; i >= 0; i--)
+        sum = plus(s, sum, map_text(s, &terms[i].view, term_index(s, domain, &terms[i], lane)));
+    return *sum ? sum : "0";
+}
+
+const char *tbi_gpu_offset(tbi_gpu_source *s, const tbi_gpu_domain *domain, const tbi_view *view) {
+    return offset_at(s, domain, view, NULL);
+}
+
+static int lane_term(const tbi_gpu_domain *domain, const term *terms) {
+    int i = 0;
+    while (terms[i].first > domain->along)
+        i++;
+    return i;
+}
+
+tbi_gpu_lanes tbi_gpu_lanes_of(const tbi_gpu_domain *domain, const tbi_view *view) {
+    if (domain->width == 1)
+        return (tbi_gpu_lanes){.even = true, .aligned = 1};
+    term terms[3];
+    int count = split(domain, view, terms), own = lane_term(domain, terms);
+    if (terms[own].last != domain->along)
+        return (tbi_gpu_lanes){.aligned = 1};
+    int64_t last = terms[own].view.shape.rank - 1;
+    tbi_gpu_lanes lanes = {.stride = terms[own].view.strides[last],
+                           .run = terms[own].view.shape.dims[last],
+                           .aligned = 1};
+    lanes.even = last == 0 || lanes.run % domain->width == 0;
+    if (!lanes.even || lanes.stride != 1)
+        return lanes;
+    int64_t multiples = view->offset | domain->width;
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < terms[i].view.shape.rank; axis++)
+            if (i != own || axis != last)
+                multiples |= terms[i].view.strides[axis];
+    lanes.aligned = (int)(multiples & -multiples);
+    return lanes;
+}
+
+const char *tbi_gpu_lane_offset(tbi_gpu_source *s, const tbi_gpu_domain *domain,
+                                const tbi_view *view, const char *name) {
+    tbi_gpu_lanes lanes = tbi_gpu_lanes_of(domain, view);
+    if (!lanes.even && (lanes.run < domain->width || domain->width == 2))
+        return offset_at(s, domain, view, "l");
+    const char *first = offset_at(s, domain, view, NULL);
+    const char *step = lanes.stride ? times(s, "l", lanes.stride) : "";
+    if (lanes.even)
+        return plus(s, first, step);
+
+    /* The lanes pass from one run into the next at most once, so two offsets place them all. */
+    term terms[3];
+    split(domain, view, terms);
+    const char *index = term_index(s, domain, &terms[lane_term(domain, terms)], NULL);
+    const char *words[] = {name,
+                           first,
+                           offset_at(s, domain, view, tbi_gpu_format(s, "%d", domain->width - 1)),
+                           times(s, tbi_gpu_format(s, "%d", domain->width - 1), lanes.stride),
+                           quotient(s, index, lanes.run),
+                           tbi_gpu_number(s, lanes.run),
+                           index};
+    tbi_text_add(&s->body, tbi_gpu_fill(s,
+                                        "    tb_index $0_first = $1, $0_next = $2 - $3;\n"
+                                        "    tb_index $0_left = ($4 + 1) * $5 - $6;\n",
+                                        words));
+    return plus(s, tbi_gpu_fill(s, "(l < $0_left ? $0_first : $0_next)", words), step);
+}

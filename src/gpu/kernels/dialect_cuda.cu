@@ -1,0 +1,98 @@
+/* Device code is written with OpenCL C's type names and these macros. This is CUDA's side. */
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+struct __align__(64) tb_tensor_map {
+    ulong opaque[16];
+};
+enum { TB_MIN_BLOCKS = 0 }; /* a macro of this name takes its place */
+
+#define TB_GLOBAL
+#define TB_LOCAL
+#define TB_SHARED __shared__ __align__(16)
+#define TB_INLINE static __device__ __forceinline__
+#define TB_KERNEL(threads) \
+    extern "C" __global__ void __launch_bounds__(threads, TB_MIN_BLOCKS) TB_ENTRY
+#define TB_THREAD ((int)threadIdx.x)
+#define TB_BLOCK blockIdx.x
+#define TB_SYNC __syncthreads()
+#define TB_SYNC_GLOBAL __syncthreads()
+#define TB_SHUFFLE_XOR(value, lanes) __shfl_xor_sync(~0u, value, lanes)
+#define TB_SHUFFLE_UP(value, lanes) __shfl_up_sync(~0u, value, lanes)
+#if __CUDA_ARCH__ >= 900
+#define TB_LAUNCH_NEXT asm volatile("griddepcontrol.launch_dependents;")
+#define TB_WAIT_PREVIOUS asm volatile("griddepcontrol.wait;" ::: "memory")
+#else
+#define TB_LAUNCH_NEXT
+#define TB_WAIT_PREVIOUS
+#endif
+#define TB_PROLOGUE \
+    TB_LAUNCH_NEXT; \
+    TB_WAIT_PREVIOUS
+
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+#define as_double __longlong_as_double
+#define mul_hi __umulhi
+#define tb_multiply_add fma
+
+//- f16
+TB_INLINE float tb_from_f16(ushort h) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h));
+    return x;
+}
+TB_INLINE ushort tb_to_f16(float x) {
+    ushort h;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x));
+    return h;
+}
+TB_INLINE uint tb_pack_f16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    return tb_to_f16(low) | (uint)tb_to_f16(high) << 16;
+#endif
+}
+//- bf16
+#if __CUDA_ARCH__ >= 800
+#define TB_NATIVE_BF16
+TB_INLINE ushort tb_to_bf16(float x) {
+    ushort h;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(h) : "f"(x));
+    return h;
+}
+TB_INLINE uint tb_pack_bf16(float low, float high) {
+    uint pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
+//- extremes_f32
+#if __CUDA_ARCH__ >= 800
+#define TB_NATIVE_EXTREMES
+TB_INLINE float tb_max_f32(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+TB_INLINE float tb_min_f32(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+//- quick
+TB_INLINE float tb_quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+TB_INLINE float tb_quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+TB_INLINE float tb_quick_div(float a, float b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}

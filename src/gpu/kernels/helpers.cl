@@ -1,0 +1,155 @@
+/* What generated code calls. A line `//- name needs...` starts a section, which a kernel gets only
+ * if it uses it, after the sections that it needs and the dialect's section of the same name. */
+#define TB_UNROLL _Pragma("unroll")
+#define TB_EACH(i, count) TB_UNROLL for (int i = 0; i < (count); i++)
+/* `count` neighbours in memory, which move as pieces of type `Piece`. */
+#define TB_VECTOR(Element, count, Piece)                          \
+    union {                                                       \
+        Element lane[count];                                      \
+        Piece piece[sizeof(Element) * (count) / sizeof(Piece)];   \
+        uint pair[(sizeof(Element) * (count) + 3) / sizeof(uint)]; \
+    }
+#define TB_PIECES(vector) (int)(sizeof(vector).piece / sizeof(vector).piece[0])
+#define TB_READ(vector, Piece, from) \
+    TB_EACH(tb_j, TB_PIECES(vector))(vector).piece[tb_j] = ((const TB_GLOBAL Piece *)(from))[tb_j]
+#define TB_WRITE(to, Piece, vector) \
+    TB_EACH(tb_j, TB_PIECES(vector))((TB_GLOBAL Piece *)(to))[tb_j] = (vector).piece[tb_j]
+
+//- bf16
+TB_INLINE float tb_from_bf16(ushort h) {
+    return as_float((uint)h << 16);
+}
+#ifndef TB_NATIVE_BF16
+TB_INLINE ushort tb_to_bf16(float x) {
+    uint bits = as_uint(x);
+    return isnan(x) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+TB_INLINE uint tb_pack_bf16(float low, float high) {
+    return tb_to_bf16(low) | (uint)tb_to_bf16(high) << 16;
+}
+#endif
+//- narrow_f64
+/* Rounds the bits of a double, on a device that has no such type. */
+TB_INLINE float tb_narrow_f64(ulong bits) {
+    uint sign = (uint)(bits >> 32) & 0x80000000u;
+    int exponent = (int)(bits >> 52 & 0x7ff) - 896;
+    ulong fraction = bits & 0xfffffffffffffUL;
+    if (exponent >= 255)
+        return as_float(sign | (exponent == 1151 && fraction ? 0x7fc00000u : 0x7f800000u));
+    int shift = exponent > 0 ? 29 : min(30 - exponent, 63);
+    ulong whole = fraction | 1UL << 52;
+    uint kept = (uint)((whole + (1UL << (shift - 1)) - 1 + (whole >> shift & 1)) >> shift);
+    return as_float(sign | (kept + (exponent > 0 ? (uint)(exponent - 1) << 23 : 0u)));
+}
+//- divide
+/* n / d for n under 2^31, given d's multiplier and, above it, its shift. */
+TB_INLINE uint tb_divide(uint n, ulong magic) {
+    return (mul_hi(n, (uint)magic) + n) >> (uint)(magic >> 32);
+}
+//- position
+/* An index from a tensor as a position below `extent`, or -1 with the fault raised. */
+TB_INLINE long tb_position(long index, long extent, TB_GLOBAL uint *fault, uint code) {
+    index += index < 0 ? extent : 0;
+    if ((ulong)index < (ulong)extent)
+        return index;
+    *fault = code;
+    return -1;
+}
+//- extremes_f32
+#ifndef TB_NATIVE_EXTREMES
+TB_INLINE float tb_max_f32(float a, float b) {
+    return a > b || isnan(a) ? a : b;
+}
+TB_INLINE float tb_min_f32(float a, float b) {
+    return a < b || isnan(a) ? a : b;
+}
+#endif
+//- extremes_f64
+TB_INLINE double tb_max_f64(double a, double b) {
+    return a > b || isnan(a) ? a : b;
+}
+TB_INLINE double tb_min_f64(double a, double b) {
+    return a < b || isnan(a) ? a : b;
+}
+//- quick_activations quick extremes_f32
+/* For results that end as halves: each is within a fifth of a half's rounding. */
+TB_INLINE float tb_quick_exp(float x) {
+    return tb_quick_exp2(x * 1.44269504f);
+}
+TB_INLINE float tb_quick_sigmoid(float x) {
+    return tb_quick_reciprocal(1.0f + tb_quick_exp2(x * -1.44269504f));
+}
+TB_INLINE float tb_quick_gelu_tanh(float x) {
+    float power = x * (-2.30220820f - 0.102943240f * x * x);
+    return x * tb_quick_reciprocal(1.0f + tb_quick_exp2(power));
+}
+/* The polynomial is a minimax fit to log2 of the normal tail, so small results stay accurate. */
+TB_INLINE float tb_quick_gelu(float x) {
+    float a = fmin(fabs(x), 16.0f);
+    float p = (-0.000320227595f * a + 0.00582455488f) * a - 0.0482282808f;
+    p = ((p * a - 0.464132366f) * a - 1.14917135f) * a - 1.0001208f;
+    return tb_max_f32(x, 0.0f) - a * tb_quick_exp2(p);
+}
+
+/* The rest is written out once for each type T that uses it. U is the unsigned type, of 32 or 64
+ * bits, that T's arithmetic wraps in; N adds T's name to a function's; L types a literal. */
+//- truncate
+TB_INLINE long N(tb_truncate)(T x) {
+    return isnan(x)             ? 0
+           : x >= L(0x1p63)  ? 0x7fffffffffffffffL
+           : x <= L(-0x1p63) ? -0x7fffffffffffffffL - 1
+                                : (long)x;
+}
+TB_INLINE ulong N(tb_truncate_unsigned)(T x) {
+    return x >= L(0x1p64) ? ~0UL : x > 0 ? (ulong)x : 0;
+}
+//- gelu
+TB_INLINE T N(tb_gelu)(T x) {
+    return L(0.5) * x * (1 + erf(x * L(0.70710678118654752440)));
+}
+TB_INLINE T N(tb_gelu_tanh)(T x) {
+    return L(0.5) * x * (1 + tanh(L(0.79788456080286535588) * (x + L(0.044715) * x * x * x)));
+}
+//- float_division
+TB_INLINE T N(tb_remainder)(T a, T b) {
+    T rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+/* Python's rule: the quotient that goes with the exact remainder. */
+TB_INLINE T N(tb_div_floor)(T a, T b) {
+    if (b == 0)
+        return a / b;
+    T rest = fmod(a, b), quotient = (a - rest) / b;
+    if (rest != 0 && (rest < 0) != (b < 0))
+        quotient -= 1;
+    if (quotient == 0)
+        return copysign(L(0.0), a / b);
+    T below = floor(quotient);
+    return quotient - below > L(0.5) ? below + 1 : below;
+}
+//- integer_division
+/* Dividing magnitudes cannot overflow, and lets small 64-bit values take the 32-bit way. */
+TB_INLINE T N(tb_div_trunc)(T a, T b) {
+    U n = a < 0 ? -(U)a : (U)a, d = b < 0 ? -(U)b : (U)b;
+    U q = d == 0 ? 0 : (n | d) == (uint)(n | d) ? (uint)n / (uint)d : n / d;
+    return (T)((a < 0) != (b < 0) ? -q : q);
+}
+TB_INLINE T N(tb_fmod)(T a, T b) {
+    return b == 0 ? 0 : (T)((U)a - (U)N(tb_div_trunc)(a, b) * (U)b);
+}
+TB_INLINE T N(tb_remainder)(T a, T b) {
+    T rest = N(tb_fmod)(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+TB_INLINE T N(tb_div_floor)(T a, T b) {
+    return N(tb_div_trunc)(a, b) - (N(tb_fmod)(a, b) != 0 && (a < 0) != (b < 0));
+}
+//- integer_power
+TB_INLINE T N(tb_pow)(T base, T exponent) {
+    if (exponent < 0)
+        return base == 1 || base == (T)-1 ? (exponent & 1 ? base : 1) : 0;
+    U result = 1, square = (U)base;
+    for (U bits = (U)exponent; bits; bits >>= 1, square *= square)
+        result *= bits & 1 ? square : 1;
+    return (T)result;
+}

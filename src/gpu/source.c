@@ -1,0 +1,168 @@
+/* A kernel's arguments, and the assembly of its source into a step. */
+#include <string.h>
+
+#include "base/ints.h"
+#include "gpu/spelling.h"
+
+/* Leaves room for the indices of a last, partly filled tile. */
+static const int64_t narrow_limit = INT32_MAX - (1 << 24);
+
+static bool is_wide(const tbi_access *access) {
+    int64_t least, greatest;
+    tbi_view_bounds(&access->view, &least, &greatest);
+    int64_t reach = access->extent * tbi_max(access->step, -access->step);
+    return tbi_shape_count(&access->view.shape) > narrow_limit ||
+           tbi_max(greatest, 0) - tbi_min(least, 0) + reach > narrow_limit;
+}
+
+void tbi_gpu_begin(tbi_gpu_source *s, const tbi_target *target, tbi_plan *plan,
+                   const tbi_kernel *kernel, const char *name) {
+    *s = (tbi_gpu_source){.target = target,
+                          .plan = plan,
+                          .kernel = kernel,
+                          .name = name,
+                          .dialect = tbi_gpu_dialect_of(target->device),
+                          .wide = kernel->outer * kernel->length * kernel->inner > narrow_limit};
+    for (int i = 0; i < kernel->access_count; i++)
+        s->wide |= is_wide(&kernel->accesses[i]);
+    for (int i = 0; kernel->anchor && i < kernel->anchor->input_count; i++)
+        s->wide |= is_wide(&kernel->operands[i]);
+    tbi_gpu_use(s, "", TB_DTYPE_NONE);
+}
+
+const char *tbi_gpu_fill(tbi_gpu_source *s, const char *pattern, const char *const *words) {
+    const char *done = "";
+    for (const char *mark; (mark = strchr(pattern, '$')); pattern = mark + 2)
+        done = tbi_gpu_format(s, "%s%.*s%s", done, (int)(mark - pattern), pattern,
+                              words[mark[1] - '0']);
+    return tbi_gpu_format(s, "%s%s", done, pattern);
+}
+
+void tbi_gpu_define(tbi_gpu_source *s, const char *macro, int64_t value) {
+    tbi_gpu_print(s, value < 0 ? "#define %s (%" PRId64 ")\n" : "#define %s %" PRId64 "\n", macro,
+                  value);
+}
+
+static void add_argument(tbi_gpu_source *s, const char *name, const char *declaration,
+                         tbi_step_arg arg) {
+    tbi_text_printf(&s->parameters, "%s%s", s->args.count ? ", " : "", declaration);
+    tbi_step_arg *added = TBI_PUSH(&s->arena, s->args);
+    const char **added_name = TBI_PUSH(&s->arena, s->arg_names);
+    if (added && added_name) {
+        *added = arg;
+        *added_name = name;
+    }
+}
+
+static const char *pointee(tbi_gpu_source *s, int buffer, bool writes) {
+    const tbi_buffer *b = &s->plan->buffers.items[buffer];
+    return tbi_gpu_format(s, "%s%s", writes ? "" : "const ",
+                          b->kind == TBI_BUFFER_FAULT ? "uint" : tbi_gpu_stored_type(s, b->dtype));
+}
+
+/* Only constants are `restrict`, which sends their loads down the non-coherent path: those may
+ * move above the wait for the previous kernel. */
+void tbi_gpu_buffer(tbi_gpu_source *s, const char *name, int buffer, int64_t offset, bool writes) {
+    if (buffer < 0) {
+        s->status = tbi_out_of_memory();
+        return;
+    }
+    bool constant = s->plan->buffers.items[buffer].kind == TBI_BUFFER_CONSTANT;
+    const char *words[] = {name, pointee(s, buffer, writes),
+                           constant ? s->dialect->restrict_word : ""};
+    tbi_text_add(&s->pointers, tbi_gpu_fill(s, s->dialect->pointer, words));
+    add_argument(s, NULL, tbi_gpu_fill(s, s->dialect->parameter, words),
+                 (tbi_step_arg){.kind = TBI_STEP_BUFFER, .index = buffer, .offset = offset});
+}
+
+void tbi_gpu_operand(tbi_gpu_source *s, const char *name, int index) {
+    const tbi_access *operand = &s->kernel->operands[index];
+    int64_t size = (int64_t)tb_dtype_size(s->plan->buffers.items[operand->buffer].dtype);
+    tbi_gpu_buffer(s, name, operand->buffer, operand->view.offset * size, false);
+}
+
+void tbi_gpu_tensor_map(tbi_gpu_source *s, const char *name, int buffer, int64_t offset,
+                        const tbi_tensor_map *map) {
+    add_argument(s, NULL, tbi_gpu_format(s, "const __grid_constant__ tb_tensor_map %s", name),
+                 (tbi_step_arg){.kind = TBI_STEP_TENSOR_MAP,
+                                .index = buffer,
+                                .offset = offset,
+                                .map = tbi_arena_copy(&s->plan->arena, map, sizeof *map)});
+}
+
+/* The name of an argument of generated code, which is added unless its equal is there. */
+static const char *generated(tbi_gpu_source *s, tbi_step_arg arg, bool writes) {
+    for (int i = 0; i < s->args.count && !s->arena.failed; i++) {
+        const tbi_step_arg *old = &s->args.items[i];
+        if (s->arg_names.items[i] && old->kind == arg.kind && old->index == arg.index &&
+            old->value == arg.value)
+            return s->arg_names.items[i];
+    }
+    const char *name = tbi_gpu_format(s, "tb_a%d", s->args.count);
+    if (arg.kind == TBI_STEP_BUFFER) {
+        tbi_gpu_buffer(s, name, arg.index, 0, writes);
+        tbi_text_printf(&s->generated_parameters, " TB_GLOBAL %s *%s,",
+                        pointee(s, arg.index, writes), name);
+    } else {
+        add_argument(s, name, tbi_gpu_format(s, "ulong %s", name), arg);
+        tbi_text_printf(&s->generated_parameters, " ulong %s,", name);
+    }
+    tbi_text_printf(&s->generated_args, " %s,", name);
+    if (!s->arena.failed)
+        s->arg_names.items[s->args.count - 1] = name;
+    return name;
+}
+
+const char *tbi_gpu_pointer(tbi_gpu_source *s, int buffer, bool writes) {
+    const tbi_kernel *kernel = s->kernel;
+    for (int i = 0; i < kernel->instr_count; i++)
+        writes |= kernel->instrs[i].op == OP_STORE &&
+                  kernel->accesses[kernel->instrs[i].access].buffer == buffer;
+    return generated(s, (tbi_step_arg){.kind = TBI_STEP_BUFFER, .index = buffer}, writes);
+}
+
+const char *tbi_gpu_parameter(tbi_gpu_source *s, int index) {
+    return generated(s, (tbi_step_arg){.kind = TBI_STEP_PARAM, .index = index}, false);
+}
+
+const char *tbi_gpu_argument(tbi_gpu_source *s, int64_t value) {
+    return generated(s, (tbi_step_arg){.kind = TBI_STEP_VALUE, .value = value}, false);
+}
+
+static const char *assemble(tbi_gpu_source *s) {
+    const char *index = s->wide ? "long" : "int";
+    return tbi_arena_printf(
+        &s->plan->arena,
+        "%stypedef %s tb_index;\ntypedef u%s tb_uindex;\n#define TB_ENTRY %s(%s)\n"
+        "#define TB_POINTERS%s\n#define TB_PARAMS%s\n#define TB_ARGS%s\n%s",
+        tbi_text_string(&s->helpers), index, index, s->name, tbi_text_string(&s->parameters),
+        tbi_text_string(&s->pointers), tbi_text_string(&s->generated_parameters),
+        tbi_text_string(&s->generated_args), tbi_text_string(&s->body));
+}
+
+tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi_step *step) {
+    tbi_arena *arena = &s->plan->arena;
+    *step = (tbi_step){
+        .name = tbi_arena_printf(arena, "%s", s->name),
+        .arg_count = s->args.count,
+        .args = tbi_arena_copy(arena, s->args.items, (size_t)s->args.count * sizeof *step->args),
+        .source = assemble(s),
+        .geometry = *geometry};
+    step->geometry.overlaps = s->target->device->arch >= 90;
+
+    bool failed = arena->failed || s->arena.failed;
+    tbi_text *texts[] = {&s->helpers,  &s->body,           &s->parameters,
+                         &s->pointers, &s->generated_args, &s->generated_parameters};
+    for (int i = 0; i < TBI_COUNT(texts); i++) {
+        failed |= texts[i]->failed;
+        tbi_text_free(texts[i]);
+    }
+    tbi_arena_free(&s->arena);
+    return failed ? tbi_out_of_memory() : s->status;
+}
+
+tb_status tbi_gpu_finish(tbi_gpu_source *s, const tbi_geometry *geometry) {
+    tbi_step step;
+    TBI_TRY(tbi_gpu_make_step(s, geometry, &step));
+    return tbi_plan_add_step(s->plan, s->kernel, &step);
+}
