@@ -2,6 +2,7 @@
 #ifndef TOMBAC_DEVICE_DEVICE_H
 #define TOMBAC_DEVICE_DEVICE_H
 
+#include "base/hash.h"
 #include "base/view.h"
 #include "device/launch.h"
 #include "device/properties.h"
@@ -12,7 +13,7 @@ tb_device *tbi_host_device(void);
 const tbi_properties *tbi_device_properties(const tb_device *device);
 /* A device named by architecture compiles but has no memory or streams: this says so. */
 tb_status tbi_device_check_runs(const tb_device *device);
-/* The stream behind calls that were given none. Any thread may use it. */
+/* The stream behind calls that were given none: one for each thread, which it does not outlive. */
 tb_status tbi_device_stream(tb_device *device, tb_stream **stream);
 tb_device *tbi_stream_device(const tb_stream *stream);
 
@@ -33,6 +34,7 @@ tb_status tbi_storage_create(tb_device *device, size_t bytes, tb_stream *stream,
 tbi_address tbi_storage_address(const tbi_storage *storage);
 /* Notes queued work, which must end before the memory goes to another stream or its owner. */
 void tbi_storage_used_on(tbi_storage *storage, tb_stream *stream);
+void tbi_storage_retain(tbi_storage *storage);
 void tbi_storage_release(tbi_storage *storage);
 
 /* Ordered on `stream`. The host memory is free again, or filled, when these return. */
@@ -48,6 +50,13 @@ struct tb_tensor {
     tb_dtype dtype;
     tbi_view view; /* onto the storage; never reaches a negative offset */
 };
+
+/* A tensor over `storage`, to which it takes a reference of its own. */
+tb_status tbi_tensor_from_storage(tbi_storage *storage, tb_dtype dtype, const tbi_view *view,
+                                  tb_tensor **tensor);
+/* Host copies between the elements of `view` over `base`, and dense ones. */
+void tbi_gather_elements(void *dense, const void *base, const tbi_view *view, size_t size);
+void tbi_scatter_elements(void *base, const tbi_view *view, const void *dense, size_t size);
 
 /* Kernels */
 
@@ -67,8 +76,10 @@ typedef void (*tbi_progress)(void *user, const char *stage, int done, int total)
  * for each distinct source. On failure no job holds a function. `progress` may be NULL. */
 tb_status tbi_compile_functions(tb_device *device, int count, tbi_compile_job *jobs,
                                 tbi_progress progress, void *user);
-/* The compiled code, tagged with the device it suits; owned by the function. */
+/* The compiled code, tagged with the device it suits; owned by the function. NULL if the
+ * driver cannot give it. */
 const void *tbi_function_binary(const tbi_function *function, size_t *size);
+/* Safe while its launches are still queued. */
 void tbi_function_release(tbi_function *function);
 
 typedef enum tbi_arg_kind { TBI_ARG_BUFFER, TBI_ARG_VALUE, TBI_ARG_TENSOR_MAP } tbi_arg_kind;
@@ -101,6 +112,13 @@ tb_status tbi_recording_create(tb_device *device, int count, const tbi_launch *l
 /* To be called after the caller has changed the arguments of launch number `index`. */
 tb_status tbi_recording_update(tbi_recording *recording, int index);
 tb_status tbi_recording_replay(tbi_recording *recording, tb_stream *stream);
+/* Safe while a replay is still queued. */
 void tbi_recording_free(tbi_recording *recording);
+
+/* The device's time for one pass through `launches`, out of `repeats` passes back to back after
+ * as many to warm up. They replay as a recording, so the host's cost of launching stays out of it.
+ */
+tb_status tbi_time_launches(tb_stream *stream, int count, const tbi_launch *launches, int repeats,
+                            double *seconds);
 
 #endif

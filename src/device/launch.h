@@ -25,6 +25,7 @@ typedef struct tbi_geometry {
  * fastest. Reads outside `dims` give zeros. */
 typedef struct tbi_tensor_map {
     int element_size; /* 1, 2, 4 or 8 bytes */
+    bool tf32;        /* the elements are f32, which the copy rounds to tf32 */
     int rank;
     uint64_t dims[5];
     uint64_t strides[5]; /* bytes; entry 0 is not used */

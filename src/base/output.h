@@ -1,0 +1,24 @@
+/* A file that appears whole or not at all: it is written beside its place, then renamed. */
+#ifndef TOMBAC_BASE_OUTPUT_H
+#define TOMBAC_BASE_OUTPUT_H
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+typedef struct tbi_output {
+    const char *path; /* the caller's */
+    char *target;     /* `path` with its links resolved, if it exists */
+    char *draft;      /* NULL for a pipe or a device, which is written in place */
+    FILE *file;
+    int error; /* the first errno; it sticks, so only publishing needs a check */
+} tbi_output;
+
+/* After success, end with tbi_output_publish or tbi_output_discard. */
+tb_status tbi_output_open(tbi_output *output, const char *path);
+void tbi_output_write(tbi_output *output, const void *data, size_t bytes);
+/* With `durable` the contents reach the disk first. On failure the old file stays as it was. */
+tb_status tbi_output_publish(tbi_output *output, bool durable);
+void tbi_output_discard(tbi_output *output);
+
+#endif

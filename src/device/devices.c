@@ -1,0 +1,232 @@
+/* Finding devices, choosing one by name, and starting it. */
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/driver.h"
+
+typedef struct family {
+    const tbi_driver *driver;
+    atomic_bool searched;
+    pthread_mutex_t lock;
+    tb_device *devices;
+    int count;
+} family;
+
+/* In the order that "auto" breaks ties in. */
+static family families[] = {
+    {.driver = &tbi_host_driver, .lock = PTHREAD_MUTEX_INITIALIZER},
+};
+
+/* These stand in for the devices of a family that has none, and say why. */
+static tb_device missing[TBI_COUNT(families)];
+
+enum { MAX_TARGETS = 16 };
+static tb_device targets[MAX_TARGETS];
+static int target_count;
+static pthread_mutex_t target_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void adopt(tb_device *device, const tbi_driver *driver) {
+    device->driver = driver;
+    device->properties.kind = driver->kind;
+    pthread_mutex_init(&device->lock, NULL);
+    pthread_mutex_init(&device->allocator.lock, NULL);
+}
+
+static void find_devices(family *f) {
+    const tbi_driver *driver = f->driver;
+    if (driver->find(&f->devices, &f->count) != TB_OK) {
+        f->devices = &missing[f - families];
+        snprintf(f->devices->unavailable, sizeof f->devices->unavailable, "%s", tb_last_error());
+        f->count = 1;
+    }
+    for (int i = 0; i < f->count; i++) {
+        tb_device *device = &f->devices[i];
+        adopt(device, driver);
+        device->index = i;
+        bool numbered = driver->kind != TB_DEVICE_CPU && device != &missing[f - families];
+        if (numbered)
+            snprintf(device->id, sizeof device->id, "%s:%d", driver->name, i);
+        else
+            snprintf(device->id, sizeof device->id, "%s", driver->name);
+    }
+}
+
+static family *searched(family *f) {
+    if (!atomic_load(&f->searched)) {
+        pthread_mutex_lock(&f->lock);
+        if (!atomic_load(&f->searched))
+            find_devices(f);
+        atomic_store(&f->searched, true);
+        pthread_mutex_unlock(&f->lock);
+    }
+    return f;
+}
+
+tb_device *tbi_host_device(void) {
+    return searched(&families[0])->devices;
+}
+
+static tb_status start(tb_device *device) {
+    if (device->unavailable[0])
+        return tbi_fail(TB_ERROR_UNAVAILABLE, "%s is not available: %s", device->id,
+                        device->unavailable);
+    if (!device->driver->start || device->compile_only || atomic_load(&device->started))
+        return TB_OK;
+    pthread_mutex_lock(&device->lock);
+    tb_status status = atomic_load(&device->started) ? TB_OK : device->driver->start(device);
+    atomic_store(&device->started, status == TB_OK);
+    pthread_mutex_unlock(&device->lock);
+    return tbi_context(status, "cannot start %s", device->id);
+}
+
+enum { UNUSABLE, CPU, INTEGRATED_GPU, DISCRETE_GPU };
+
+static int merit(const tb_device *device) {
+    if (device->unavailable[0])
+        return UNUSABLE;
+    if (!device->properties.is_gpu)
+        return CPU;
+    return device->properties.capabilities & TB_HAS_UNIFIED_MEMORY ? INTEGRATED_GPU : DISCRETE_GPU;
+}
+
+static tb_device *best_of(family *f, tb_device *best) {
+    for (int i = 0; i < searched(f)->count; i++)
+        if (!best || merit(&f->devices[i]) > merit(best))
+            best = &f->devices[i];
+    return best;
+}
+
+static tb_device *best_device(void) {
+    tb_device *best = tbi_host_device();
+    for (int i = 1; i < TBI_COUNT(families) && merit(best) < DISCRETE_GPU; i++)
+        best = best_of(&families[i], best);
+    return best;
+}
+
+static tb_status find_target(const tbi_driver *driver, const char *arch, tb_device **device) {
+    tb_device wanted = {.compile_only = true};
+    TBI_TRY(driver->describe(arch, &wanted));
+    pthread_mutex_lock(&target_lock);
+    int i = 0;
+    while (i < target_count && strcmp(targets[i].id, wanted.id) != 0)
+        i++;
+    if (i == target_count && i < MAX_TARGETS) {
+        targets[target_count++] = wanted;
+        adopt(&targets[i], driver);
+    }
+    pthread_mutex_unlock(&target_lock);
+    if (i == MAX_TARGETS)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "more than %d architectures are open", MAX_TARGETS);
+    *device = &targets[i];
+    return TB_OK;
+}
+
+static tb_status find_numbered(family *f, const char *id, long index, tb_device **device) {
+    if (searched(f)->devices == &missing[f - families])
+        index = 0;
+    if (index >= f->count)
+        return tbi_fail(TB_ERROR_UNAVAILABLE, "there is no %s: this machine has %d %s device%s", id,
+                        f->count, f->driver->name, f->count == 1 ? "" : "s");
+    *device = &f->devices[index];
+    return TB_OK;
+}
+
+static tb_status find(const char *id, tb_device **device) {
+    if (!id || strcmp(id, "auto") == 0) {
+        *device = best_device();
+        return TB_OK;
+    }
+    for (int i = 0; i < TBI_COUNT(families); i++) {
+        family *f = &families[i];
+        size_t length = strlen(f->driver->name);
+        if (strncmp(id, f->driver->name, length) != 0)
+            continue;
+        if (!id[length]) {
+            *device = best_of(f, NULL);
+            return TB_OK;
+        }
+        if (id[length] != ':')
+            break;
+        const char *rest = id + length + 1;
+        char *end;
+        long index = strtol(rest, &end, 10);
+        if (isdigit((unsigned char)*rest) && !*end)
+            return find_numbered(f, id, index, device);
+        if (isalpha((unsigned char)*rest) && f->driver->describe)
+            return find_target(f->driver, rest, device);
+    }
+    return tbi_fail(TB_ERROR_ARGUMENT,
+                    "unknown device '%s': use auto, cpu, cuda[:N], opencl[:N] or cuda:sm_NN", id);
+}
+
+tb_status tb_device_open(const char *id, tb_device **device) {
+    if (!device)
+        return tbi_fail(TB_ERROR_ARGUMENT, "tb_device_open: `device` is NULL");
+    *device = NULL;
+    tb_device *found;
+    TBI_TRY(find(id, &found));
+    TBI_TRY(start(found));
+    *device = found;
+    return TB_OK;
+}
+
+bool tb_device_is_available(const char *id) {
+    tb_device *device;
+    return find(id, &device) == TB_OK && merit(device) != UNUSABLE && !device->compile_only;
+}
+
+int tb_device_count(void) {
+    int count = 0;
+    for (int i = 0; i < TBI_COUNT(families); i++)
+        count += searched(&families[i])->count;
+    return count;
+}
+
+tb_status tb_device_list(int index, tb_device_info *info) {
+    int rest = index;
+    for (int i = 0; i < TBI_COUNT(families) && rest >= 0; rest -= families[i++].count)
+        if (rest < searched(&families[i])->count)
+            return tb_device_get_info(&families[i].devices[rest], info);
+    return tbi_fail(TB_ERROR_ARGUMENT, "there is no device number %d among %d", index,
+                    tb_device_count());
+}
+
+tb_status tb_device_get_info(const tb_device *device, tb_device_info *info) {
+    if (!device)
+        return tbi_fail(TB_ERROR_ARGUMENT, "tb_device_get_info: the device is NULL");
+    tb_device_info ours = {
+        .id = device->id,
+        .name = device->name,
+        .arch = device->arch,
+        .unavailable = device->unavailable[0] ? device->unavailable : NULL,
+        .kind = device->properties.kind,
+        .index = device->index,
+        .cores = device->properties.cores,
+        .driver_major = device->driver_major,
+        .driver_minor = device->driver_minor,
+        .capabilities = device->properties.capabilities,
+        .memory = device->memory,
+    };
+    return tbi_struct_write(info, &ours, sizeof ours, "tb_device_info");
+}
+
+bool tb_device_driver_at_least(const tb_device *device, int major, int minor) {
+    return device && (device->driver_major > major ||
+                      (device->driver_major == major && device->driver_minor >= minor));
+}
+
+const tbi_properties *tbi_device_properties(const tb_device *device) {
+    return &device->properties;
+}
+
+tb_status tbi_device_check_runs(const tb_device *device) {
+    if (!device)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the device is NULL");
+    if (device->compile_only)
+        return tbi_fail(TB_ERROR_UNAVAILABLE,
+                        "%s names an architecture: it compiles, but only a device such as %s runs",
+                        device->id, device->driver->name);
+    return TB_OK;
+}

@@ -1,0 +1,151 @@
+/* What a driver provides, and the objects that it shares with the rest of this folder. */
+#ifndef TOMBAC_DEVICE_DRIVER_H
+#define TOMBAC_DEVICE_DRIVER_H
+
+#include "device/allocator.h"
+
+typedef struct tbi_driver tbi_driver;
+
+/* Storage notes its streams in a 64-bit mask. Streams past the 64th share a bit. */
+enum { TBI_STREAM_SLOTS = 64 };
+
+struct tb_device {
+    /* The driver fills these when it finds the device. */
+    const tbi_driver *driver;
+    tbi_properties properties;
+    char id[32], name[256], arch[64];
+    char unavailable[512]; /* empty if the device can be used */
+    int index, driver_major, driver_minor;
+    uint64_t memory;
+    bool compile_only;
+    bool keeps_own_code; /* the driver has a disk cache, and asking it for code compiles again */
+    tbi_hash target;     /* equal for devices that run the same compiled code */
+    void *native;        /* the driver's own record */
+
+    pthread_mutex_t lock; /* for starting, and for the lists of streams */
+    atomic_bool started;
+    tbi_allocator allocator;
+    _Atomic(tb_stream *) streams[TBI_STREAM_SLOTS]; /* all that were ever made */
+    int stream_count;
+    tb_stream *spare_streams;
+};
+
+struct tb_event {
+    tb_device *device;
+    void *native;
+    _Atomic int64_t nanoseconds; /* on the host: when it was recorded */
+    atomic_bool recorded;
+};
+
+/* A freed stream is kept for the next one, so a pointer to it stays valid for ever. */
+struct tb_stream {
+    tb_device *device;
+    void *native;
+    atomic_bool borrowed;
+    bool internal; /* its handle never leaves the library */
+    tbi_memory fault;
+    int slot;
+    tb_stream *sibling; /* in the same slot */
+    tb_stream *next;    /* among the spare streams, or those of one thread */
+
+    /* Work is numbered as it is queued. The fence tells when a number has been reached. */
+    _Atomic uint64_t queued, finished;
+    pthread_mutex_t lock; /* for the rest */
+    bool open, fence_pending;
+    uint64_t fence_number;
+    tb_event fence;
+};
+
+struct tbi_function {
+    tb_device *device;
+    tbi_hash key; /* of the target, the name and the source */
+    char *name;
+    pthread_mutex_t lock; /* held while it is built, and by OpenCL while it sets arguments */
+    atomic_bool ready;
+    void *binary; /* the tag, then the code */
+    size_t binary_size;
+    void *module, *entry; /* the driver's */
+    atomic_bool enlarged; /* CUDA: allowed its largest shared memory and clusters */
+
+    /* Under the lock of the function cache. */
+    int references;
+    uint64_t claimant;
+    tbi_function *same_bucket, *older, *newer;
+};
+
+struct tbi_recording {
+    tb_device *device;
+    int count;
+    const tbi_launch *launches;
+    void *native; /* NULL: replayed launch by launch */
+};
+
+/* A call that a driver has no use for is NULL where its comment starts with "Optional". */
+struct tbi_driver {
+    const char *name;
+    tb_device_kind kind;
+    /* Called once. The devices are zeroed but for the driver's fields, and never freed. */
+    tb_status (*find)(tb_device **devices, int *count);
+    /* Optional: makes a device that only compiles, for the architecture `arch`. */
+    tb_status (*describe)(const char *arch, tb_device *device);
+    /* Optional. */
+    tb_status (*start)(tb_device *device);
+
+    tb_status (*allocate)(tb_device *device, size_t bytes, bool host_shared, tbi_memory *memory);
+    void (*release)(tb_device *device, tbi_memory memory);
+    /* Optional: whether the caller's `data` is memory of this device, with `bytes` after it. */
+    tb_status (*check_memory)(tb_device *device, void *data, size_t bytes);
+    /* Both wait for the copy. */
+    tb_status (*upload)(tb_stream *stream, tbi_address to, const void *from, size_t bytes);
+    tb_status (*download)(tb_stream *stream, void *to, tbi_address from, size_t bytes);
+
+    /* Makes `native`, or checks a borrowed one. */
+    tb_status (*open_stream)(tb_stream *stream);
+    /* Optional. Queued work goes on. */
+    void (*close_stream)(tb_stream *stream);
+    /* Optional. */
+    tb_status (*synchronize)(tb_stream *stream);
+    /* Optional: whether the stream's work goes into the caller's graph instead of running. */
+    bool (*is_captured)(tb_stream *stream);
+    /* With is_captured: has `done` called, on any thread, once that graph is gone. */
+    tb_status (*watch_capture)(tb_stream *stream, void (*done)(void *user), void *user);
+
+    /* Optional, both. */
+    tb_status (*create_event)(tb_event *event, bool timed);
+    void (*free_event)(tb_event *event);
+    tb_status (*record_event)(tb_event *event, tb_stream *stream);
+    /* Optional, both. They only meet events that have been recorded. */
+    tb_status (*poll_event)(tb_event *event, bool wait, bool *done);
+    tb_status (*wait_event)(tb_stream *stream, tb_event *event);
+    tb_status (*elapsed)(tb_event *start, tb_event *end, double *seconds);
+
+    /* The rest is NULL on the host, which runs no generated code. */
+
+    /* Finds the compiler, and gives what tells its versions apart. */
+    tb_status (*compiler)(tb_device *device, tbi_hash *version);
+    /* Leaves the function ready to launch. It may call tbi_function_set_code. */
+    tb_status (*compile)(tbi_function *function, const char *source);
+    /* Optional: calls tbi_function_set_code, if `compile` does not. */
+    tb_status (*fetch_code)(tbi_function *function);
+    tb_status (*load)(tbi_function *function, const void *code, size_t bytes);
+    void (*unload)(tbi_function *function);
+    tb_status (*launch)(tb_stream *stream, int count, const tbi_launch *launches);
+
+    /* Optional, all four. */
+    tb_status (*record)(tbi_recording *recording);
+    tb_status (*update)(tbi_recording *recording, int index);
+    tb_status (*replay)(tbi_recording *recording, tb_stream *stream);
+    void (*forget)(tbi_recording *recording);
+};
+
+extern const tbi_driver tbi_host_driver, tbi_cuda_driver, tbi_opencl_driver;
+
+/* Keeps a tagged copy of compiled code as the function's binary. */
+tb_status tbi_function_set_code(tbi_function *function, const void *code, size_t bytes);
+
+/* A launch's sizes count zero as one. */
+static inline uint32_t tbi_extent(uint32_t size) {
+    return size ? size : 1;
+}
+
+#endif

@@ -1,0 +1,163 @@
+#include "device/functions.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/stream.h"
+
+enum { BUCKETS = 2048 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static tbi_function *buckets[BUCKETS];
+static tbi_function *oldest, *newest; /* of those that nobody holds */
+static int idle_count;
+
+static tbi_function **link_to(const tb_device *device, tbi_hash key) {
+    tbi_function **link = &buckets[key.low % BUCKETS];
+    while (*link && ((*link)->device != device || !tbi_hash_equal((*link)->key, key)))
+        link = &(*link)->same_bucket;
+    return link;
+}
+
+static void hold(tbi_function *f) {
+    if (f->references++ > 0)
+        return;
+    *(f->older ? &f->older->newer : &oldest) = f->newer;
+    *(f->newer ? &f->newer->older : &newest) = f->older;
+    idle_count--;
+}
+
+static tbi_function *create(tb_device *device, tbi_hash key, const char *name) {
+    size_t size = strlen(name) + 1;
+    tbi_function *f = calloc(1, sizeof *f + size);
+    if (!f)
+        return NULL;
+    f->device = device;
+    f->key = key;
+    f->name = memcpy(f + 1, name, size);
+    f->references = 1;
+    pthread_mutex_init(&f->lock, NULL);
+    return f;
+}
+
+static void destroy(tbi_function *f) {
+    if (f->module)
+        f->device->driver->unload(f);
+    pthread_mutex_destroy(&f->lock);
+    free(f->binary);
+    free(f);
+}
+
+tbi_function *tbi_function_find(tb_device *device, const char *name, const char *source,
+                                uint64_t claimant, bool *first) {
+    tbi_hash key = tbi_hash_more(device->target, name, strlen(name));
+    key = tbi_hash_more(key, source, strlen(source));
+    pthread_mutex_lock(&lock);
+    tbi_function **link = link_to(device, key);
+    if (*link)
+        hold(*link);
+    else
+        *link = create(device, key, name);
+    tbi_function *f = *link;
+    if (f) {
+        *first = f->claimant != claimant;
+        f->claimant = claimant;
+    }
+    pthread_mutex_unlock(&lock);
+    return f;
+}
+
+void tbi_function_retain(tbi_function *function) {
+    pthread_mutex_lock(&lock);
+    hold(function);
+    pthread_mutex_unlock(&lock);
+}
+
+void tbi_function_release(tbi_function *f) {
+    if (!f)
+        return;
+    pthread_mutex_lock(&lock);
+    bool idle = --f->references == 0, failed = idle && !atomic_load(&f->ready);
+    if (failed) {
+        *link_to(f->device, f->key) = f->same_bucket;
+    } else if (idle) {
+        f->older = newest;
+        f->newer = NULL;
+        *(newest ? &newest->newer : &oldest) = f;
+        newest = f;
+        idle_count++;
+    }
+    pthread_mutex_unlock(&lock);
+    if (failed)
+        destroy(f);
+}
+
+void tbi_function_trim(void) {
+    enum { BATCH = TBI_IDLE_FUNCTIONS / 4 };
+    /* Unloading waits for the device, so it is done seldom and to many. */
+    tbi_function *going[BATCH];
+    for (;;) {
+        pthread_mutex_lock(&lock);
+        bool crowded = idle_count > TBI_IDLE_FUNCTIONS;
+        for (int i = 0; crowded && i < BATCH; i++) {
+            tbi_function *f = going[i] = oldest;
+            hold(f);
+            *link_to(f->device, f->key) = f->same_bucket;
+        }
+        pthread_mutex_unlock(&lock);
+        if (!crowded)
+            return;
+        /* While a stream is being captured, nothing can tell that its launches have ended. */
+        for (int i = 0; i < BATCH; i++)
+            if (tbi_device_settle(going[i]->device))
+                destroy(going[i]);
+    }
+}
+
+/* What stands before the code in a binary. */
+typedef struct tag {
+    tbi_hash key, checksum;
+} tag;
+
+tb_status tbi_function_set_code(tbi_function *function, const void *code, size_t bytes) {
+    tag *binary = malloc(sizeof *binary + bytes);
+    if (!binary)
+        return tbi_out_of_memory();
+    *binary = (tag){function->key, tbi_hash_bytes(code, bytes)};
+    memcpy(binary + 1, code, bytes);
+    free(function->binary);
+    function->binary = binary;
+    function->binary_size = sizeof *binary + bytes;
+    return TB_OK;
+}
+
+bool tbi_function_load(tbi_function *function, const void *binary, size_t size) {
+    tag found;
+    if (!binary || size <= sizeof found)
+        return false;
+    memcpy(&found, binary, sizeof found);
+    const char *code = (const char *)binary + sizeof found;
+    size_t bytes = size - sizeof found;
+    if (!tbi_hash_equal(found.key, function->key) ||
+        !tbi_hash_equal(found.checksum, tbi_hash_bytes(code, bytes)) ||
+        tbi_function_set_code(function, code, bytes) != TB_OK)
+        return false;
+    /* The driver reads our copy, which is aligned and lasts. */
+    if (function->device->driver->load(function, (tag *)function->binary + 1, bytes) == TB_OK)
+        return true;
+    free(function->binary);
+    function->binary = NULL;
+    function->binary_size = 0;
+    return false;
+}
+
+const void *tbi_function_binary(const tbi_function *function, size_t *size) {
+    tbi_function *f = (tbi_function *)function;
+    pthread_mutex_lock(&f->lock);
+    if (!f->binary)
+        f->device->driver->fetch_code(f);
+    const void *binary = f->binary;
+    *size = f->binary_size;
+    pthread_mutex_unlock(&f->lock);
+    return binary;
+}

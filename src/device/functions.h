@@ -1,0 +1,22 @@
+/* The memory cache of compiled kernels. */
+#ifndef TOMBAC_DEVICE_FUNCTIONS_H
+#define TOMBAC_DEVICE_FUNCTIONS_H
+
+#include "device/driver.h"
+
+/* How many functions that nobody holds are kept. */
+enum { TBI_IDLE_FUNCTIONS = 512 };
+
+/* A reference to the one function with this source, which may not be ready yet. `first` says
+ * whether `claimant` has not been given it before. NULL when out of memory. */
+tbi_function *tbi_function_find(tb_device *device, const char *name, const char *source,
+                                uint64_t claimant, bool *first);
+void tbi_function_retain(tbi_function *function);
+/* Drops the idle functions that have gone unused the longest, if there are too many. */
+void tbi_function_trim(void);
+
+/* Makes a function ready from a binary with the right tag and checksum; false for any other. The
+ * caller holds the function's lock. */
+bool tbi_function_load(tbi_function *function, const void *binary, size_t size);
+
+#endif

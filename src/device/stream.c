@@ -1,0 +1,247 @@
+#include "device/stream.h"
+
+#include <stdlib.h>
+
+#include "base/fault.h"
+
+static void note_finished(tb_stream *stream, uint64_t number) {
+    uint64_t known = atomic_load(&stream->finished);
+    while (known < number && !atomic_compare_exchange_weak(&stream->finished, &known, number)) {
+    }
+}
+
+/* The caller holds the stream's lock. */
+static void set_fence(tb_stream *stream) {
+    const tbi_driver *driver = stream->device->driver;
+    stream->fence_number = atomic_load(&stream->queued);
+    stream->fence_pending = driver->record_event(&stream->fence, stream) == TB_OK;
+    if (!stream->fence_pending) {
+        driver->synchronize(stream);
+        note_finished(stream, stream->fence_number);
+    }
+}
+
+bool tbi_stream_reach(tb_stream *stream, uint64_t number, bool wait) {
+    if (atomic_load(&stream->finished) >= number)
+        return true;
+    if (wait ? pthread_mutex_lock(&stream->lock) : pthread_mutex_trylock(&stream->lock))
+        return false;
+    while (atomic_load(&stream->finished) < number) {
+        if (stream->fence_pending) {
+            /* A failure means that the device has dropped the work. */
+            bool done;
+            if (stream->device->driver->poll_event(&stream->fence, wait, &done) == TB_OK && !done)
+                break;
+            stream->fence_pending = false;
+            note_finished(stream, stream->fence_number);
+        } else if (!stream->open) {
+            note_finished(stream, number);
+        } else if (tbi_stream_is_captured(stream)) {
+            break;
+        } else {
+            set_fence(stream);
+        }
+    }
+    pthread_mutex_unlock(&stream->lock);
+    return atomic_load(&stream->finished) >= number;
+}
+
+bool tbi_device_settle(tb_device *device) {
+    bool settled = true;
+    for (int slot = 0; slot < TBI_STREAM_SLOTS; slot++)
+        for (tb_stream *s = atomic_load(&device->streams[slot]); s; s = s->sibling)
+            settled &= tbi_stream_reach(s, atomic_load(&s->queued), true);
+    return settled;
+}
+
+static tb_status new_stream(tb_device *device, tb_stream **result) {
+    const tbi_driver *driver = device->driver;
+    tb_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return tbi_out_of_memory();
+    stream->device = stream->fence.device = device;
+    /* Where the host can see the fault word, checking it is free. */
+    bool visible = driver->kind == TB_DEVICE_CUDA;
+    tb_status status = driver->allocate(device, sizeof(uint32_t), visible, &stream->fault);
+    if (status == TB_OK && driver->create_event) {
+        status = driver->create_event(&stream->fence, false);
+        if (status != TB_OK)
+            driver->release(device, stream->fault);
+    }
+    if (status != TB_OK) {
+        free(stream);
+        return status;
+    }
+    pthread_mutex_init(&stream->lock, NULL);
+    pthread_mutex_lock(&device->lock);
+    stream->slot = device->stream_count++ % TBI_STREAM_SLOTS;
+    stream->sibling = atomic_load(&device->streams[stream->slot]);
+    atomic_store(&device->streams[stream->slot], stream);
+    pthread_mutex_unlock(&device->lock);
+    *result = stream;
+    return TB_OK;
+}
+
+/* The spare streams queue up oldest first. One is fit for use when its last work has ended. */
+static tb_stream *take_spare(tb_device *device) {
+    pthread_mutex_lock(&device->lock);
+    tb_stream **link = &device->spare_streams;
+    while (*link && !tbi_stream_reach(*link, atomic_load(&(*link)->queued), false))
+        link = &(*link)->next;
+    tb_stream *stream = *link;
+    if (stream)
+        *link = stream->next;
+    pthread_mutex_unlock(&device->lock);
+    return stream;
+}
+
+static void keep_spare(tb_stream *stream) {
+    tb_device *device = stream->device;
+    pthread_mutex_lock(&device->lock);
+    tb_stream **link = &device->spare_streams;
+    while (*link)
+        link = &(*link)->next;
+    *link = stream;
+    stream->next = NULL;
+    pthread_mutex_unlock(&device->lock);
+}
+
+static tb_status clear_fault(tb_stream *stream) {
+    static const uint32_t none = TBI_FAULT_NONE;
+    if (!stream->fault.host)
+        return tbi_upload(stream, tbi_stream_fault_word(stream), &none, sizeof none);
+    atomic_store((_Atomic uint32_t *)stream->fault.host, none);
+    return TB_OK;
+}
+
+typedef enum origin { CREATED, BORROWED, INTERNAL } origin;
+
+static tb_status open_stream(tb_device *device, origin from, void *native, tb_stream **result) {
+    if (!result)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the place for the new stream is NULL");
+    *result = NULL;
+    TBI_TRY(tbi_device_check_runs(device));
+    tb_stream *stream = take_spare(device);
+    if (!stream)
+        TBI_TRY(new_stream(device, &stream));
+
+    pthread_mutex_lock(&stream->lock);
+    stream->native = native;
+    stream->borrowed = from == BORROWED;
+    stream->internal = from == INTERNAL;
+    tb_status status = device->driver->open_stream(stream);
+    stream->open = status == TB_OK;
+    pthread_mutex_unlock(&stream->lock);
+
+    if (status == TB_OK)
+        status = clear_fault(stream);
+    if (status == TB_OK)
+        *result = stream;
+    else
+        tb_stream_free(stream);
+    return status;
+}
+
+tb_status tb_stream_create(tb_device *device, tb_stream **stream) {
+    return open_stream(device, CREATED, NULL, stream);
+}
+
+tb_status tb_stream_wrap(tb_device *device, void *native, tb_stream **stream) {
+    return open_stream(device, BORROWED, native, stream);
+}
+
+void tb_stream_free(tb_stream *stream) {
+    if (!stream)
+        return;
+    const tbi_driver *driver = stream->device->driver;
+    pthread_mutex_lock(&stream->lock);
+    if (stream->open) {
+        /* The last chance to learn when its work ends: the native stream may now be destroyed. */
+        if (stream->borrowed)
+            tbi_stream_count_work(stream);
+        bool busy = stream->finished < stream->queued;
+        if (busy && driver->synchronize && !tbi_stream_is_captured(stream))
+            set_fence(stream);
+        if (driver->close_stream)
+            driver->close_stream(stream);
+    }
+    stream->open = false;
+    stream->borrowed = false;
+    pthread_mutex_unlock(&stream->lock);
+    keep_spare(stream);
+}
+
+static pthread_key_t thread_key;
+static bool has_thread_key;
+static _Thread_local tb_stream *thread_streams;
+
+static void free_thread_streams(void *first) {
+    for (tb_stream *stream = first, *next; stream; stream = next) {
+        next = stream->next;
+        tb_stream_free(stream);
+    }
+    thread_streams = NULL;
+}
+
+static void create_thread_key(void) {
+    has_thread_key = pthread_key_create(&thread_key, free_thread_streams) == 0;
+}
+
+tb_status tbi_device_stream(tb_device *device, tb_stream **stream) {
+    for (*stream = thread_streams; *stream; *stream = (*stream)->next)
+        if ((*stream)->device == device)
+            return TB_OK;
+
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_thread_key);
+    TBI_TRY(open_stream(device, INTERNAL, NULL, stream));
+    if (!has_thread_key || pthread_setspecific(thread_key, *stream) != 0) {
+        tb_stream_free(*stream);
+        *stream = NULL;
+        return tbi_out_of_memory();
+    }
+    (*stream)->next = thread_streams;
+    thread_streams = *stream;
+    return TB_OK;
+}
+
+tb_device *tbi_stream_device(const tb_stream *stream) {
+    return stream->device;
+}
+
+void *tb_stream_native(const tb_stream *stream) {
+    return stream ? stream->native : NULL;
+}
+
+tbi_address tbi_stream_fault_word(const tb_stream *stream) {
+    return (tbi_address){.base = stream->fault.base};
+}
+
+tb_status tb_stream_synchronize(tb_stream *stream) {
+    if (!stream)
+        return TB_OK;
+    const tbi_driver *driver = stream->device->driver;
+    uint64_t number = atomic_load(&stream->queued);
+    uint32_t fault = TBI_FAULT_NONE;
+    if (stream->fault.host) {
+        if (driver->synchronize)
+            TBI_TRY(driver->synchronize(stream));
+        fault = atomic_exchange((_Atomic uint32_t *)stream->fault.host, TBI_FAULT_NONE);
+    } else {
+        /* The copy waits for all that is ahead of it. */
+        TBI_TRY(tbi_download(stream, &fault, tbi_stream_fault_word(stream), sizeof fault));
+        if (fault != TBI_FAULT_NONE)
+            TBI_TRY(clear_fault(stream));
+    }
+    note_finished(stream, number);
+    tbi_storage_collect(stream->device, false);
+    return tbi_fault_status(fault);
+}
+
+tb_status tbi_upload(tb_stream *stream, tbi_address to, const void *from, size_t bytes) {
+    return bytes ? stream->device->driver->upload(stream, to, from, bytes) : TB_OK;
+}
+
+tb_status tbi_download(tb_stream *stream, void *to, tbi_address from, size_t bytes) {
+    return bytes ? stream->device->driver->download(stream, to, from, bytes) : TB_OK;
+}

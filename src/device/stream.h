@@ -1,0 +1,23 @@
+/* How far a stream has got, for those who must not touch what its work still uses. */
+#ifndef TOMBAC_DEVICE_STREAM_H
+#define TOMBAC_DEVICE_STREAM_H
+
+#include "device/driver.h"
+
+/* To be called after work has been queued. */
+static inline void tbi_stream_count_work(tb_stream *stream) {
+    atomic_fetch_add(&stream->queued, 1);
+}
+
+/* Whether the work up to `number` has ended, asking the driver if need be. Even with `wait` it is
+ * false for a stream that is being captured. */
+bool tbi_stream_reach(tb_stream *stream, uint64_t number, bool wait);
+/* Waits for the work queued so far on all of the device's streams. False as above. */
+bool tbi_device_settle(tb_device *device);
+
+static inline bool tbi_stream_is_captured(tb_stream *stream) {
+    const tbi_driver *driver = stream->device->driver;
+    return driver->is_captured && !stream->internal && driver->is_captured(stream);
+}
+
+#endif

@@ -1,0 +1,149 @@
+/* Copies between tensors of any strides and dense host memory. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/driver.h"
+
+static inline void copy_elements(char *to, int64_t to_step, const char *from, int64_t from_step,
+                                 int64_t count, size_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, size);
+}
+
+/* The steps count bytes. With a constant size, each element is a single move. */
+static void copy_row(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
+                     size_t size) {
+    if (to_step == from_step)
+        memmove(to, from, (size_t)count * size);
+    else if (size == 1)
+        copy_elements(to, to_step, from, from_step, count, 1);
+    else if (size == 2)
+        copy_elements(to, to_step, from, from_step, count, 2);
+    else if (size == 4)
+        copy_elements(to, to_step, from, from_step, count, 4);
+    else
+        copy_elements(to, to_step, from, from_step, count, size);
+}
+
+static void copy_rows(char *to, const char *from, const tbi_view *view, size_t size, bool gather) {
+    int64_t count = tbi_shape_count(&view->shape), bytes = (int64_t)size;
+    if (!count)
+        return;
+    tbi_view v = tbi_view_coalesce(view);
+    int64_t length = v.shape.rank ? v.shape.dims[v.shape.rank - 1] : 1;
+    int64_t step = (v.shape.rank ? v.strides[v.shape.rank - 1] : 1) * bytes;
+    for (int64_t i = 0; i < count; i += length) {
+        int64_t at = tbi_view_at(&v, i) * bytes;
+        if (gather)
+            copy_row(to + i * bytes, bytes, from + at, step, length, size);
+        else
+            copy_row(to + at, step, from + i * bytes, bytes, length, size);
+    }
+}
+
+void tbi_gather_elements(void *dense, const void *base, const tbi_view *view, size_t size) {
+    copy_rows(dense, base, view, size, true);
+}
+
+void tbi_scatter_elements(void *base, const tbi_view *view, const void *dense, size_t size) {
+    copy_rows(base, dense, view, size, false);
+}
+
+/* Checks a copy, and leaves in `stream` the one that carries it out: NULL for the host. */
+static tb_status prepare(const tb_tensor *tensor, const void *values, size_t bytes,
+                         tb_stream **stream) {
+    if (!tensor || (!values && bytes))
+        return tbi_fail(TB_ERROR_ARGUMENT, "the %s NULL", tensor ? "values are" : "tensor is");
+    const tbi_shape *shape = &tensor->view.shape;
+    size_t needed = (size_t)tbi_shape_count(shape) * tb_dtype_size(tensor->dtype);
+    if (bytes != needed)
+        return tbi_fail(TB_ERROR_ARGUMENT, "a tensor of %s %s has %zu bytes, not %zu",
+                        tb_dtype_name(tensor->dtype), tbi_dims_text(shape->rank, shape->dims).text,
+                        needed, bytes);
+    if (tensor->storage->memory.host || !bytes) {
+        tb_stream *earlier = *stream;
+        *stream = NULL;
+        return tb_stream_synchronize(earlier);
+    }
+    if (!*stream)
+        return tbi_device_stream(tensor->device, stream);
+    if ((*stream)->device != tensor->device)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the tensor is on %s, but the stream on %s",
+                        tensor->device->id, (*stream)->device->id);
+    return TB_OK;
+}
+
+/* The stretch of device memory that holds a tensor, and the tensor's view of that stretch. */
+typedef struct span {
+    tbi_address address;
+    size_t bytes;
+    tbi_view view;
+} span;
+
+static span span_of(const tb_tensor *tensor) {
+    size_t size = tb_dtype_size(tensor->dtype);
+    int64_t least, greatest;
+    tbi_view_bounds(&tensor->view, &least, &greatest);
+    span s = {tbi_storage_address(tensor->storage), (size_t)(greatest - least + 1) * size,
+              tensor->view};
+    s.address.offset += (size_t)least * size;
+    s.view.offset -= least;
+    return s;
+}
+
+static tb_status download(const tb_tensor *tensor, void *values, tb_stream *stream) {
+    span s = span_of(tensor);
+    if (tbi_view_is_dense(&s.view))
+        return tbi_download(stream, values, s.address, s.bytes);
+    void *staged = malloc(s.bytes);
+    if (!staged)
+        return tbi_out_of_memory();
+    tb_status status = tbi_download(stream, staged, s.address, s.bytes);
+    if (status == TB_OK)
+        tbi_gather_elements(values, staged, &s.view, tb_dtype_size(tensor->dtype));
+    free(staged);
+    return status;
+}
+
+static tb_status upload(const tb_tensor *tensor, const void *values, tb_stream *stream) {
+    span s = span_of(tensor);
+    if (tbi_view_is_dense(&s.view))
+        return tbi_upload(stream, s.address, values, s.bytes);
+    void *staged = malloc(s.bytes);
+    if (!staged)
+        return tbi_out_of_memory();
+    /* What lies between the elements makes the round trip with them. */
+    tb_status status = tbi_download(stream, staged, s.address, s.bytes);
+    if (status == TB_OK) {
+        tbi_scatter_elements(staged, &s.view, values, tb_dtype_size(tensor->dtype));
+        status = tbi_upload(stream, s.address, staged, s.bytes);
+    }
+    free(staged);
+    return status;
+}
+
+tb_status tb_tensor_read(const tb_tensor *tensor, void *values, size_t bytes, tb_stream *stream) {
+    bool given = stream != NULL;
+    TBI_TRY(prepare(tensor, values, bytes, &stream));
+    if (!stream) {
+        tbi_gather_elements(values, tensor->storage->memory.host, &tensor->view,
+                            tb_dtype_size(tensor->dtype));
+        return TB_OK;
+    }
+    TBI_TRY(download(tensor, values, stream));
+    /* Elements that a kernel computed from a bad index must not pass for good ones. */
+    return given ? tb_stream_synchronize(stream) : TB_OK;
+}
+
+tb_status tb_tensor_write(tb_tensor *tensor, const void *values, size_t bytes, tb_stream *stream) {
+    TBI_TRY(prepare(tensor, values, bytes, &stream));
+    const tbi_view *view = &tensor->view;
+    for (int i = 0; bytes && i < view->shape.rank; i++)
+        if (view->shape.dims[i] > 1 && view->strides[i] == 0)
+            return tbi_fail(TB_ERROR_ARGUMENT, "cannot write a tensor whose axis %d is broadcast",
+                            i);
+    if (stream)
+        return upload(tensor, values, stream);
+    tbi_scatter_elements(tensor->storage->memory.host, view, values, tb_dtype_size(tensor->dtype));
+    return TB_OK;
+}
