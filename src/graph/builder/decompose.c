@@ -1,0 +1,46 @@
+/* The composites, written in primitives. */
+#include <float.h>
+#include <math.h>
+
+#include "graph/builder/builder.h"
+
+/* With `masked`, a line that is all -inf gives zeros instead of NaN. */
+static tb_value softmax(tb_graph *graph, tb_dtype dtype, tb_value x, int64_t axis, bool masked) {
+    tb_dtype wide = tbi_compute_dtype(dtype);
+    int64_t axes = (int64_t)1 << axis;
+    tb_value greatest = tbi_reduce(graph, TB_MAX, wide, x, axes);
+    if (masked)
+        greatest = tbi_apply_number(graph, OP_MAXIMUM, wide, greatest,
+                                    wide == TB_F64 ? -DBL_MAX : -FLT_MAX);
+    x = tbi_apply(graph, OP_EXP, wide, tbi_apply(graph, OP_SUB, wide, x, greatest), TB_NO_VALUE);
+    tb_value sum = tbi_reduce(graph, TB_SUM, wide, x, axes);
+    if (masked)
+        sum = tbi_apply_number(graph, OP_MAXIMUM, wide, sum, FLT_MIN);
+    return tbi_apply(graph, OP_MUL, dtype, x,
+                     tbi_apply(graph, OP_RECIPROCAL, wide, sum, TB_NO_VALUE));
+}
+
+static tb_value attention(tb_graph *graph, const tbi_node *node) {
+    const tb_value *in = node->inputs;
+    tb_dtype wide = tbi_compute_dtype(node->dtype);
+    tb_value scores = tbi_matmul(graph, in[0], tbi_permute(graph, in[1], (int64_t[]){0, 1, 3, 2}));
+    scores = tbi_apply_number(graph, OP_MUL, wide, scores, node->attr.attention.scale);
+    if (node->input_count > 3)
+        scores = tbi_apply(graph, OP_ADD, wide, scores, in[3]);
+    if (node->attr.attention.causal) {
+        const tbi_shape *shape = &tbi_node_of(graph, scores)->shape;
+        tb_value query = tbi_lay_along(graph, tbi_iota(graph, shape->dims[2]), shape, 2);
+        tb_value key = tbi_lay_along(graph, tbi_iota(graph, shape->dims[3]), shape, 3);
+        tb_value seen = tbi_apply(graph, OP_LE, TB_BOOL, key, query);
+        scores = tbi_scalar_op(graph, OP_WHERE, wide, seen, scores,
+                               tbi_number_like(graph, scores, -INFINITY));
+    }
+    tb_dtype narrow = tbi_node_of(graph, in[2])->dtype;
+    return tbi_matmul(graph, softmax(graph, narrow, scores, 3, node->input_count > 3), in[2]);
+}
+
+tb_value tbi_decompose(tb_graph *graph, const tbi_node *node) {
+    if (node->op == OP_ATTENTION)
+        return attention(graph, node);
+    return softmax(graph, node->dtype, node->inputs[0], node->attr.along.axis, false);
+}

@@ -1,0 +1,104 @@
+/* repeat_interleave. */
+#include "graph/builder/builder.h"
+
+static const char name[] = "repeat_interleave";
+
+/* One count for every slice needs no search. */
+static tb_value repeat_evenly(tb_graph *graph, tb_value x, int64_t axis, int64_t count) {
+    tbi_shape shape = tbi_node_of(graph, x)->shape, split = {.rank = shape.rank + 1};
+    for (int i = 0; i < split.rank; i++)
+        split.dims[i] = i == axis + 1 ? 1 : shape.dims[i - (i > axis)];
+    x = tbi_reshape(graph, x, split);
+    split.dims[axis + 1] = count;
+    shape.dims[axis] *= count;
+    return tbi_fresh(graph, tbi_reshape(graph, tbi_expand(graph, x, &split), shape));
+}
+
+/* The running sum of the counts. Both checks lie on the way to it, so neither is dead code. */
+static tb_value checked_ends(tb_graph *graph, tb_value counts, int64_t size) {
+    int64_t length = tbi_node_of(graph, counts)->count;
+    counts = tbi_check(graph, counts, tbi_apply_number(graph, OP_GE, TB_BOOL, counts, 0),
+                       TBI_FAULT_NEGATIVE_COUNT);
+    /* Capped, so that huge counts cannot wrap around to the right sum unnoticed. */
+    counts = tbi_apply_number(graph, OP_MINIMUM, TB_I64, counts, (double)size + 1);
+    tb_value ends = tbi_scan(graph, TB_SUM, counts, 0);
+    tb_value total = tbi_slice(graph, ends, 0, length - 1, length, 0);
+    return tbi_check(graph, ends, tbi_apply_number(graph, OP_EQ, TB_BOOL, total, (double)size),
+                     TBI_FAULT_OUTPUT_SIZE);
+}
+
+/* The counts' sum, or -1 with the graph failed. Only two numbers come to the host. */
+static int64_t fetch_total(tb_graph *graph, tb_value counts, int64_t length) {
+    if (!tbi_node_of(graph, counts)->constant && !graph->hooks.fetch) {
+        tbi_graph_fail(graph, TB_ERROR_ARGUMENT,
+                       "%s: counts that depend on an input need an output_size", name);
+        return -1;
+    }
+    bool single = tbi_node_of(graph, counts)->count == 1;
+    if (!single) {
+        tb_value capped = tbi_apply_number(graph, OP_MINIMUM, TB_I64, counts, 2.0 * TBI_MAX_COUNT);
+        tb_value least = tbi_reduce(graph, TB_MIN, TB_I64, counts, 1);
+        tb_value both[] = {least, tbi_reduce(graph, TB_SUM, TB_I64, capped, 1)};
+        counts = tbi_concat(graph, TB_I64, 2, both, 0);
+    }
+    const void *found = tb_value_fetch(graph, counts);
+    if (!found)
+        return -1;
+    int64_t least = tbi_scalar_load(TB_I64, found, 0).i, total;
+    if (least < 0 && length) {
+        tbi_graph_fail(graph, TB_ERROR_DATA, "%s: count %" PRId64 " is negative", name, least);
+        return -1;
+    }
+    if (single)
+        return __builtin_mul_overflow(least, length, &total) ? INT64_MAX : total;
+    total = tbi_scalar_load(TB_I64, found, 1).i;
+    return total < 0 ? INT64_MAX : total;
+}
+
+static bool accept_counts(tb_graph *graph, const tbi_node *counts, const tbi_node *x,
+                          int64_t axis) {
+    if (!tbi_is_integer(counts->dtype))
+        return TBI_REJECT(graph, "%s: the counts are %s, not integers", name,
+                          tb_dtype_name(counts->dtype));
+    if (counts->shape.rank > 1 || (counts->count != 1 && counts->count != x->shape.dims[axis]))
+        return TBI_REJECT(graph, "%s: counts of shape %s do not fit axis %" PRId64 " of %s", name,
+                          TBI_SHAPE_TEXT(counts->shape), axis, TBI_SHAPE_TEXT(x->shape));
+    return true;
+}
+
+tb_value tb_repeat_interleave(tb_graph *graph, tb_value x, tb_value counts, int axis,
+                              int64_t output_size) {
+    const tbi_node *given = tbi_accept(graph, name, counts);
+    if (given && !x)
+        x = tbi_iota(graph, given->count);
+    const tbi_node *node = tbi_accept_tensor(graph, name, &x);
+    int64_t along = axis;
+    if (!given || !node || !tbi_accept_axis(graph, name, node->shape.rank, &along) ||
+        !accept_counts(graph, given, node, along))
+        return TB_NO_VALUE;
+    if (output_size < -1)
+        return TBI_REJECT(graph, "%s: output_size %" PRId64 " is negative", name, output_size);
+    counts = tbi_cast(graph, counts, TB_I64);
+
+    tbi_shape shape = node->shape;
+    int64_t length = shape.dims[along], size = length ? output_size : 0;
+    /* An empty result runs no kernel that could check the counts. */
+    bool unchecked = (!size || !node->count) && graph->hooks.fetch;
+    bool known = length && (size < 0 || given->constant || unchecked);
+    if (known)
+        size = fetch_total(graph, counts, length);
+    if (size >= 0 && output_size >= 0 && size != output_size)
+        return tbi_graph_fail(graph, TB_ERROR_DATA,
+                              "%s: output_size is %" PRId64 ", but the counts add up to %" PRId64,
+                              name, output_size, size);
+    shape.dims[along] = size;
+    if (size < 0 || !tbi_accept_shape(graph, name, &shape))
+        return TB_NO_VALUE;
+    if (!tbi_shape_count(&shape))
+        return tbi_constant(graph, node->dtype, &shape, "", false);
+    if (known && given->count == 1)
+        return repeat_evenly(graph, x, along, size / length);
+    counts = tbi_expand(graph, counts, &(tbi_shape){1, {length}});
+    tb_value ends = known ? tbi_scan(graph, TB_SUM, counts, 0) : checked_ends(graph, counts, size);
+    return tbi_spread(graph, x, ends, along, size);
+}

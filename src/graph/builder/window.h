@@ -1,0 +1,32 @@
+/* The geometry that convolution and pooling share. */
+#ifndef TOMBAC_GRAPH_BUILDER_WINDOW_H
+#define TOMBAC_GRAPH_BUILDER_WINDOW_H
+
+#include "graph/builder/builder.h"
+
+/* What a descriptor asks for; the arrays have an entry for each spatial axis. */
+typedef struct tbi_window_request {
+    const char *name;
+    tb_padding padding;
+    bool ceil_mode;
+    const int64_t *size, *stride, *dilation, *before, *after;
+} tbi_window_request;
+
+/* Checks the layout, and that `x` has 1 to 3 spatial axes. */
+tb_value tbi_to_channels_last(tb_graph *graph, const char *name, tb_value x, tb_layout layout);
+tb_value tbi_from_channels_last(tb_graph *graph, tb_value x, tb_layout layout);
+
+/* Checks the request and fills all of `window` but `out`, for channels-last data of shape `x`.
+ * The padding, with `after` laid out like `window->pad`, is zero unless it is explicit. */
+bool tbi_window_start(tb_graph *graph, const tbi_window_request *request, const tbi_shape *x,
+                      tbi_window *window, int64_t *after);
+/* Works out SAME padding and `out`, for a result with `channels`. */
+bool tbi_window_slide(tb_graph *graph, const tbi_window_request *request, const tbi_shape *x,
+                      int64_t channels, tbi_window *window, int64_t *after);
+
+/* The positions from a window's first tap to its last. */
+static inline int64_t tbi_window_reach(const tbi_window *window, int64_t axis) {
+    return (window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+
+#endif

@@ -1,0 +1,97 @@
+/* A graph as text, a line a node. */
+#include <inttypes.h>
+
+#include "graph/graph.h"
+
+static const char *const reduce_names[] = {"replace", "sum", "prod", "max", "min"};
+
+static void print_list(tbi_text *text, const char *name, int64_t count, const int64_t *items) {
+    tbi_text_printf(text, " %s=%s", name, tbi_dims_text(count, items).text);
+}
+
+static void print_scalar(tbi_text *text, tb_dtype dtype, tbi_scalar value) {
+    if (tbi_is_float(dtype))
+        tbi_text_printf(text, "%.9g", value.f);
+    else if (tbi_is_signed(dtype))
+        tbi_text_printf(text, "%" PRId64, value.i);
+    else
+        tbi_text_printf(text, "%" PRIu64, value.u);
+}
+
+static void print_window(tbi_text *text, const tbi_window *window) {
+    print_list(text, "size", 3, window->size);
+    print_list(text, "stride", 3, window->stride);
+    print_list(text, "dilation", 3, window->dilation);
+    print_list(text, "pad", 3, window->pad);
+}
+
+static void print_attr(tbi_text *text, const tbi_node *node) {
+    const tbi_attr *attr = &node->attr;
+    switch (node->op) {
+    case OP_INPUT:
+    case OP_PARAM: tbi_text_printf(text, " %" PRId64, attr->index); break;
+    case OP_CONSTANT:
+        for (int i = 0; i < node->count && node->count <= 4; i++) {
+            tbi_text_add(text, " ");
+            print_scalar(text, node->dtype, tbi_scalar_load(node->dtype, node->data, i));
+        }
+        break;
+    case OP_VIEW:
+        print_list(text, "strides", node->shape.rank, attr->view.strides);
+        if (attr->view.offset)
+            tbi_text_printf(text, " offset=%" PRId64, attr->view.offset);
+        break;
+    case OP_PAD:
+        print_list(text, "before", node->shape.rank, attr->pad.before);
+        tbi_text_add(text, " fill=");
+        print_scalar(text, node->dtype, attr->pad.fill);
+        break;
+    case OP_REDUCE: tbi_text_printf(text, " %s", reduce_names[attr->reduce.op]); break;
+    case OP_SCAN:
+    case OP_SCATTER:
+        tbi_text_printf(text, " %s axis=%" PRId64, reduce_names[attr->along.op], attr->along.axis);
+        break;
+    case OP_GATHER:
+    case OP_CONCAT:
+    case OP_SPREAD:
+    case OP_SOFTMAX:
+    case OP_ARGSORT:
+        tbi_text_printf(text, " axis=%" PRId64 "%s", attr->along.axis,
+                        attr->along.descending ? " descending" : "");
+        break;
+    case OP_CONV:
+        print_window(text, &attr->conv.window);
+        tbi_text_printf(text, " groups=%" PRId64, attr->conv.groups);
+        break;
+    case OP_POOL:
+        tbi_text_printf(text, " %s", reduce_names[attr->pool.op]);
+        print_window(text, &attr->pool.window);
+        break;
+    case OP_ATTENTION:
+        tbi_text_printf(text, " scale=%.9g%s", attr->attention.scale,
+                        attr->attention.causal ? " causal" : "");
+        break;
+    default: break;
+    }
+}
+
+void tbi_graph_print(const tb_graph *graph, tbi_text *text) {
+    for (int i = 0; i < graph->inputs.count; i++)
+        tbi_text_printf(text, "input \"%s\" is %%%d\n", graph->inputs.items[i].name,
+                        graph->inputs.items[i].value);
+    for (tb_value value = 1; value < graph->nodes.count; value++) {
+        const tbi_node *node = tbi_node_of(graph, value);
+        tbi_text_printf(text, "%%%d: %s%s = %s", value, tb_dtype_name(node->dtype),
+                        tbi_dims_text(node->shape.rank, node->shape.dims).text,
+                        tbi_ops[node->op].name);
+        for (int i = 0; i < node->input_count; i++)
+            tbi_text_printf(text, " %%%d", node->inputs[i]);
+        print_attr(text, node);
+        if (node->label)
+            tbi_text_printf(text, "  # %s", node->label);
+        tbi_text_add(text, "\n");
+    }
+    for (int i = 0; i < graph->outputs.count; i++)
+        tbi_text_printf(text, "output \"%s\" is %%%d\n", graph->outputs.items[i].name,
+                        graph->outputs.items[i].value);
+}

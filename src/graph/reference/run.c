@@ -1,0 +1,201 @@
+/* The reference evaluator's walk: it visits only the nodes that the results need, and frees each
+ * value after its last use. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "graph/reference/task.h"
+
+typedef struct slot {
+    tb_value value;
+    int uses;
+    const void *data;
+    void *owned;
+} slot;
+
+typedef struct evaluation {
+    const tb_graph *graph;
+    const void *const *inputs;
+    const uint64_t *params;
+    tbi_arena arena, scratch;
+    TBI_LIST(tb_value) heap; /* the uses not yet counted, greatest value first */
+    TBI_LIST(slot) slots;    /* the dense values that are needed, in falling order */
+    uint32_t fault;
+} evaluation;
+
+static tb_value source_of(const evaluation *e, tb_value value) {
+    const tbi_node *node = tbi_node_of(e->graph, value);
+    return node->op == OP_VIEW ? node->inputs[0] : value;
+}
+
+static void add_use(evaluation *e, tb_value used) {
+    const tb_value *end = TBI_PUSH(&e->arena, e->heap);
+    if (!end)
+        return;
+    tb_value *heap = e->heap.items, value = source_of(e, used);
+    int at = e->heap.count - 1;
+    for (; at && heap[(at - 1) / 2] < value; at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = value;
+}
+
+static tb_value take_greatest_use(evaluation *e) {
+    tb_value *heap = e->heap.items, greatest = heap[0], last = heap[--e->heap.count];
+    int at = 0;
+    for (int child = 1; child < e->heap.count; at = child, child = 2 * at + 1) {
+        child += child + 1 < e->heap.count && heap[child + 1] > heap[child];
+        if (heap[child] <= last)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = last;
+    return greatest;
+}
+
+/* The cost is that of the nodes found, not of the graph: folding asks for thousands of values. */
+static void find_needed(evaluation *e) {
+    slot *last = NULL;
+    while (e->heap.count) {
+        tb_value value = take_greatest_use(e);
+        if (!last || last->value != value) {
+            last = TBI_PUSH(&e->arena, e->slots);
+            if (!last)
+                return;
+            last->value = value;
+            const tbi_node *node = tbi_node_of(e->graph, value);
+            for (int i = 0; i < node->input_count && !node->folded; i++)
+                add_use(e, node->inputs[i]);
+        }
+        last->uses++;
+    }
+}
+
+static int compare_slots(const void *a, const void *b) {
+    return ((const slot *)b)->value - ((const slot *)a)->value;
+}
+
+static slot *slot_under(const evaluation *e, tb_value value) {
+    slot key = {.value = source_of(e, value)};
+    return bsearch(&key, e->slots.items, (size_t)e->slots.count, sizeof key, compare_slots);
+}
+
+static tbi_operand operand_of(const evaluation *e, tb_value value) {
+    tbi_operand operand = {.node = tbi_node_of(e->graph, value),
+                           .data = slot_under(e, value)->data};
+    tbi_source(e->graph, value, &operand.view);
+    if (operand.node->count)
+        operand.view = tbi_view_coalesce(&operand.view);
+    return operand;
+}
+
+static void run_task(const tbi_task *task) {
+    switch (task->node->op) {
+    case OP_PAD: tbi_reference_pad(task); break;
+    case OP_GATHER: tbi_reference_gather(task); break;
+    case OP_REDUCE: tbi_reference_reduce(task); break;
+    case OP_CONCAT: tbi_reference_concat(task); break;
+    case OP_MATMUL: tbi_reference_matmul(task); break;
+    case OP_CONV: tbi_reference_conv(task); break;
+    case OP_POOL: tbi_reference_pool(task); break;
+    case OP_SCAN: tbi_reference_scan(task); break;
+    case OP_ARGSORT: tbi_reference_argsort(task); break;
+    case OP_SCATTER: tbi_reference_scatter(task); break;
+    case OP_SPREAD: tbi_reference_spread(task); break;
+    case OP_SOFTMAX: tbi_reference_softmax(task); break;
+    case OP_ATTENTION: tbi_reference_attention(task); break;
+    default: tbi_reference_elementwise(task); break;
+    }
+}
+
+static size_t bytes_of(const tbi_node *node) {
+    return (size_t)node->count * tb_dtype_size(node->dtype);
+}
+
+static tb_status compute(evaluation *e, slot *result, const tbi_node *node) {
+    if (node->impl)
+        return tbi_fail(TB_ERROR_INTERNAL, "the reference cannot read a packed %s",
+                        tbi_ops[node->op].name);
+    tbi_operand *in = TBI_NEW(&e->scratch, tbi_operand, node->input_count + 1);
+    result->data = result->owned = malloc(bytes_of(node) + 1);
+    if (!in || !result->owned)
+        return tbi_out_of_memory();
+    for (int i = 0; i < node->input_count; i++)
+        in[i] = operand_of(e, node->inputs[i]);
+    if (node->count)
+        run_task(&(tbi_task){node, in, result->owned, &e->fault, &e->scratch});
+    if (e->scratch.failed)
+        return tbi_out_of_memory();
+    tbi_arena_reset(&e->scratch);
+    for (int i = 0; i < node->input_count; i++) {
+        slot *used = slot_under(e, node->inputs[i]);
+        if (--used->uses == 0) {
+            free(used->owned);
+            used->owned = NULL;
+        }
+    }
+    return TB_OK;
+}
+
+static tb_status fill(evaluation *e, slot *result) {
+    const tbi_node *node = tbi_node_of(e->graph, result->value);
+    if (node->op == OP_CONSTANT)
+        result->data = node->data;
+    else if (node->folded)
+        result->data = node->folded;
+    else if (node->op == OP_INPUT && e->inputs)
+        result->data = e->inputs[node->attr.index];
+    else if (node->op == OP_PARAM && e->params)
+        result->data = &e->params[node->attr.index];
+    else if (node->op == OP_INPUT || node->op == OP_PARAM || node->op == OP_NONE)
+        return tbi_fail(TB_ERROR_ARGUMENT, "value %d has no elements to read", result->value);
+    else
+        return compute(e, result, node);
+    return TB_OK;
+}
+
+static void copy_out(const evaluation *e, tb_value value, char *result) {
+    tbi_operand operand = operand_of(e, value);
+    int64_t size = (int64_t)tb_dtype_size(operand.node->dtype);
+    for (int64_t i = 0; i < operand.node->count; i++)
+        memcpy(result + i * size, (const char *)operand.data + tbi_view_at(&operand.view, i) * size,
+               (size_t)size);
+}
+
+tb_status tbi_reference_run(const tb_graph *graph, const void *const *inputs,
+                            const uint64_t *params, int count, const tb_value *values,
+                            void *const *results) {
+    TBI_TRY(tb_graph_status(graph));
+    evaluation e = {.graph = graph, .inputs = inputs, .params = params};
+    for (int i = 0; i < count; i++)
+        add_use(&e, values[i]);
+    find_needed(&e);
+    tb_status status = e.arena.failed ? tbi_out_of_memory() : TB_OK;
+    for (int i = e.slots.count - 1; i >= 0 && status == TB_OK; i--)
+        status = fill(&e, &e.slots.items[i]);
+    for (int i = 0; i < count && status == TB_OK; i++)
+        copy_out(&e, values[i], results[i]);
+    for (int i = 0; i < e.slots.count; i++)
+        free(e.slots.items[i].owned);
+    tbi_arena_free(&e.arena);
+    tbi_arena_free(&e.scratch);
+    return status == TB_OK ? tbi_fault_status(e.fault) : status;
+}
+
+const void *tbi_reference_fold(tb_graph *graph, tb_value value) {
+    if (graph->status != TB_OK)
+        return NULL;
+    /* The graph owns its nodes, and the caller owns the graph. */
+    tbi_node *node = (tbi_node *)tbi_node_of(graph, value);
+    if (node->folded)
+        return node->folded;
+    if (node->op == OP_CONSTANT && node->data)
+        return node->data;
+    void *elements = tbi_arena_alloc(&graph->arena, bytes_of(node) + 1, 1);
+    tb_status status =
+        elements ? tbi_reference_run(graph, NULL, NULL, 1, &value, &elements) : tbi_out_of_memory();
+    if (status != TB_OK) {
+        tbi_graph_fail(graph, status, "%s", tb_last_error());
+        return NULL;
+    }
+    node->folded = elements;
+    return elements;
+}
