@@ -24,6 +24,7 @@ typedef struct tb_options {
     int threads; /* on the CPU; zero: as many as the process may use */
     bool tune;   /* time the best candidates for each kernel, and remember the winners */
     bool no_fusion;
+    bool ignore_saved_code; /* tb_load compiles afresh, and runs no GPU code from the file */
     /* Told of `done` out of `total` during a long compile, by one thread at a time. */
     void (*progress)(void *user, const char *stage, int done, int total);
     void *user;
@@ -33,6 +34,9 @@ typedef struct tb_options {
 TB_API tb_status tb_compile(const tb_graph *graph, const tb_options *options, tb_model **model);
 /* Opens a model file. If its inputs have open dimensions, it compiles when it meets a shape. */
 TB_API tb_status tb_load(const char *path, const tb_options *options, tb_model **model);
+/* Writes a .tombac file: the model, its precision, and the kernels of the plans that it holds. The
+ * file appears whole or not at all. A tb_source with open dimensions cannot be saved. */
+TB_API tb_status tb_model_save(tb_model *model, const char *path);
 TB_API void tb_model_free(tb_model *model);
 
 /* An input or output. The model owns everything it points to. */

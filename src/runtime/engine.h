@@ -3,6 +3,7 @@
 #define TOMBAC_RUNTIME_ENGINE_H
 
 #include "plan/backend.h"
+#include "runtime/stash.h"
 #include "runtime/weights.h"
 #include "runtime/workspace.h"
 
@@ -13,6 +14,7 @@ typedef struct tbi_engine {
     bool measures; /* rivals with no known times are timed */
     /* One-op calls launch their kernels one by one, and keep no scratch memory between runs. */
     bool for_calls;
+    const tbi_stash *stash; /* may be NULL */
     tbi_progress progress;
     void *user;
     tbi_weight_store weights;

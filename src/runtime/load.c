@@ -91,8 +91,14 @@ static tb_status compile(const tbi_engine *engine, int count, const tbi_step *co
     tbi_compile_job *jobs = calloc((size_t)count, sizeof *jobs);
     if (!jobs)
         return tbi_out_of_memory();
-    for (int i = 0; i < count; i++)
-        jobs[i] = (tbi_compile_job){.name = steps[i]->name, .source = steps[i]->source};
+    for (int i = 0; i < count; i++) {
+        const tbi_stashed *code =
+            engine->stash ? tbi_stash_find(engine->stash, tbi_code_key(steps[i]->source)) : NULL;
+        jobs[i] = (tbi_compile_job){.name = steps[i]->name,
+                                    .source = steps[i]->source,
+                                    .binary = code ? code->data : NULL,
+                                    .binary_size = code ? code->size : 0};
+    }
     tb_status status =
         tbi_compile_functions(engine->device, count, jobs, engine->progress, engine->user);
     for (int i = 0; status == TB_OK && i < count; i++)

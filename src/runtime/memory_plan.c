@@ -11,8 +11,9 @@
 
 /* A tree over 2^31 steps has 32 levels, and a lifetime meets at most 4 nodes of each. */
 enum { MAX_NODES = 128 };
-/* Past this many hops over taken ranges a buffer goes on top, which bounds the time. */
-enum { MAX_HOPS = 512 };
+/* Each buffer may hop over this many taken ranges, and its share of the spare ones, before it
+ * goes on top. That bounds the time where thousands live at once. */
+enum { HOPS = 64, SPARE_HOPS = 1 << 17 };
 
 typedef struct range {
     int64_t start, end;
@@ -78,20 +79,21 @@ static int64_t within_block(int64_t offset, int64_t bytes, int64_t limit) {
     return offset % limit + bytes > limit ? tbi_round_up(offset, limit) : offset;
 }
 
-static int64_t lowest_free(const node_lists *nodes, int64_t bytes, int64_t limit) {
+static int64_t lowest_free(const node_lists *nodes, int64_t bytes, int64_t limit, int hops) {
     int count = nodes->inside_count + nodes->above_count;
     int64_t offset = 0;
-    for (int i = 0, clear = 0, hops = 0; clear < count; i = (i + 1) % count) {
+    for (int i = 0, clear = 0; clear < count; i = (i + 1) % count) {
         const range_set *set = i < nodes->inside_count
                                    ? &nodes->inside[i]->sometime
                                    : &nodes->above[i - nodes->inside_count]->throughout;
-        for (int at; (at = first_ending_after(set, offset)) < set->count &&
-                     set->items[at].start < offset + bytes;) {
-            offset = set->items[hops++ < MAX_HOPS ? at : set->count - 1].end;
-            offset = within_block(offset, bytes, limit);
-            clear = 0;
+        /* One hop a set, since another may clear in one what takes this one many. */
+        int at = first_ending_after(set, offset);
+        if (at == set->count || set->items[at].start >= offset + bytes) {
+            clear++;
+            continue;
         }
-        clear++;
+        offset = within_block(set->items[hops-- > 0 ? at : set->count - 1].end, bytes, limit);
+        clear = 0;
     }
     return offset;
 }
@@ -107,7 +109,7 @@ static int64_t place_in_order(int count, tbi_lifetime *const *order, int steps, 
         tbi_lifetime *buffer = order[i];
         node_lists nodes;
         find_nodes(tree, leaves, buffer, &nodes);
-        buffer->offset = lowest_free(&nodes, buffer->bytes, limit);
+        buffer->offset = lowest_free(&nodes, buffer->bytes, limit, HOPS + SPARE_HOPS / count);
         range taken = {buffer->offset, buffer->offset + buffer->bytes};
         for (int j = 0; j < nodes.inside_count; j++) {
             add_range(&arena, &nodes.inside[j]->throughout, taken);

@@ -5,7 +5,7 @@
 
 enum { MAX_THREADS = 1024 };
 
-static tb_status read_options(const tb_options *given, tb_options *options) {
+tb_status tbi_read_options(const tb_options *given, tb_options *options) {
     TBI_TRY(tbi_struct_read(options, sizeof *options, given, "tb_options"));
     if ((unsigned)options->precision > TB_PRECISION_BF16)
         return tbi_fail(TB_ERROR_ARGUMENT, "%d is no tb_precision", (int)options->precision);
@@ -49,7 +49,7 @@ static tb_status start(tb_model *model) {
 tb_status tbi_model_from_source(const tbi_model_source *source, const tb_options *given,
                                 tb_model **model) {
     tb_options options;
-    tb_status status = model ? read_options(given, &options)
+    tb_status status = model ? tbi_read_options(given, &options)
                              : tbi_fail(TB_ERROR_ARGUMENT, "the place for the model is NULL");
     tb_model *made = status == TB_OK ? malloc(sizeof *made) : NULL;
     if (model)
@@ -63,6 +63,8 @@ tb_status tbi_model_from_source(const tbi_model_source *source, const tb_options
                        .cache.lock = PTHREAD_MUTEX_INITIALIZER,
                        .building = PTHREAD_MUTEX_INITIALIZER};
     tbi_engine_init(&made->engine, &options);
+    made->engine.stash = source->stash;
+    made->engine.target.tune |= source->stash && source->stash->tuned;
     status = start(made);
     if (status == TB_OK)
         *model = made;

@@ -15,6 +15,9 @@ struct tb_model {
     pthread_mutex_t building; /* held while the source is asked for a graph and that compiles */
 };
 
+/* Checks the caller's options, and completes them with a device. */
+tb_status tbi_read_options(const tb_options *given, tb_options *options);
+
 /* What a program is wanted for. */
 typedef struct tbi_query {
     tb_tensor *const *inputs;

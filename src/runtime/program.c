@@ -60,8 +60,7 @@ static void note_needs(tbi_program *program) {
         case TBI_BUFFER_OUTPUT:
             program->ports[program->input_count + buffer->index].used = true;
             break;
-        /* The workspace tells when the queued work is done with the weights. */
-        case TBI_BUFFER_CONSTANT: program->needs_workspace |= on_gpu; break;
+        case TBI_BUFFER_CONSTANT: program->has_weights = true; break;
         case TBI_BUFFER_SCRATCH:
         case TBI_BUFFER_COUNTERS: program->needs_workspace = true; break;
         case TBI_BUFFER_FAULT: break;
@@ -124,8 +123,6 @@ tbi_program *tbi_program_retain(tbi_program *program) {
 void tbi_program_release(tbi_program *program) {
     if (!program || atomic_fetch_sub(&program->references, 1) != 1)
         return;
-    if (program->needs_workspace)
-        tbi_workspace_pool_wait(&program->engine->workspaces);
     tbi_replays_free(program);
     for (int i = 0; program->choices && i < program->plan->steps.count; i++)
         if (program->choices[i].function)

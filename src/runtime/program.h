@@ -41,6 +41,8 @@ typedef struct tbi_program {
     int64_t scratch_bytes, live_peak;
     bool records;         /* its launches replay as one */
     bool needs_workspace; /* even when nothing is staged */
+    bool has_weights;
+    _Atomic(tb_stream *) known_stream; /* one that its weights know they are used on */
     _Atomic(struct tbi_replay *) replays;
 } tbi_program;
 
@@ -69,6 +71,10 @@ static inline bool tbi_names_buffer(const tbi_step_arg *arg) {
 
 static inline int64_t tbi_buffer_bytes(const tbi_buffer *buffer) {
     return buffer->count * (int64_t)tb_dtype_size(buffer->dtype);
+}
+
+static inline size_t tbi_times_bytes(const tbi_step *step) {
+    return ((size_t)step->rival_count + 1) * sizeof(double);
 }
 
 /* Candidate 0 is the step itself. */

@@ -31,12 +31,6 @@ static tbi_replay *add_replay(tbi_program *program, const tbi_workspace *workspa
     return replay;
 }
 
-static void forget_recording(tbi_replay *replay) {
-    if (replay->recording)
-        tbi_recording_free(replay->recording);
-    replay->recording = NULL;
-}
-
 tb_status tbi_replay_queue(tbi_program *program, const tbi_workspace *workspace,
                            const tbi_binding *binding) {
     tbi_replay *replay = atomic_load(&program->replays);
@@ -52,7 +46,8 @@ tb_status tbi_replay_queue(tbi_program *program, const tbi_workspace *workspace,
         bool stale = tbi_step_bind(step, binding, args) && replay->recording;
         tb_status status = stale ? tbi_recording_update(replay->recording, i) : TB_OK;
         if (status != TB_OK) {
-            forget_recording(replay);
+            tbi_recording_free(replay->recording);
+            replay->recording = NULL;
             return status;
         }
         args += step->arg_count;
@@ -66,7 +61,7 @@ tb_status tbi_replay_queue(tbi_program *program, const tbi_workspace *workspace,
 void tbi_replays_free(tbi_program *program) {
     for (tbi_replay *replay = atomic_load(&program->replays), *next; replay; replay = next) {
         next = replay->next;
-        forget_recording(replay);
+        tbi_recording_free(replay->recording);
         free(replay);
     }
 }

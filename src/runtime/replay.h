@@ -1,5 +1,5 @@
 /* A program's launches as one recording. There is one for each workspace that has run it, so the
- * addresses of scratch never change, and whoever holds the workspace has the recording too. */
+ * addresses of scratch seldom change, and whoever holds the workspace has the recording too. */
 #ifndef TOMBAC_RUNTIME_REPLAY_H
 #define TOMBAC_RUNTIME_REPLAY_H
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "device/stream.h"
 #include "runtime/operand.h"
 #include "runtime/replay.h"
 
@@ -76,11 +77,14 @@ static tb_status stage(const frame *f, int port) {
     void *dense = malloc(bytes);
     if (!dense)
         return tbi_out_of_memory();
-    tb_status status = input ? tb_tensor_read(tensor, dense, bytes, NULL)
+    void *storage = tbi_storage_address(tensor->storage).base;
+    size_t size = tb_dtype_size(tensor->dtype);
+    if (input)
+        tbi_gather_elements(dense, storage, &tensor->view, size);
+    tb_status status = input ? tbi_upload(f->stream, staging, dense, bytes)
                              : tbi_download(f->stream, dense, staging, bytes);
-    if (status == TB_OK)
-        status = input ? tbi_upload(f->stream, staging, dense, bytes)
-                       : tb_tensor_write(tensor, dense, bytes, NULL);
+    if (!input && status == TB_OK)
+        tbi_scatter_elements(storage, &tensor->view, dense, size);
     free(dense);
     return status;
 }
@@ -127,8 +131,14 @@ static tb_status run_frame(const frame *f) {
     return f->run->inspect ? f->run->inspect(f->run->user, &f->binding, f->stream) : TB_OK;
 }
 
-static tb_status first_error(tb_status first, tb_status second) {
-    return first != TB_OK ? first : second;
+/* The note on a storage lasts, so a run on the same stream as the last can skip this. */
+static void note_weights_used(tbi_program *program, tb_stream *stream, bool captured) {
+    if (!captured && atomic_load(&program->known_stream) == stream)
+        return;
+    for (int i = 0; i < program->plan->buffers.count; i++)
+        if (program->places[i].weight)
+            tbi_storage_used_on(program->places[i].weight->tensor->storage, stream);
+    atomic_store(&program->known_stream, stream);
 }
 
 tb_status tbi_program_run(tbi_program *program, const tbi_run *run) {
@@ -143,19 +153,23 @@ tb_status tbi_program_run(tbi_program *program, const tbi_run *run) {
     bool needs_workspace = program->needs_workspace;
     for (int i = 0; !needs_workspace && i < program->input_count + program->output_count; i++)
         needs_workspace = is_staged(&f, i);
+    bool captured =
+        f.stream && (needs_workspace || program->has_weights) && tbi_stream_is_captured(f.stream);
+    if (f.stream && program->has_weights)
+        note_weights_used(program, f.stream, captured);
     if (needs_workspace)
-        TBI_TRY(tbi_workspace_take(&engine->workspaces, f.stream, &f.workspace));
+        TBI_TRY(tbi_workspace_take(&engine->workspaces, f.stream, captured, &f.workspace));
 
     tb_status status = run_frame(&f);
-    if (!run->stream)
-        status = first_error(status,
-                             f.stream ? tb_stream_synchronize(f.stream) : tbi_fault_status(fault));
-    if (!f.workspace)
-        return status;
-    if (engine->for_calls)
+    if (!run->stream) {
+        tb_status ended = f.stream ? tb_stream_synchronize(f.stream) : tbi_fault_status(fault);
+        status = ended != TB_OK ? ended : status;
+    }
+    if (f.workspace && engine->for_calls)
         tbi_workspace_release_blocks(f.workspace, TBI_COUNTER_BLOCK + 1);
-    return first_error(
-        status, tbi_workspace_give_back(&engine->workspaces, f.workspace, f.stream && run->stream));
+    if (f.workspace)
+        tbi_workspace_give_back(&engine->workspaces, f.workspace);
+    return status;
 }
 
 tb_status tbi_run_with_new_outputs(tbi_program *program, tbi_run run, tb_tensor **outputs) {

@@ -26,6 +26,7 @@ typedef struct tbi_model_source {
      * says all that they do. They live until `release`. */
     int file_count;
     const tbi_source_file *files;
+    const struct tbi_stash *stash; /* what a saved model brings along, or NULL */
 } tbi_model_source;
 
 /* The source that gives copies of `graph`. It takes the graph over, also when this fails. */

@@ -86,8 +86,7 @@ tb_status tbi_time_launch(const tbi_choice *choice, const tbi_binding *binding, 
                    .launches = TBI_NEW(&arena, tbi_launch, MAX_COPIES)};
     tb_status status =
         w.events && w.samples && w.launches ? measure(&w, &launch, seconds) : tbi_out_of_memory();
-    if (w.recording)
-        tbi_recording_free(w.recording);
+    tbi_recording_free(w.recording);
     for (int i = 0; w.events && i <= count; i++)
         tb_event_free(w.events[i]);
     tbi_arena_free(&arena);

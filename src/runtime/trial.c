@@ -44,7 +44,6 @@ static tb_status make_buffer(tbi_trial *trial, int index, tb_stream *stream) {
     int64_t bytes = tbi_max(tbi_buffer_bytes(buffer), 16);
     TBI_TRY(tbi_storage_create(trial->program->engine->device, (size_t)bytes, stream,
                                &trial->storages[index]));
-    tbi_storage_used_on(trial->storages[index], stream);
     tbi_address address = tbi_storage_address(trial->storages[index]);
     for (; bytes > 0; bytes -= NOISE_BYTES, address.offset += NOISE_BYTES)
         TBI_TRY(tbi_upload(stream, address, noise, (size_t)tbi_min(bytes, NOISE_BYTES)));

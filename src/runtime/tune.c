@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/disk_cache.h"
 #include "runtime/trial.h"
 
 static tbi_hash hash_text(tbi_hash before, const char *text) {
@@ -61,13 +62,16 @@ typedef struct tuner {
     int to_time;
 } tuner;
 
-static size_t times_bytes(const tbi_step *step) {
-    return ((size_t)step->rival_count + 1) * sizeof(double);
-}
-
-static bool recall(const tuner *t, contest *c) {
-    (void)t, (void)c;
-    return false;
+/* From the model's file, or from the disk cache if the caller asked for tuning. */
+static bool recall(const tbi_engine *engine, const contest *c) {
+    const tbi_stashed *saved = tbi_stash_find(engine->stash, c->key);
+    size_t size = saved ? saved->size : 0;
+    void *cached = !saved && engine->measures ? tbi_disk_cache_read(c->key, &size) : NULL;
+    bool found = (saved || cached) && size == tbi_times_bytes(c->step);
+    if (found)
+        memcpy(c->times, saved ? saved->data : cached, size);
+    free(cached);
+    return found;
 }
 
 static tb_status enter(tuner *t, int index) {
@@ -79,10 +83,10 @@ static tb_status enter(tuner *t, int index) {
             program->choices[index].times = t->contests.items[i].times;
             return TB_OK;
         }
-    contest c = {key, step, tbi_arena_alloc(&program->plan->arena, 1, times_bytes(step)), -1};
+    contest c = {key, step, tbi_arena_alloc(&program->plan->arena, 1, tbi_times_bytes(step)), -1};
     if (!c.times)
         return tbi_out_of_memory();
-    if (!recall(t, &c)) {
+    if (!recall(program->engine, &c)) {
         if (!program->engine->measures)
             return TB_OK;
         c.first_function = t->candidates.count;
@@ -113,6 +117,8 @@ static tb_status hold_contests(tuner *t, tbi_function **functions) {
         if (c->first_function < 0)
             continue;
         status = tbi_trial_run(&trial, c->step, functions + c->first_function, c->times);
+        if (status == TB_OK)
+            tbi_disk_cache_write(c->key, c->times, tbi_times_bytes(c->step));
         if (engine->progress)
             engine->progress(engine->user, "tuning", ++done, t->to_time);
     }

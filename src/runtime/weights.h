@@ -27,7 +27,6 @@ typedef struct tbi_weight_store {
 tbi_weight *tbi_weight_find(tbi_weight_store *store, tbi_hash key);
 tb_status tbi_weight_add(tbi_weight_store *store, tbi_hash key, uint64_t bytes, tb_tensor *tensor,
                          tbi_weight **weight);
-/* No queued work may still read it. */
 void tbi_weight_release(tbi_weight_store *store, tbi_weight *weight);
 uint64_t tbi_weight_store_bytes(tbi_weight_store *store);
 void tbi_weight_store_free(tbi_weight_store *store);

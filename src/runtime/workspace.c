@@ -1,78 +1,67 @@
 #include "runtime/workspace.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* With this many waiting for other streams, a run queues behind one instead of taking memory. */
-enum { MAX_QUEUED = 4 };
+#include "device/stream.h"
 
-static bool last_used_on(const tbi_workspace *workspace, const tb_stream *stream) {
-    return workspace->stream == stream &&
-           (!stream || workspace->native == tb_stream_native(stream));
+/* With this many still at work on other streams, a run waits for one instead of taking memory. */
+enum { MAX_AT_WORK = 8 };
+
+static bool has_ended(const tbi_workspace *workspace, bool wait) {
+    return !workspace->stream || tbi_stream_reach(workspace->stream, workspace->work, wait);
 }
 
-static tbi_workspace *choose(const tbi_workspace_pool *pool, const tb_stream *stream) {
-    for (tbi_workspace *w = pool->all; w; w = w->next)
-        if (!w->taken && last_used_on(w, stream))
-            return w;
-    int queued = 0;
+static tbi_workspace *choose(const tbi_workspace_pool *pool, const tb_stream *stream,
+                             bool captured) {
+    tbi_workspace *same_stream = NULL;
     for (tbi_workspace *w = pool->all; w; w = w->next) {
-        if (w->taken)
+        if (w->taken || w->stream != stream)
             continue;
-        bool done = !w->queued;
-        if (done || (tb_event_query(w->done, &done) == TB_OK && done) || ++queued == MAX_QUEUED)
+        if (w->captured == captured)
             return w;
+        same_stream = w->captured ? same_stream : w;
     }
-    return NULL;
+    int at_work = 0;
+    for (tbi_workspace *w = pool->all; w && !same_stream; w = w->next)
+        if (!w->taken && !w->captured && has_ended(w, ++at_work >= MAX_AT_WORK && !captured))
+            return w;
+    return same_stream;
 }
 
-static tb_status add_workspace(tbi_workspace_pool *pool, tb_stream *stream, tbi_workspace **added) {
-    tbi_workspace *workspace = calloc(1, sizeof *workspace);
-    if (!workspace)
-        return tbi_out_of_memory();
-    tb_status status =
-        stream ? tb_event_create(tbi_stream_device(stream), &workspace->done) : TB_OK;
-    if (status != TB_OK) {
-        free(workspace);
-        return status;
-    }
-    workspace->next = pool->all;
-    *added = pool->all = workspace;
-    return TB_OK;
-}
-
-tb_status tbi_workspace_take(tbi_workspace_pool *pool, tb_stream *stream,
+tb_status tbi_workspace_take(tbi_workspace_pool *pool, tb_stream *stream, bool captured,
                              tbi_workspace **workspace) {
     pthread_mutex_lock(&pool->lock);
-    tbi_workspace *w = choose(pool, stream);
-    tb_status status = w ? TB_OK : add_workspace(pool, stream, &w);
-    if (status == TB_OK && w->queued && !last_used_on(w, stream))
-        status = tb_stream_wait(stream, w->done);
-    if (status == TB_OK) {
+    tbi_workspace *w = choose(pool, stream, captured);
+    if (!w && (w = calloc(1, sizeof *w))) {
+        w->next = pool->all;
+        pool->all = w;
+    }
+    if (w) {
         w->taken = true;
         w->stream = stream;
-        w->native = stream ? tb_stream_native(stream) : NULL;
-        *workspace = w;
+        w->captured = captured;
     }
     pthread_mutex_unlock(&pool->lock);
-    return status;
+    *workspace = w;
+    return w ? TB_OK : tbi_out_of_memory();
 }
 
-/* `stream` comes after all work that uses the block, or is NULL if that has ended. */
-static void release_block(tbi_block *block, tb_stream *stream) {
-    if (!block->storage)
-        return;
-    if (stream)
-        tbi_storage_used_on(block->storage, stream);
+void tbi_workspace_give_back(tbi_workspace_pool *pool, tbi_workspace *workspace) {
+    workspace->work = workspace->stream ? atomic_load(&workspace->stream->queued) : 0;
+    pthread_mutex_lock(&pool->lock);
+    workspace->taken = false;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void release_block(tbi_block *block) {
     tbi_storage_release(block->storage);
     *block = (tbi_block){0};
 }
 
-static tb_status fill_with_zeros(const tbi_block *block, tb_stream *stream) {
-    if (!stream) {
-        memset((char *)block->address.base + block->address.offset, 0, block->bytes);
-        return TB_OK;
-    }
+/* Not on the run's stream, which may be under capture. */
+static tb_status fill_with_zeros(const tbi_block *block, tb_device *device) {
+    tb_stream *stream;
+    TBI_TRY(tbi_device_stream(device, &stream));
     void *zeros = calloc(1, block->bytes);
     tb_status status =
         zeros ? tbi_upload(stream, block->address, zeros, block->bytes) : tbi_out_of_memory();
@@ -80,8 +69,22 @@ static tb_status fill_with_zeros(const tbi_block *block, tb_stream *stream) {
     return status;
 }
 
+static tb_status grow(tbi_block *block, tb_device *device, size_t bytes, tb_stream *stream,
+                      bool zeroed) {
+    release_block(block);
+    TBI_TRY(tbi_storage_create(device, bytes, zeroed ? NULL : stream, &block->storage));
+    block->address = tbi_storage_address(block->storage);
+    block->bytes = bytes;
+    tb_status status = zeroed ? fill_with_zeros(block, device) : TB_OK;
+    if (status != TB_OK)
+        release_block(block);
+    return status;
+}
+
 tb_status tbi_workspace_reserve(tbi_workspace *workspace, tb_device *device, int index,
                                 size_t bytes) {
+    if (!bytes)
+        return TB_OK;
     if (index >= workspace->block_count) {
         tbi_block *blocks = realloc(workspace->blocks, ((size_t)index + 1) * sizeof *blocks);
         if (!blocks)
@@ -91,56 +94,25 @@ tb_status tbi_workspace_reserve(tbi_workspace *workspace, tb_device *device, int
         workspace->blocks = blocks;
     }
     tbi_block *block = &workspace->blocks[index];
-    if (block->bytes >= bytes)
-        return TB_OK;
-    release_block(block, workspace->stream);
-    TBI_TRY(tbi_storage_create(device, bytes, workspace->stream, &block->storage));
-    block->address = tbi_storage_address(block->storage);
-    block->bytes = bytes;
-    tb_status status =
-        index == TBI_COUNTER_BLOCK ? fill_with_zeros(block, workspace->stream) : TB_OK;
-    if (status != TB_OK)
-        release_block(block, workspace->stream);
-    return status;
+    if (block->bytes < bytes)
+        TBI_TRY(grow(block, device, bytes, workspace->stream, index == TBI_COUNTER_BLOCK));
+    tbi_storage_used_on(block->storage, workspace->stream);
+    return TB_OK;
 }
 
 void tbi_workspace_release_blocks(tbi_workspace *workspace, int first) {
     for (int i = first; i < workspace->block_count; i++)
-        release_block(&workspace->blocks[i], workspace->stream);
+        release_block(&workspace->blocks[i]);
 }
 
-tb_status tbi_workspace_give_back(tbi_workspace_pool *pool, tbi_workspace *workspace, bool queued) {
-    tb_status status = queued ? tb_event_record(workspace->done, workspace->stream) : TB_OK;
-    if (status != TB_OK)
-        tbi_workspace_release_blocks(workspace, 0);
-    pthread_mutex_lock(&pool->lock);
-    workspace->queued = queued;
-    workspace->taken = false;
-    pthread_mutex_unlock(&pool->lock);
-    return status;
-}
-
-/* If the wait fails the device is lost, and the next call that uses it says so. */
-static void wait_for(tbi_workspace *workspace) {
-    if (workspace->queued)
-        (void)tb_event_synchronize(workspace->done);
-}
-
-void tbi_workspace_pool_wait(tbi_workspace_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    for (tbi_workspace *w = pool->all; w; w = w->next)
-        wait_for(w);
-    pthread_mutex_unlock(&pool->lock);
-}
-
+/* The allocator holds a block back while queued work or a captured graph still uses it. */
 void tbi_workspace_pool_trim(tbi_workspace_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     for (tbi_workspace *w = pool->all; w; w = w->next) {
         if (w->taken)
             continue;
-        wait_for(w);
-        w->stream = NULL;
         tbi_workspace_release_blocks(w, 0);
+        w->captured = false;
     }
     pthread_mutex_unlock(&pool->lock);
 }
@@ -149,7 +121,6 @@ void tbi_workspace_pool_free(tbi_workspace_pool *pool) {
     tbi_workspace_pool_trim(pool);
     for (tbi_workspace *w = pool->all, *next; w; w = next) {
         next = w->next;
-        tb_event_free(w->done);
         free(w->blocks);
         free(w);
     }

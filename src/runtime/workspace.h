@@ -22,11 +22,12 @@ typedef struct tbi_workspace {
     bool taken;
     int block_count;
     tbi_block *blocks;
-    /* On a GPU: the stream that used it last, which may be gone, and the end of that work. */
+    /* On a GPU: the stream that used it last, and the number of that work on it. */
     tb_stream *stream;
-    void *native;
-    tb_event *done;
-    bool queued;
+    uint64_t work;
+    /* A graph that the caller captured from that stream may use it at any time, so only other
+     * captures from the same stream get it. */
+    bool captured;
 } tbi_workspace;
 
 typedef struct tbi_workspace_pool {
@@ -35,18 +36,15 @@ typedef struct tbi_workspace_pool {
 } tbi_workspace_pool;
 
 /* The workspace is safe to use on `stream` at once. On the CPU, `stream` is NULL. */
-tb_status tbi_workspace_take(tbi_workspace_pool *pool, tb_stream *stream,
+tb_status tbi_workspace_take(tbi_workspace_pool *pool, tb_stream *stream, bool captured,
                              tbi_workspace **workspace);
-/* Makes a block at least this large. What it held is lost if it has to grow. */
+/* Makes a block at least this large, for this run to use. Growing loses what it held. */
 tb_status tbi_workspace_reserve(tbi_workspace *workspace, tb_device *device, int block,
                                 size_t bytes);
 /* Hands the blocks from `first` on back to the allocator. */
 void tbi_workspace_release_blocks(tbi_workspace *workspace, int first);
-/* `queued` says that work which uses it may not have ended. */
-tb_status tbi_workspace_give_back(tbi_workspace_pool *pool, tbi_workspace *workspace, bool queued);
+void tbi_workspace_give_back(tbi_workspace_pool *pool, tbi_workspace *workspace);
 
-/* Waits for the work queued on every workspace. */
-void tbi_workspace_pool_wait(tbi_workspace_pool *pool);
 /* Releases the memory of the workspaces that are not taken. */
 void tbi_workspace_pool_trim(tbi_workspace_pool *pool);
 void tbi_workspace_pool_free(tbi_workspace_pool *pool);

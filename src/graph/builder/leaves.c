@@ -42,7 +42,9 @@ static tb_value constant(tb_graph *graph, tb_dtype dtype, int rank, const int64_
     tbi_shape checked = tbi_shape_of(rank, shape);
     if (!values && tbi_shape_count(&checked))
         return TBI_REJECT(graph, "constant: the values are NULL");
-    return tbi_constant(graph, dtype, &checked, values ? values : "", borrow && values);
+    /* The plan of a one-op call outlives the call, and so what the caller lent to it. */
+    borrow = borrow && values && !graph->hooks.number;
+    return tbi_constant(graph, dtype, &checked, values ? values : "", borrow);
 }
 
 tb_value tb_constant(tb_graph *graph, tb_dtype dtype, int rank, const int64_t *shape,
