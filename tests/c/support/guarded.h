@@ -1,0 +1,20 @@
+/* A tensor in the middle of a larger one, which shows any access beside its elements. */
+#ifndef TOMBAC_TESTS_GUARDED_H
+#define TOMBAC_TESTS_GUARDED_H
+
+#include "harness.h"
+
+typedef struct guarded {
+    tb_tensor *whole, *tensor;
+    tbi_view view;
+    size_t bytes;
+    char *before; /* what `whole` started with */
+} guarded;
+
+/* With `values` it is an input amid NaNs; without, a poisoned output. */
+guarded guarded_create(tb_device *device, const tbi_node *like, const void *values, bool strided);
+/* Frees it, and tells whether nothing changed but the elements of an output, which go to
+ * `values`. That is NULL for an input. */
+bool guarded_finish(guarded *g, void *values);
+
+#endif

@@ -1,0 +1,178 @@
+/* Running a case on the reference evaluator and on each device. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "graph/reference.h"
+#include "guarded.h"
+
+static struct { int seen, run, failed, left_out; } tally;
+
+static void report_tally(void) {
+    printf("%d cases run, %d failed; %d extended runs wait for TOMBAC_TEST_FULL=1\n", tally.run,
+           tally.failed, tally.left_out);
+    fflush(stdout);
+    if (tally.failed)
+        _exit(1);
+}
+
+static bool is_selected(const test_case *c) {
+    if (tally.seen++ == 0)
+        atexit(report_tally);
+    const char *only = getenv("TOMBAC_TEST_ONLY"), *shard = getenv("TOMBAC_TEST_SHARD");
+    const char *slash = shard ? strchr(shard, '/') : NULL;
+    long shards = slash ? strtol(slash + 1, NULL, 10) : 1;
+    return (!only || strstr(c->name, only)) &&
+           (shards < 2 || tally.seen % shards == test_setting("TOMBAC_TEST_SHARD", 0));
+}
+
+static const tbi_node *output_node(const test_case *c, int i) {
+    return tbi_node_of(c->graph, c->graph->outputs.items[i].value);
+}
+
+static void *room_for(test_case *c, const tbi_node *node) {
+    void *data = tbi_arena_alloc(&c->arena, (size_t)node->count + 1, tb_dtype_size(node->dtype));
+    assert_non_null(data);
+    return data;
+}
+
+static bool has_outcome(const test_case *c, const char *where, tb_status status) {
+    if (c->fault ? status == TB_ERROR_DATA && strstr(tb_last_error(), c->fault) : status == TB_OK)
+        return true;
+    print_error("%s, on %s: %s\n", c->name, where, status ? tb_last_error() : "no fault reported");
+    return false;
+}
+
+static bool matches(test_case *c, const char *where, int i, const void *got, const void *wanted) {
+    tolerance allowed = c->outputs.items[i].allowed;
+    if (!allowed.unit && c->options.precision >= TB_PRECISION_TF32)
+        allowed.unit = c->options.precision == TB_PRECISION_BF16 ? TB_BF16 : TB_F16;
+    const char *what = tbi_arena_printf(&c->arena, "%s, on %s: %s", c->name, where,
+                                        c->graph->outputs.items[i].name);
+    return test_compare(what, output_node(c, i), got, wanted, allowed) == 0;
+}
+
+/* Fills `wanted`. Literal elements judge the reference, and then take its place. */
+static bool run_reference(test_case *c, void **wanted) {
+    int count = c->outputs.count;
+    tb_value *values = TBI_NEW(&c->arena, tb_value, count);
+    for (int i = 0; i < count; i++) {
+        values[i] = c->graph->outputs.items[i].value;
+        wanted[i] = room_for(c, output_node(c, i));
+    }
+    bool passed =
+        has_outcome(c, "the reference",
+                    tbi_reference_run(c->graph, c->inputs.items, NULL, count, values, wanted));
+    for (int i = 0; i < count; i++) {
+        const tbi_node *node = output_node(c, i);
+        const double *numbers = c->outputs.items[i].literal;
+        if (!numbers)
+            continue;
+        void *literal = room_for(c, node);
+        for (int64_t j = 0; j < node->count; j++)
+            tbi_scalar_store(node->dtype, literal, j,
+                             tbi_scalar_cast((tbi_scalar){.f = numbers[j]}, TB_F64, node->dtype));
+        passed &= matches(c, "the reference", i, wanted[i], literal);
+        wanted[i] = literal;
+    }
+    return passed;
+}
+
+static bool run_model(test_case *c, tb_model *model, const char *where, void *const *wanted) {
+    int inputs = c->inputs.count, count = inputs + c->outputs.count;
+    guarded *all = TBI_NEW(&c->arena, guarded, count);
+    tb_tensor **tensors = TBI_NEW(&c->arena, tb_tensor *, count);
+    for (int i = 0; i < count; i++) {
+        const tbi_node *node = i < inputs ? tbi_node_of(c->graph, c->graph->inputs.items[i].value)
+                                          : output_node(c, i - inputs);
+        all[i] = guarded_create(tb_model_device(model), node,
+                                i < inputs ? c->inputs.items[i] : NULL, c->strided);
+        tensors[i] = all[i].tensor;
+    }
+    bool ran = has_outcome(c, where,
+                           tb_run(model, inputs, tensors, count - inputs, tensors + inputs, NULL));
+    bool passed = ran;
+    for (int i = 0; i < count; i++) {
+        void *got = i < inputs ? NULL : room_for(c, output_node(c, i - inputs));
+        if (!guarded_finish(&all[i], got)) {
+            print_error("%s, on %s: a stray write near %s %d\n", c->name, where,
+                        got ? "output" : "input", got ? i - inputs : i);
+            passed = false;
+        }
+        if (got && ran && !c->fault)
+            passed &= matches(c, where, i - inputs, got, wanted[i - inputs]);
+    }
+    return passed;
+}
+
+static bool is_small_enough(const test_case *c, tb_model *model, const char *where) {
+    tb_model_stats stats = {.size = sizeof stats};
+    test_assert_ok(tb_model_get_stats(model, &stats));
+    if (!c->most_kernels || stats.kernels <= c->most_kernels)
+        return true;
+    print_error("%s, on %s: %d kernels, not %d\n", c->name, where, stats.kernels, c->most_kernels);
+    return false;
+}
+
+static void print_plan(tb_model *model) {
+    for (int what = TB_DESCRIBE_GRAPH; what <= TB_DESCRIBE_PLAN; what++) {
+        char *text = NULL;
+        if (tb_model_describe(model, (tb_description)what, &text) == TB_OK)
+            fputs(text, stderr);
+        tb_text_free(text);
+    }
+}
+
+static bool run_on(test_case *c, tb_device *device, const char *where, void *const *wanted) {
+    tb_model *model = NULL;
+    c->options.device = device;
+    if (tb_compile(c->graph, &c->options, &model) != TB_OK) {
+        print_error("%s, on %s: %s\n", c->name, where, tb_last_error());
+        return false;
+    }
+    bool passed = (!test_device_runs(device) || run_model(c, model, where, wanted)) &&
+                  is_small_enough(c, model, where);
+    if (!passed && test_setting("TOMBAC_TEST_VERBOSE", 0))
+        print_plan(model);
+    tb_model_free(model);
+    return passed;
+}
+
+static bool run_everywhere(test_case *c) {
+    if (tb_graph_status(c->graph) != TB_OK) {
+        print_error("%s: %s\n", c->name, tb_last_error());
+        return false;
+    }
+    assert_true(c->outputs.count > 0);
+    void **wanted = NULL;
+    bool passed = true;
+    tb_device *device;
+    for (int i = 0; (device = test_device(i)); i++) {
+        tb_device_info info = {.size = sizeof info};
+        test_assert_ok(tb_device_get_info(device, &info));
+        if (c->extended && info.kind != TB_DEVICE_CPU && !test_setting("TOMBAC_TEST_FULL", 0)) {
+            tally.left_out++;
+            continue;
+        }
+        if (test_setting("TOMBAC_TEST_VERBOSE", 0))
+            print_error("%s, on %s\n", c->name, info.id);
+        if (!wanted && test_device_runs(device)) {
+            wanted = TBI_NEW(&c->arena, void *, c->outputs.count);
+            passed &= run_reference(c, wanted);
+        }
+        tally.run++;
+        passed &= run_on(c, device, info.id, wanted);
+    }
+    return passed;
+}
+
+void case_run(test_case *c) {
+    bool passed = !is_selected(c) || run_everywhere(c);
+    tb_graph_free(c->graph);
+    tbi_arena_free(&c->arena);
+    free(c);
+    tally.failed += !passed;
+    if (!passed && !test_setting("TOMBAC_TEST_KEEP_GOING", 0))
+        fail();
+}

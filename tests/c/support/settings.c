@@ -1,0 +1,37 @@
+/* What the environment asks of the tests. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/device.h"
+#include "harness.h"
+
+void test_assert_ok(tb_status status) {
+    if (status != TB_OK)
+        fail_msg("%s", tb_last_error());
+}
+
+tb_device *test_device(int index) {
+    const char *list = getenv("TOMBAC_TEST_DEVICES");
+    list = list && *list ? list : "cpu";
+    for (; index > 0; index--) {
+        list = strchr(list, ',');
+        if (!list)
+            return NULL;
+        list++;
+    }
+    char id[64];
+    snprintf(id, sizeof id, "%.*s", (int)strcspn(list, ","), list);
+    tb_device *device = NULL;
+    test_assert_ok(tb_device_open(id, &device));
+    return device;
+}
+
+bool test_device_runs(const tb_device *device) {
+    return tbi_device_check_runs(device) == TB_OK;
+}
+
+int64_t test_setting(const char *variable, int64_t otherwise) {
+    const char *text = getenv(variable);
+    return text && *text ? strtoll(text, NULL, 10) : otherwise;
+}
