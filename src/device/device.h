@@ -115,10 +115,4 @@ tb_status tbi_recording_replay(tbi_recording *recording, tb_stream *stream);
 /* Safe while a replay is still queued. */
 void tbi_recording_free(tbi_recording *recording);
 
-/* The device's time for one pass through `launches`, out of `repeats` passes back to back after
- * as many to warm up. They replay as a recording, so the host's cost of launching stays out of it.
- */
-tb_status tbi_time_launches(tb_stream *stream, int count, const tbi_launch *launches, int repeats,
-                            double *seconds);
-
 #endif

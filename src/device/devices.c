@@ -17,6 +17,8 @@ typedef struct family {
 /* In the order that "auto" breaks ties in. */
 static family families[] = {
     {.driver = &tbi_host_driver, .lock = PTHREAD_MUTEX_INITIALIZER},
+    {.driver = &tbi_cuda_driver, .lock = PTHREAD_MUTEX_INITIALIZER},
+    {.driver = &tbi_opencl_driver, .lock = PTHREAD_MUTEX_INITIALIZER},
 };
 
 /* These stand in for the devices of a family that has none, and say why. */
@@ -34,11 +36,15 @@ static void adopt(tb_device *device, const tbi_driver *driver) {
     pthread_mutex_init(&device->allocator.lock, NULL);
 }
 
+void tbi_device_rule_out(tb_device *device) {
+    snprintf(device->unavailable, sizeof device->unavailable, "%s", tb_last_error());
+}
+
 static void find_devices(family *f) {
     const tbi_driver *driver = f->driver;
     if (driver->find(&f->devices, &f->count) != TB_OK) {
         f->devices = &missing[f - families];
-        snprintf(f->devices->unavailable, sizeof f->devices->unavailable, "%s", tb_last_error());
+        tbi_device_rule_out(f->devices);
         f->count = 1;
     }
     for (int i = 0; i < f->count; i++) {

@@ -140,6 +140,12 @@ struct tbi_driver {
 
 extern const tbi_driver tbi_host_driver, tbi_cuda_driver, tbi_opencl_driver;
 
+/* Marks a device as unavailable, for the reason in tb_last_error(). */
+void tbi_device_rule_out(tb_device *device);
+
+/* Names the kernel and its geometry in the message if `status` is an error, and returns it. */
+tb_status tbi_launch_context(tb_status status, const tbi_launch *launch);
+
 /* Keeps a tagged copy of compiled code as the function's binary. */
 tb_status tbi_function_set_code(tbi_function *function, const void *code, size_t bytes);
 

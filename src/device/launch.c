@@ -5,6 +5,16 @@
 #include "device/functions.h"
 #include "device/stream.h"
 
+tb_status tbi_launch_context(tb_status status, const tbi_launch *launch) {
+    if (status == TB_OK)
+        return TB_OK;
+    const uint32_t *grid = launch->geometry.grid, *block = launch->geometry.block;
+    return tbi_context(status, "kernel %s (%ux%ux%u groups of %ux%ux%u, %u bytes shared)",
+                       launch->function->name, tbi_extent(grid[0]), tbi_extent(grid[1]),
+                       tbi_extent(grid[2]), tbi_extent(block[0]), tbi_extent(block[1]),
+                       tbi_extent(block[2]), launch->geometry.shared);
+}
+
 static void release_held(void *function) {
     tbi_function_release(function);
 }

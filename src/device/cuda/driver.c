@@ -1,0 +1,203 @@
+/* CUDA's memory, streams and events, and the driver's table. */
+#include "device/cuda/cuda.h"
+
+static tb_status allocate(tb_device *device, size_t bytes, bool host_shared, tbi_memory *memory) {
+    tbi_cu_scope scope = tbi_cu_enter(device, true);
+    tbi_cu_address address = 0;
+    void *host = NULL;
+    tb_status status = host_shared
+                           ? TBI_CU(cuMemHostAlloc, &host, bytes, TBI_CU_MEMHOSTALLOC_DEVICEMAP)
+                           : TBI_CU(cuMemAlloc_v2, &address, bytes);
+    if (status == TB_OK && host_shared) {
+        status = TBI_CU(cuMemHostGetDevicePointer_v2, &address, host, 0);
+        if (status != TB_OK)
+            tbi_cu.cuMemFreeHost(host);
+    }
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA gives addresses as integers */
+    *memory = (tbi_memory){(void *)(uintptr_t)address, host};
+    return tbi_cu_leave(scope, status);
+}
+
+static void release(tb_device *device, tbi_memory memory) {
+    tbi_cu_scope scope = tbi_cu_enter(device, true);
+    if (memory.host)
+        tbi_cu.cuMemFreeHost(memory.host);
+    else
+        tbi_cu.cuMemFree_v2((uintptr_t)memory.base);
+    tbi_cu_leave(scope, TB_OK);
+}
+
+/* A kernel that met any other address would ruin the context for the whole process. */
+static tb_status check_memory(tb_device *device, void *data, size_t bytes) {
+    (void)bytes;
+    tbi_cu_scope scope = tbi_cu_enter(device, false);
+    tbi_cu_address address = 0;
+    tbi_cu.cuPointerGetAttribute(&address, TBI_CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                 (uintptr_t)data);
+    tbi_cu_leave(scope, TB_OK);
+    if (address != (uintptr_t)data)
+        return tbi_fail(TB_ERROR_ARGUMENT, "%p is not memory that %s can address", data,
+                        device->id);
+    return TB_OK;
+}
+
+static bool is_captured(tb_stream *stream) {
+    /* The default stream cannot be captured, and it alone would need the context here. */
+    unsigned status = TBI_CU_STREAM_CAPTURE_STATUS_NONE;
+    if (stream->native)
+        tbi_cu.cuStreamIsCapturing(stream->native, &status);
+    return status != TBI_CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* Trying would spoil the caller's capture, and say less about why. */
+static tb_status check_can_wait(tb_stream *stream) {
+    if (!stream->internal && is_captured(stream))
+        return tbi_fail(TB_ERROR_UNSUPPORTED,
+                        "this needs the host to wait for a stream that is being captured into a "
+                        "CUDA graph: run it once before capturing, with all tensors on the GPU");
+    return TB_OK;
+}
+
+static tb_status synchronize(tb_stream *stream) {
+    TBI_TRY(check_can_wait(stream));
+    tbi_cu_scope scope = tbi_cu_enter(stream->device, true);
+    return tbi_cu_leave(scope, TBI_CU(cuStreamSynchronize, stream->native));
+}
+
+static tb_status upload(tb_stream *stream, tbi_address to, const void *from, size_t bytes) {
+    TBI_TRY(check_can_wait(stream));
+    tbi_cu_scope scope = tbi_cu_enter(stream->device, true);
+    tb_status status =
+        TBI_CU(cuMemcpyHtoDAsync_v2, tbi_cu_address_of(to), from, bytes, stream->native);
+    if (status == TB_OK)
+        status = TBI_CU(cuStreamSynchronize, stream->native);
+    return tbi_cu_leave(scope, status);
+}
+
+static tb_status download(tb_stream *stream, void *to, tbi_address from, size_t bytes) {
+    TBI_TRY(check_can_wait(stream));
+    tbi_cu_scope scope = tbi_cu_enter(stream->device, true);
+    tb_status status =
+        TBI_CU(cuMemcpyDtoHAsync_v2, to, tbi_cu_address_of(from), bytes, stream->native);
+    if (status == TB_OK)
+        status = TBI_CU(cuStreamSynchronize, stream->native);
+    return tbi_cu_leave(scope, status);
+}
+
+static tb_status check_borrowed(tb_stream *stream) {
+    enum { PER_THREAD = 2 };
+    if ((uintptr_t)stream->native == PER_THREAD)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "cudaStreamPerThread is another stream on each "
+                                              "thread: wrap a stream that you created");
+    tbi_cu_context context;
+    TBI_TRY(TBI_CU(cuStreamGetCtx, stream->native, &context));
+    if (context != stream->device->native)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the stream is not in the primary context of %s",
+                        stream->device->id);
+    return TB_OK;
+}
+
+static tb_status open_stream(tb_stream *stream) {
+    tbi_cu_scope scope = tbi_cu_enter(stream->device, true);
+    if (stream->borrowed)
+        return tbi_cu_leave(scope, check_borrowed(stream));
+    tbi_cu_stream native = NULL;
+    tb_status status = TBI_CU(cuStreamCreate, &native, TBI_CU_STREAM_NON_BLOCKING);
+    stream->native = native;
+    return tbi_cu_leave(scope, status);
+}
+
+static void close_stream(tb_stream *stream) {
+    if (stream->borrowed)
+        return;
+    tbi_cu_scope scope = tbi_cu_enter(stream->device, true);
+    tbi_cu.cuStreamDestroy_v2(stream->native);
+    tbi_cu_leave(scope, TB_OK);
+}
+
+static tb_status attach_to_capture(tb_stream *stream, void (*done)(void *user), void *user) {
+    unsigned status;
+    tbi_cu_graph graph = NULL;
+    tbi_cu_object object;
+    TBI_TRY(TBI_CU(cuStreamGetCaptureInfo_v2, stream->native, &status, NULL, &graph, NULL, NULL));
+    TBI_TRY(
+        TBI_CU(cuUserObjectCreate, &object, user, done, 1, TBI_CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    return TBI_CU(cuGraphRetainUserObject, graph, object, 1, TBI_CU_GRAPH_USER_OBJECT_MOVE);
+}
+
+static tb_status watch_capture(tb_stream *stream, void (*done)(void *user), void *user) {
+    tbi_cu_scope scope = tbi_cu_enter(stream->device, true);
+    return tbi_cu_leave(scope, attach_to_capture(stream, done, user));
+}
+
+static tb_status create_event(tb_event *event, bool timed) {
+    tbi_cu_scope scope = tbi_cu_enter(event->device, true);
+    tbi_cu_event native = NULL;
+    tb_status status = TBI_CU(cuEventCreate, &native, timed ? 0 : TBI_CU_EVENT_DISABLE_TIMING);
+    event->native = native;
+    return tbi_cu_leave(scope, status);
+}
+
+static void free_event(tb_event *event) {
+    tbi_cu_scope scope = tbi_cu_enter(event->device, true);
+    tbi_cu.cuEventDestroy_v2(event->native);
+    tbi_cu_leave(scope, TB_OK);
+}
+
+static tb_status record_event(tb_event *event, tb_stream *stream) {
+    tbi_cu_scope scope = tbi_cu_enter(event->device, false);
+    return tbi_cu_leave(scope, TBI_CU(cuEventRecord, event->native, stream->native));
+}
+
+static tb_status poll_event(tb_event *event, bool wait, bool *done) {
+    tbi_cu_scope scope = tbi_cu_enter(event->device, true);
+    tbi_cu_result result = (wait ? tbi_cu.cuEventSynchronize : tbi_cu.cuEventQuery)(event->native);
+    *done = result != TBI_CUDA_ERROR_NOT_READY;
+    return tbi_cu_leave(scope, *done ? tbi_cu_check(result, "waiting for an event") : TB_OK);
+}
+
+static tb_status wait_event(tb_stream *stream, tb_event *event) {
+    tbi_cu_scope scope = tbi_cu_enter(event->device, false);
+    return tbi_cu_leave(scope, TBI_CU(cuStreamWaitEvent, stream->native, event->native, 0));
+}
+
+static tb_status elapsed(tb_event *start, tb_event *end, double *seconds) {
+    tbi_cu_scope scope = tbi_cu_enter(start->device, true);
+    float milliseconds = 0;
+    tb_status status = TBI_CU(cuEventElapsedTime, &milliseconds, start->native, end->native);
+    *seconds = 1e-3 * milliseconds;
+    return tbi_cu_leave(scope, status);
+}
+
+const tbi_driver tbi_cuda_driver = {
+    .name = "cuda",
+    .kind = TB_DEVICE_CUDA,
+    .find = tbi_cuda_find,
+    .describe = tbi_cuda_describe,
+    .start = tbi_cuda_start,
+    .allocate = allocate,
+    .release = release,
+    .check_memory = check_memory,
+    .upload = upload,
+    .download = download,
+    .open_stream = open_stream,
+    .close_stream = close_stream,
+    .synchronize = synchronize,
+    .is_captured = is_captured,
+    .watch_capture = watch_capture,
+    .create_event = create_event,
+    .free_event = free_event,
+    .record_event = record_event,
+    .poll_event = poll_event,
+    .wait_event = wait_event,
+    .elapsed = elapsed,
+    .compiler = tbi_cuda_compiler,
+    .compile = tbi_cuda_compile,
+    .load = tbi_cuda_load,
+    .unload = tbi_cuda_unload,
+    .launch = tbi_cuda_launch,
+    .record = tbi_cuda_record,
+    .update = tbi_cuda_update,
+    .replay = tbi_cuda_replay,
+    .forget = tbi_cuda_forget,
+};

@@ -1,0 +1,191 @@
+/* OpenCL's memory, queues and events, and the driver's table. */
+#include <stdlib.h>
+
+#include "device/opencl/opencl.h"
+
+/* OpenCL 1.2 has no memory that both sides may hold at once. A device that shares the host's
+ * memory works in place on a page-aligned block, which comes to the same. */
+static tb_status allocate(tb_device *device, size_t bytes, bool host_shared, tbi_memory *memory) {
+    enum { PAGE = 16384 };
+    const tbi_opencl *cl = device->native;
+    void *host = NULL;
+    if (host_shared && !(device->properties.capabilities & TB_HAS_UNIFIED_MEMORY))
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "%s shares no memory with the host", device->id);
+    if (host_shared && posix_memalign(&host, PAGE, bytes) != 0)
+        return tbi_out_of_memory();
+    int32_t error;
+    uint64_t flags = TBI_CL_MEM_READ_WRITE | (host ? TBI_CL_MEM_USE_HOST_PTR : 0);
+    *memory = (tbi_memory){tbi_cl.clCreateBuffer(cl->context, flags, bytes, host, &error), host};
+    tb_status status = tbi_cl_check(error, "clCreateBuffer");
+    if (status != TB_OK)
+        free(host);
+    return error == TBI_CL_OUT_OF_RESOURCES ? TB_ERROR_MEMORY : status;
+}
+
+static void release(tb_device *device, tbi_memory memory) {
+    (void)device;
+    tbi_cl.clReleaseMemObject(memory.base);
+    free(memory.host);
+}
+
+static tb_status check_memory(tb_device *device, void *data, size_t bytes) {
+    const tbi_opencl *cl = device->native;
+    tbi_cl_context context;
+    uint32_t type;
+    size_t size;
+    TBI_TRY(TBI_CL_GET(clGetMemObjectInfo, data, TBI_CL_MEM_CONTEXT, context));
+    TBI_TRY(TBI_CL_GET(clGetMemObjectInfo, data, TBI_CL_MEM_TYPE, type));
+    TBI_TRY(TBI_CL_GET(clGetMemObjectInfo, data, TBI_CL_MEM_SIZE, size));
+    if (context != cl->context || type != TBI_CL_MEM_OBJECT_BUFFER)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the cl_mem is not a buffer in the context of %s",
+                        device->id);
+    if (size < bytes)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the cl_mem has %zu bytes, and the tensor needs %zu",
+                        size, bytes);
+    return TB_OK;
+}
+
+static tb_status synchronize(tb_stream *stream) {
+    return TBI_CL(clFinish, stream->native);
+}
+
+/* A blocking write only promises that the source has been read, not that other queues see it. */
+static tb_status upload(tb_stream *stream, tbi_address to, const void *from, size_t bytes) {
+    TBI_TRY(TBI_CL(clEnqueueWriteBuffer, stream->native, to.base, TBI_CL_TRUE, to.offset, bytes,
+                   from, 0, NULL, NULL));
+    return synchronize(stream);
+}
+
+static tb_status download(tb_stream *stream, void *to, tbi_address from, size_t bytes) {
+    return TBI_CL(clEnqueueReadBuffer, stream->native, from.base, TBI_CL_TRUE, from.offset, bytes,
+                  to, 0, NULL, NULL);
+}
+
+static tb_status check_borrowed(tb_stream *stream) {
+    const tbi_opencl *cl = stream->device->native;
+    if (!stream->native)
+        return tbi_fail(TB_ERROR_ARGUMENT, "the cl_command_queue is NULL");
+    tbi_cl_context context;
+    uint64_t properties;
+    TBI_TRY(TBI_CL_GET(clGetCommandQueueInfo, stream->native, TBI_CL_QUEUE_CONTEXT, context));
+    TBI_TRY(TBI_CL_GET(clGetCommandQueueInfo, stream->native, TBI_CL_QUEUE_PROPERTIES, properties));
+    if (context != cl->context)
+        return tbi_fail(TB_ERROR_ARGUMENT,
+                        "the queue is not in the context of %s, which is the CL_QUEUE_CONTEXT of "
+                        "any stream that tombac creates",
+                        stream->device->id);
+    if (properties & TBI_CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "the queue runs its commands out of order");
+    return TB_OK;
+}
+
+static tb_status open_stream(tb_stream *stream) {
+    if (stream->borrowed)
+        return check_borrowed(stream);
+    const tbi_opencl *cl = stream->device->native;
+    int32_t error;
+    stream->native =
+        tbi_cl.clCreateCommandQueue(cl->context, cl->id, TBI_CL_QUEUE_PROFILING_ENABLE, &error);
+    return tbi_cl_check(error, "clCreateCommandQueue");
+}
+
+static void close_stream(tb_stream *stream) {
+    if (!stream->borrowed)
+        tbi_cl.clReleaseCommandQueue(stream->native);
+}
+
+/* Each recording makes a new cl_event, which this lock lets one thread swap in while another
+ * takes a reference to the old one. */
+static pthread_mutex_t event_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void replace_marker(tb_event *event, tbi_cl_event marker) {
+    pthread_mutex_lock(&event_lock);
+    tbi_cl_event old = event->native;
+    event->native = marker;
+    pthread_mutex_unlock(&event_lock);
+    if (old)
+        tbi_cl.clReleaseEvent(old);
+}
+
+static tbi_cl_event hold_marker(tb_event *event) {
+    pthread_mutex_lock(&event_lock);
+    tbi_cl_event marker = event->native;
+    tbi_cl.clRetainEvent(marker);
+    pthread_mutex_unlock(&event_lock);
+    return marker;
+}
+
+static void free_event(tb_event *event) {
+    replace_marker(event, NULL);
+}
+
+/* Flushed, because other queues and the host may wait for it. */
+static tb_status record_event(tb_event *event, tb_stream *stream) {
+    tbi_cl_event marker;
+    TBI_TRY(TBI_CL(clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &marker));
+    replace_marker(event, marker);
+    return TBI_CL(clFlush, stream->native);
+}
+
+static tb_status poll_event(tb_event *event, bool wait, bool *done) {
+    tbi_cl_event marker = hold_marker(event);
+    int32_t state = TBI_CL_COMPLETE;
+    tb_status status =
+        wait ? TBI_CL(clWaitForEvents, 1, &marker)
+             : TBI_CL_GET(clGetEventInfo, marker, TBI_CL_EVENT_COMMAND_EXECUTION_STATUS, state);
+    tbi_cl.clReleaseEvent(marker);
+    *done = state <= TBI_CL_COMPLETE;
+    return state < TBI_CL_COMPLETE ? tbi_cl_check(state, "the work before an event") : status;
+}
+
+static tb_status wait_event(tb_stream *stream, tb_event *event) {
+    tbi_cl_event marker = hold_marker(event);
+    tb_status status = TBI_CL(clEnqueueBarrierWithWaitList, stream->native, 1, &marker, NULL);
+    tbi_cl.clReleaseEvent(marker);
+    return status;
+}
+
+static tb_status time_of(tb_event *event, uint64_t *nanoseconds) {
+    tbi_cl_event marker = hold_marker(event);
+    int32_t error = tbi_cl.clGetEventProfilingInfo(marker, TBI_CL_PROFILING_COMMAND_END,
+                                                   sizeof *nanoseconds, nanoseconds, NULL);
+    tbi_cl.clReleaseEvent(marker);
+    if (error == TBI_CL_PROFILING_INFO_NOT_AVAILABLE)
+        return tbi_fail(TB_ERROR_UNSUPPORTED,
+                        "timing needs a queue with CL_QUEUE_PROFILING_ENABLE");
+    return tbi_cl_check(error, "clGetEventProfilingInfo");
+}
+
+static tb_status elapsed(tb_event *start, tb_event *end, double *seconds) {
+    uint64_t from, to;
+    TBI_TRY(time_of(start, &from));
+    TBI_TRY(time_of(end, &to));
+    *seconds = 1e-9 * (double)(int64_t)(to - from);
+    return TB_OK;
+}
+
+const tbi_driver tbi_opencl_driver = {
+    .name = "opencl",
+    .kind = TB_DEVICE_OPENCL,
+    .find = tbi_opencl_find,
+    .start = tbi_opencl_start,
+    .allocate = allocate,
+    .release = release,
+    .check_memory = check_memory,
+    .upload = upload,
+    .download = download,
+    .open_stream = open_stream,
+    .close_stream = close_stream,
+    .synchronize = synchronize,
+    .free_event = free_event,
+    .record_event = record_event,
+    .poll_event = poll_event,
+    .wait_event = wait_event,
+    .elapsed = elapsed,
+    .compiler = tbi_opencl_compiler,
+    .compile = tbi_opencl_compile,
+    .fetch_code = tbi_opencl_fetch_code,
+    .load = tbi_opencl_load,
+    .unload = tbi_opencl_unload,
+    .launch = tbi_opencl_launch,
+};
