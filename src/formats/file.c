@@ -1,0 +1,98 @@
+#include "formats/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static tb_status system_error(void) {
+    char buffer[128];
+    return tbi_fail(errno == ENOMEM ? TB_ERROR_MEMORY : TB_ERROR_FILE, "%s",
+                    strerror_r(errno, buffer, sizeof buffer));
+}
+
+static tb_status map_descriptor(int descriptor, tbi_file *file) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
+        return system_error();
+    if (!S_ISREG(info.st_mode))
+        return tbi_fail(TB_ERROR_FILE, "this is %s",
+                        S_ISDIR(info.st_mode) ? "a folder, not a file" : "not a regular file");
+    if (info.st_size == 0)
+        return TB_OK;
+    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED)
+        return system_error();
+    *file = (tbi_file){data, (size_t)info.st_size};
+    return TB_OK;
+}
+
+tb_status tbi_file_map(const char *path, tbi_file *file) {
+    *file = (tbi_file){0};
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return system_error();
+    tb_status status = map_descriptor(descriptor, file);
+    close(descriptor);
+    return status;
+}
+
+void tbi_file_unmap(tbi_file *file) {
+    if (file->data)
+        munmap((void *)file->data, file->size);
+    *file = (tbi_file){0};
+}
+
+void tbi_file_evict(const tbi_file *file) {
+    if (file->data)
+        madvise((void *)file->data, file->size, MADV_DONTNEED);
+}
+
+static bool has_at(const char *data, size_t size, size_t offset, const char *mark) {
+    size_t length = strlen(mark);
+    return size >= offset + length && strncasecmp(data + offset, mark, length) == 0;
+}
+
+const char *tbi_file_kind(const void *data, size_t size) {
+    static const char web_page[] = "an HTML page (download the file itself, not the page about it)";
+    static const struct {
+        size_t offset;
+        const char *mark, *kind;
+    } binary[] = {
+        {0, "PK\3\4", "a zip archive, perhaps a PyTorch checkpoint (export it to ONNX)"},
+        {0, "\x1f\x8b", "a gzip archive (unpack it first)"},
+        {0, "\x93NUMPY", "a NumPy array"},
+        {0, "\x89PNG", "a PNG picture"},
+        {0, "\xff\xd8\xff", "a JPEG picture"},
+        {0, "GGUF", "a GGUF file"},
+        {4, "ORTM", "an ONNX Runtime .ort file (use the .onnx file that it was made from)"},
+        {4, "TFL3", "a TensorFlow Lite file"},
+        {8, "{\"", "a safetensors file, which holds weights but no graph"},
+    };
+    static const struct {
+        const char *mark, *kind;
+    } text[] = {
+        {"version https://git-lfs", "a Git LFS pointer (run \"git lfs pull\" to get the file)"},
+        {"<!doctype html", web_page},
+        {"<html", web_page},
+        {"<?xml", "an XML document"},
+        {"{\"", "a JSON document"},
+    };
+    if (size == 0)
+        return "an empty file";
+    const char *bytes = data;
+    for (int i = 0; i < TBI_COUNT(binary); i++)
+        if (has_at(bytes, size, binary[i].offset, binary[i].mark))
+            return binary[i].kind;
+    size_t start = has_at(bytes, size, 0, "\xef\xbb\xbf") ? 3 : 0;
+    while (start < size && bytes[start] && strchr(" \t\r\n", bytes[start]))
+        start++;
+    for (int i = 0; i < TBI_COUNT(text); i++)
+        if (has_at(bytes, size, start, text[i].mark))
+            return text[i].kind;
+    return NULL;
+}

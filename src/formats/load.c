@@ -1,0 +1,23 @@
+/* Opens a model file by what it holds, whatever its name. */
+#include "formats/file.h"
+#include "formats/onnx/onnx.h"
+
+static tb_status load(const char *path, const tb_options *options, tb_model **model) {
+    tbi_file file;
+    TBI_TRY(tbi_file_map(path, &file));
+    const char *kind = tbi_file_kind(file.data, file.size);
+    if (kind) {
+        tbi_file_unmap(&file);
+        return tbi_fail(TB_ERROR_FORMAT, "this is not a model but %s", kind);
+    }
+    tbi_model_source source;
+    TBI_TRY(tbi_onnx_source_from_disk(path, file, &source));
+    return tbi_model_from_source(&source, options, model);
+}
+
+tb_status tb_load(const char *path, const tb_options *options, tb_model **model) {
+    if (!path || !model)
+        return tbi_fail(TB_ERROR_ARGUMENT, "tb_load: the %s is NULL", path ? "model" : "path");
+    *model = NULL;
+    return tbi_context(load(path, options, model), "%s", path);
+}

@@ -1,0 +1,153 @@
+/* One node while it is translated: its inputs, attributes and outputs.
+ *
+ * An error does not return. It jumps to the end of the translation, whose memory all lies in one
+ * arena, so ops need no error paths. An error of the builder sticks to the graph, and jumps as
+ * soon as an op looks at a value. */
+#ifndef TOMBAC_FORMATS_ONNX_CALL_H
+#define TOMBAC_FORMATS_ONNX_CALL_H
+
+#include <inttypes.h>
+#include <setjmp.h>
+
+#include "formats/onnx/model.h"
+#include "formats/onnx/table.h"
+
+/* What a name stands for. An optional is its element, or nothing. */
+typedef struct onnx_value {
+    tb_value tensor;
+    int count;
+    const tb_value *items; /* set for a sequence, even an empty one */
+} onnx_value;
+
+typedef struct onnx_translation {
+    jmp_buf escape;
+    tbi_arena arena;
+    int depth;
+    int64_t steps;
+} onnx_translation;
+
+/* One call of a function, or the main graph. */
+typedef struct onnx_frame {
+    const onnx_function *function;
+    const onnx_call *caller;
+    onnx_value *slots;
+} onnx_frame;
+
+struct onnx_call {
+    tb_graph *graph;
+    onnx_translation *translation;
+    const onnx_frame *frame;
+    const onnx_node *node;
+    int64_t opset;
+    int variant;
+};
+
+typedef struct onnx_ints {
+    int count;
+    const int64_t *at; /* NULL if the list was left out */
+} onnx_ints;
+
+typedef struct onnx_reals {
+    int count;
+    const double *at;
+} onnx_reals;
+
+/* Errors and memory */
+
+_Noreturn void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...)
+    TBI_PRINTF(3, 4);
+#define REQUIRE(c, condition, ...) \
+    ((condition) ? (void)0 : tbi_onnx_fail(c, TB_ERROR_ARGUMENT, __VA_ARGS__))
+#define REFUSE(c, ...) \
+    tbi_onnx_fail(c, TB_ERROR_UNSUPPORTED, "tombac does not support " __VA_ARGS__)
+/* Jumps if the graph has failed. */
+void tbi_onnx_check(const onnx_call *c);
+/* Counts work that grows the graph, such as the rounds of a loop, against ONNX_MAX_STEPS. */
+void tbi_onnx_spend(const onnx_call *c, int64_t steps);
+
+/* Zeroed memory that lasts as long as the translation. */
+void *tbi_onnx_scratch(const onnx_call *c, int64_t count, size_t size);
+#define SCRATCH(c, type, count) ((type *)tbi_onnx_scratch(c, count, sizeof(type)))
+
+/* Inputs and outputs */
+
+/* Nothing if the input is left out. */
+onnx_value tbi_onnx_any_input(const onnx_call *c, int index);
+/* Does nothing if the output is left out. */
+void tbi_onnx_any_output(const onnx_call *c, int index, onnx_value value);
+
+static inline tb_value optional(const onnx_call *c, int index) {
+    onnx_value value = tbi_onnx_any_input(c, index);
+    REQUIRE(c, !value.items, "input %d is a sequence, not a tensor", index);
+    return value.tensor;
+}
+
+static inline tb_value input(const onnx_call *c, int index) {
+    tb_value value = optional(c, index);
+    REQUIRE(c, value, "input %d is missing", index);
+    return value;
+}
+
+static inline bool wanted(const onnx_call *c, int index) {
+    return index < c->node->output_count && c->node->outputs[index] != ONNX_NO_SLOT;
+}
+
+static inline void output(const onnx_call *c, int index, tb_value value) {
+    tbi_onnx_any_output(c, index, (onnx_value){.tensor = value});
+}
+
+/* Attributes. Inside a function they may stand for those of its caller. */
+
+/* NULL if it is left out. */
+const onnx_attribute *tbi_onnx_attribute(const onnx_call *c, const char *name);
+const onnx_attribute *tbi_onnx_required(const onnx_call *c, const char *name);
+/* The index of the attribute's text among the NULL-ended `words`, the first being the default. */
+int tbi_onnx_choice(const onnx_call *c, const char *name, const char *const *words);
+#define ATTR_CHOICE(c, name, ...) tbi_onnx_choice(c, name, (const char *const[]){__VA_ARGS__, NULL})
+onnx_reals tbi_onnx_attr_reals(const onnx_call *c, const char *name);
+
+static inline int64_t attr_int(const onnx_call *c, const char *name, int64_t fallback) {
+    const onnx_attribute *attribute = tbi_onnx_attribute(c, name);
+    return attribute ? attribute->proto->integer : fallback;
+}
+
+static inline int64_t required_int(const onnx_call *c, const char *name) {
+    return tbi_onnx_required(c, name)->proto->integer;
+}
+
+static inline double attr_real(const onnx_call *c, const char *name, double fallback) {
+    const onnx_attribute *attribute = tbi_onnx_attribute(c, name);
+    return attribute ? attribute->proto->real : fallback;
+}
+
+static inline onnx_ints attr_ints(const onnx_call *c, const char *name) {
+    const onnx_attribute *attribute = tbi_onnx_attribute(c, name);
+    return attribute ? (onnx_ints){(int)attribute->proto->n_integers, attribute->proto->integers}
+                     : (onnx_ints){0};
+}
+
+/* An attribute that holds an element type; `fallback` if it is left out or zero. */
+tb_dtype tbi_onnx_attr_dtype(const onnx_call *c, const char *name, tb_dtype fallback);
+
+/* Values that must be known now. Unless such a value is constant, the runtime computes it on every
+ * run and keeps a plan for each result, so fetch only what decides a shape or a branch. The lists
+ * are left out if `value` is. */
+
+onnx_ints tbi_onnx_fetch_ints(const onnx_call *c, tb_value value);
+onnx_reals tbi_onnx_fetch_reals(const onnx_call *c, tb_value value);
+int64_t tbi_onnx_fetch_int(const onnx_call *c, tb_value value);
+double tbi_onnx_fetch_real(const onnx_call *c, tb_value value);
+
+/* A list that was the attribute `name` before opset `since`, and is input `index` from then on. */
+static inline onnx_ints moved_ints(const onnx_call *c, const char *name, int since, int index) {
+    return c->opset < since ? attr_ints(c, name) : tbi_onnx_fetch_ints(c, optional(c, index));
+}
+
+/* translate.c */
+
+tb_value tbi_onnx_constant(const onnx_call *c, const onnx_tensor *tensor);
+/* Translates a subgraph of the node. `outputs` has room for all of its outputs. */
+void tbi_onnx_run(const onnx_call *c, const onnx_graph *graph, const onnx_value *inputs,
+                  onnx_value *outputs);
+
+#endif

@@ -1,0 +1,84 @@
+/* The files of external weights. A model from a stranger must not read anything outside its
+ * folder. */
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/onnx/model.h"
+
+static tb_status resolve(const char *path, char real[PATH_MAX]) {
+    char buffer[128];
+    if (realpath(path, real))
+        return TB_OK;
+    return tbi_fail(errno == ENOMEM ? TB_ERROR_MEMORY : TB_ERROR_FILE, "%s",
+                    strerror_r(errno, buffer, sizeof buffer));
+}
+
+static bool is_under(const char *path, const char *folder) {
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && path[length] == '/';
+}
+
+static bool are_siblings(const char *a, const char *b) {
+    size_t length = (size_t)(strrchr(a, '/') - a) + 1;
+    return strncmp(a, b, length) == 0 && !strchr(b + length, '/');
+}
+
+static bool climbs(const char *location) {
+    for (const char *at = location; (at = strstr(at, "..")); at += 2)
+        if ((at == location || at[-1] == '/') && (at[2] == '/' || at[2] == '\0'))
+            return true;
+    return false;
+}
+
+/* A download cache links both the model and its weights into one folder of blobs, so a link may
+ * also lead to the folder that the model really lies in. */
+static tb_status locate(onnx_model *model, const char *location, char real[PATH_MAX]) {
+    static const char outside[] = "external weights must lie inside the model's folder";
+    if (location[0] == '/' || climbs(location))
+        return tbi_fail(TB_ERROR_FORMAT, outside);
+    char *copy = tbi_arena_printf(&model->arena, "%s", model->files.path);
+    const char *folder = copy ? dirname(copy) : NULL;
+    const char *path = folder ? tbi_arena_printf(&model->arena, "%s/%s", folder, location) : NULL;
+    if (!path)
+        return tbi_out_of_memory();
+    char other[PATH_MAX];
+    TBI_TRY(resolve(path, real));
+    TBI_TRY(resolve(folder, other));
+    if (is_under(real, other))
+        return TB_OK;
+    TBI_TRY(resolve(model->files.path, other));
+    return are_siblings(other, real) ? TB_OK : tbi_fail(TB_ERROR_FORMAT, outside);
+}
+
+tb_status tbi_onnx_external_file(onnx_model *model, const char *location, tbi_file *file) {
+    onnx_files *files = &model->files;
+    for (int i = files->list.count - 1; i > 0; i--)
+        if (strcmp(files->list.items[i].name, location) == 0) {
+            *file = (tbi_file){files->list.items[i].data, files->list.items[i].size};
+            return TB_OK;
+        }
+    if (!files->path)
+        return tbi_fail(TB_ERROR_FORMAT, "it was not saved with the model");
+    char real[PATH_MAX];
+    TBI_TRY(locate(model, location, real));
+    tbi_source_file *entry = TBI_PUSH(&model->arena, files->list);
+    if (!entry)
+        return tbi_out_of_memory();
+    TBI_TRY(tbi_file_map(real, file));
+    *entry = (tbi_source_file){location, file->data, file->size};
+    return TB_OK;
+}
+
+void tbi_onnx_evict(const onnx_files *files, tbi_file file) {
+    if (files->path)
+        tbi_file_evict(&file);
+}
+
+void tbi_onnx_close_files(onnx_files *files) {
+    for (int i = 0; files->path && i < files->list.count; i++)
+        tbi_file_unmap(&(tbi_file){files->list.items[i].data, files->list.items[i].size});
+}

@@ -1,0 +1,111 @@
+/* An ONNX model once it is read: checked, sorted, its names turned into slots and its op types
+ * into rows of the table. Nothing changes it afterwards. */
+#ifndef TOMBAC_FORMATS_ONNX_MODEL_H
+#define TOMBAC_FORMATS_ONNX_MODEL_H
+
+#include "base/arena.h"
+#include "base/view.h"
+#include "formats/onnx/onnx.h"
+#include "onnx.pb-c.h"
+
+enum {
+    ONNX_NEWEST_OPSET = 27,
+    ONNX_MAX_NESTING = 48,    /* subgraphs and function calls inside each other */
+    ONNX_MAX_STEPS = 1 << 19, /* nodes, with loops unrolled and functions inlined */
+    ONNX_NO_SLOT = -1         /* an input or output that is left out */
+};
+
+typedef struct onnx_tensor {
+    tb_dtype dtype;
+    tbi_shape shape;
+    const void *data; /* dense and aligned; the model owns it */
+} onnx_tensor;
+
+typedef struct onnx_attribute {
+    const Tbi__Onnx__Attribute *proto;
+    const onnx_tensor *tensor;
+    const struct onnx_graph *graph;
+} onnx_attribute;
+
+typedef struct onnx_node {
+    const char *label, *type;
+    const struct onnx_op *op; /* either this or `function` */
+    const struct onnx_function *function;
+    int64_t opset;
+    int input_count, output_count, attribute_count;
+    int *inputs, *outputs;
+    onnx_attribute *attributes;
+} onnx_node;
+
+typedef struct onnx_initializer {
+    int slot;
+    onnx_tensor tensor;
+} onnx_initializer;
+
+/* The nodes are in an order in which they can run. */
+typedef struct onnx_graph {
+    int node_count, initializer_count, input_count, output_count;
+    onnx_node *nodes;
+    onnx_initializer *initializers;
+    int *inputs, *outputs;
+} onnx_graph;
+
+/* A local function, or the main graph. It shares one row of slots with its subgraphs. */
+typedef struct onnx_function {
+    const Tbi__Onnx__Function *proto; /* NULL for the main graph */
+    onnx_graph body;
+    int slot_count;
+    onnx_attribute *defaults;
+    bool used;
+} onnx_function;
+
+/* The model file, then the files of its external weights. */
+typedef struct onnx_files {
+    TBI_LIST(tbi_source_file) list;
+    const char *path; /* of the model, if the list is of our own mappings; else NULL */
+} onnx_files;
+
+typedef struct onnx_model {
+    tbi_arena arena;
+    onnx_files files;
+    TBI_LIST(ProtobufCMessage *) messages; /* the model's and its subgraphs' */
+    const Tbi__Onnx__Model *proto;
+    onnx_function main;
+    TBI_LIST(tb_port) inputs, outputs;
+    TBI_LIST(const char *) unsupported; /* gathered while reading, to be reported at once */
+} onnx_model;
+
+/* messages.c: the model owns the result. */
+tb_status tbi_onnx_unpack_model(onnx_model *model);
+/* Releases `bytes`, which the graph replaces. */
+tb_status tbi_onnx_unpack_graph(onnx_model *model, ProtobufCBinaryData *bytes,
+                                Tbi__Onnx__Graph **graph);
+void tbi_onnx_free_messages(onnx_model *model);
+
+/* files.c */
+tb_status tbi_onnx_external_file(onnx_model *model, const char *location, tbi_file *file);
+void tbi_onnx_evict(const onnx_files *files, tbi_file file);
+void tbi_onnx_close_files(onnx_files *files);
+
+/* tensors.c: TB_DTYPE_NONE for an element type that tombac lacks. */
+tb_dtype tbi_onnx_dtype(int64_t element);
+const char *tbi_onnx_element_name(int64_t element);
+/* The same, and notes a type that tombac lacks as unsupported. */
+tb_dtype tbi_onnx_use_dtype(onnx_model *model, int64_t element);
+tb_status tbi_onnx_read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
+                               onnx_tensor *tensor);
+
+/* unsupported.c: `what` is a phrase that outlives the reading, or NULL when out of memory. */
+void tbi_onnx_note_unsupported(onnx_model *model, const char *what);
+tb_status tbi_onnx_report_unsupported(onnx_model *model);
+
+/* read.c: fills in `main` and the functions that it calls. */
+tb_status tbi_onnx_read_graphs(onnx_model *model);
+
+/* ports.c: after the graphs. */
+tb_status tbi_onnx_read_ports(onnx_model *model);
+
+/* translate.c */
+tb_status tbi_onnx_translate(const onnx_model *model, tb_graph *graph, const tb_value *inputs);
+
+#endif

@@ -1,0 +1,14 @@
+/* ONNX files as sources of graphs. */
+#ifndef TOMBAC_FORMATS_ONNX_ONNX_H
+#define TOMBAC_FORMATS_ONNX_ONNX_H
+
+#include "formats/file.h"
+#include "runtime/source.h"
+
+/* Takes over `file`, the mapping of `path`, also when it fails. */
+tb_status tbi_onnx_source_from_disk(const char *path, tbi_file file, tbi_model_source *source);
+/* The model, then its external weights under their locations. Borrows them and opens nothing. */
+tb_status tbi_onnx_source_from_files(int count, const tbi_source_file *files,
+                                     tbi_model_source *source);
+
+#endif

@@ -1,0 +1,103 @@
+#include "formats/onnx/ops/build.h"
+
+tbi_shape tbi_onnx_ranked(const onnx_call *c, tb_value x, int least, int most) {
+    tbi_shape shape = shape_of(c, x);
+    REQUIRE(c, shape.rank >= least && shape.rank <= most,
+            "a tensor of shape %s must have %s%d axes", tbi_dims_text(shape.rank, shape.dims).text,
+            least == most        ? ""
+            : shape.rank < least ? "at least "
+                                 : "at most ",
+            shape.rank < least ? least : most);
+    return shape;
+}
+
+int64_t tbi_onnx_bounded(const onnx_call *c, const char *what, int64_t value, int64_t least) {
+    REQUIRE(c, value >= least && value <= INT32_MAX, "%s is %" PRId64 ", which is out of range",
+            what, value);
+    return value;
+}
+
+int64_t tbi_onnx_times(const onnx_call *c, int64_t a, int64_t b) {
+    int64_t product;
+    REQUIRE(c, !__builtin_mul_overflow(a, b, &product) && product <= TBI_MAX_COUNT,
+            "a tensor would be too large");
+    return product;
+}
+
+tbi_shape tbi_onnx_shape_from(const onnx_call *c, onnx_ints sizes) {
+    tb_status status = tbi_shape_check(sizes.count, sizes.at);
+    if (status != TB_OK)
+        tbi_onnx_fail(c, status, "%s", tb_last_error());
+    return tbi_shape_of(sizes.count, sizes.at);
+}
+
+onnx_ints tbi_onnx_axes(const onnx_call *c, onnx_ints axes, int64_t rank, int count) {
+    if (axes.at)
+        count = axes.count;
+    int64_t *front = SCRATCH(c, int64_t, count);
+    unsigned seen = 0;
+    for (int i = 0; i < count; i++) {
+        front[i] = axis_in(c, axes.at ? axes.at[i] : i, rank);
+        REQUIRE(c, !(seen >> front[i] & 1), "axis %" PRId64 " is listed twice", front[i]);
+        seen |= 1u << front[i];
+    }
+    return (onnx_ints){count, front};
+}
+
+tb_value tbi_onnx_reduce_from(const onnx_call *c, tb_reduce_op op, tb_value x, int first) {
+    int64_t axes[TB_MAX_RANK];
+    int count = 0;
+    for (int axis = first; axis < rank_of(c, x); axis++)
+        axes[count++] = axis;
+    return count ? tb_reduce(c->graph, op, x, count, axes, true) : x;
+}
+
+tb_value tbi_onnx_table(const onnx_call *c, tb_dtype dtype, tbi_shape shape, const double *values) {
+    int64_t count = tbi_shape_count(&shape);
+    void *elements = tbi_onnx_scratch(c, count, tb_dtype_size(dtype));
+    for (int64_t i = 0; i < count; i++)
+        tbi_scalar_store(dtype, elements, i,
+                         tbi_scalar_cast((tbi_scalar){.f = values[i]}, TB_F64, dtype));
+    return tb_constant(c->graph, dtype, (int)shape.rank, shape.dims, elements);
+}
+
+tb_value tbi_onnx_along(const onnx_call *c, tb_value x, int axis, int rank) {
+    tbi_shape shape = {.rank = rank};
+    for (int i = 0; i < rank; i++)
+        shape.dims[i] = i == axis ? count_of(c, x) : 1;
+    return reshape(c, x, shape);
+}
+
+tb_value tbi_onnx_insert_axis(const onnx_call *c, tb_value x, int axis) {
+    tbi_shape shape = shape_of(c, x);
+    for (int64_t i = shape.rank++; i > axis; i--)
+        shape.dims[i] = shape.dims[i - 1];
+    shape.dims[axis] = 1;
+    return reshape(c, x, shape);
+}
+
+tb_value tbi_onnx_pick(const onnx_call *c, tb_value x, int axis, int64_t index) {
+    tbi_shape shape = shape_of(c, x);
+    REQUIRE(c, index < dim(c, x, axis), "a tensor of shape %s is too short along axis %d",
+            tbi_dims_text(shape.rank, shape.dims).text, axis);
+    for (int i = axis; i < shape.rank; i++)
+        shape.dims[i] = shape.dims[i + 1];
+    shape.rank--;
+    return reshape(c, slice(c, x, axis, index, 1), shape);
+}
+
+tb_value tbi_onnx_move_axis(const onnx_call *c, tb_value x, int from, int to) {
+    int64_t order[TB_MAX_RANK];
+    int rank = rank_of(c, x);
+    for (int i = 0, next = 0; i < rank; i++) {
+        next += next == from;
+        order[i] = i == to ? from : next++;
+    }
+    return tb_permute(c->graph, x, rank, order);
+}
+
+tb_value tbi_onnx_stack(const onnx_call *c, int count, tb_value *parts, int axis) {
+    for (int i = 0; i < count; i++)
+        parts[i] = tbi_onnx_insert_axis(c, parts[i], axis_in(c, axis, rank_of(c, parts[i]) + 1));
+    return tb_concat(c->graph, count, parts, axis);
+}

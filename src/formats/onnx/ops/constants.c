@@ -1,0 +1,75 @@
+/* Ops that make a tensor from attributes and shapes alone. */
+#include <math.h>
+
+#include "formats/onnx/ops/build.h"
+
+static tb_value constant(onnx_call *c) {
+    const onnx_attribute *a;
+    if ((a = tbi_onnx_attribute(c, "value")) && a->tensor)
+        return tbi_onnx_constant(c, a->tensor);
+    if ((a = tbi_onnx_attribute(c, "value_float")))
+        return tb_constant(c->graph, TB_F32, 0, NULL, &a->proto->real);
+    if ((a = tbi_onnx_attribute(c, "value_int")))
+        return tb_constant(c->graph, TB_I64, 0, NULL, &a->proto->integer);
+    if ((a = tbi_onnx_attribute(c, "value_floats")))
+        return tb_constant(c->graph, TB_F32, TB_DIMS((int64_t)a->proto->n_reals), a->proto->reals);
+    if ((a = tbi_onnx_attribute(c, "value_ints")))
+        return int_vector(c, (int64_t)a->proto->n_integers, a->proto->integers);
+    REFUSE(c, "constants that are sparse or hold strings");
+}
+
+static tb_value constant_of_shape(onnx_call *c) {
+    tbi_shape shape = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 0)));
+    const onnx_attribute *value = tbi_onnx_attribute(c, "value");
+    if (!value || !value->tensor)
+        return filled(c, TB_F32, shape, 0);
+    return expand(c, scalar(c, tbi_onnx_constant(c, value->tensor)), shape);
+}
+
+static int64_t clamped_axis(int64_t axis, int64_t rank) {
+    return axis < 0 ? tbi_max(axis + rank, 0) : tbi_min(axis, rank);
+}
+
+static tb_value shape_op(onnx_call *c) {
+    tbi_shape shape = shape_of(c, input(c, 0));
+    int64_t start = clamped_axis(attr_int(c, "start", 0), shape.rank);
+    int64_t end = clamped_axis(attr_int(c, "end", shape.rank), shape.rank);
+    return int_vector(c, tbi_max(end - start, 0), shape.dims + start);
+}
+
+static tb_value size_op(onnx_call *c) {
+    int64_t count = count_of(c, input(c, 0));
+    return tb_constant(c->graph, TB_I64, 0, NULL, &count);
+}
+
+static tb_value eye_like(onnx_call *c) {
+    tbi_shape shape = tbi_onnx_ranked(c, input(c, 0), 2, 2);
+    tb_value offset = sub(c, positions(c, shape.dims[1], 1, 2), positions(c, shape.dims[0], 0, 2));
+    return cast(c, binary(c, TB_EQ, offset, whole(c, attr_int(c, "k", 0))),
+                tbi_onnx_attr_dtype(c, "dtype", dtype_of(c, input(c, 0))));
+}
+
+/* Only the length is fetched, so that one plan serves a window that moves from run to run. */
+static tb_value range(onnx_call *c) {
+    tb_value start = widen(c, scalar(c, input(c, 0))), delta = widen(c, scalar(c, input(c, 2)));
+    tb_value limit = widen(c, scalar(c, input(c, 1)));
+    double step = tbi_onnx_fetch_real(c, delta), span;
+    if (tbi_is_float(dtype_of(c, start)))
+        span = tbi_onnx_fetch_real(c, limit) - tbi_onnx_fetch_real(c, start);
+    else
+        span = tbi_onnx_fetch_real(c, sub(c, cast(c, limit, TB_I64), cast(c, start, TB_I64)));
+    double count = step != 0 ? ceil(span / step) : NAN;
+    REQUIRE(c, count <= (double)TBI_MAX_COUNT, "%g cannot be covered in steps of %g", span, step);
+    tb_value steps = cast_like(c, tb_arange(c->graph, count > 0 ? (int64_t)count : 0), start);
+    return cast_like(c, add(c, start, mul(c, steps, delta)), input(c, 0));
+}
+
+const onnx_op tbi_onnx_constants[] = {
+    {"Constant", 1, constant, 0},
+    {"ConstantOfShape", 9, constant_of_shape, 0},
+    {"EyeLike", 9, eye_like, 0},
+    {"Range", 11, range, 0},
+    {"Shape", 1, shape_op, 0},
+    {"Size", 1, size_op, 0},
+    {0},
+};

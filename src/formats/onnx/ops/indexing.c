@@ -1,0 +1,133 @@
+/* Gathering and scattering. Indices stay in the graph, where kernels check their range. */
+#include "formats/onnx/ops/build.h"
+
+static tb_value gather(onnx_call *c) {
+    tb_value x = input(c, 0), indices = input(c, 1);
+    int axis = attr_axis(c, x, 0);
+    if (rank_of(c, indices) != 0 || !tb_value_is_constant(c->graph, indices))
+        return tb_take(c->graph, x, indices, axis);
+    /* One known index is a view. */
+    int64_t index = tbi_onnx_fetch_int(c, indices), size = dim(c, x, axis);
+    if (index < -size || index >= size)
+        tbi_onnx_fail(c, TB_ERROR_DATA, "index %" PRId64 " is out of range for size %" PRId64,
+                      index, size);
+    return tbi_onnx_pick(c, x, axis, index < 0 ? index + size : index);
+}
+
+static tb_value gather_elements(onnx_call *c) {
+    return tb_gather(c->graph, input(c, 0), input(c, 1), attr_axis(c, input(c, 0), 0));
+}
+
+static tb_reduce_op scatter_reduction(onnx_call *c) {
+    static const tb_reduce_op ops[] = {TB_REDUCE_NONE, TB_SUM, TB_PROD, TB_MAX, TB_MIN};
+    return ops[ATTR_CHOICE(c, "reduction", "none", "add", "mul", "max", "min")];
+}
+
+static tb_value scatter_elements(onnx_call *c) {
+    return tb_scatter(c->graph, input(c, 0), input(c, 1), input(c, 2), attr_axis(c, input(c, 0), 0),
+                      scatter_reduction(c));
+}
+
+/* Seen as a matrix, `x` has a row for each tuple of indices into its first `*depth` axes. Gives the
+ * row of each tuple. Looking a coordinate up in a table checks it against its own axis. */
+static tb_value rows_of_tuples(onnx_call *c, const tbi_shape *x, tb_value indices, int64_t batch,
+                               int *depth) {
+    int last = (int)tbi_onnx_ranked(c, indices, 1, TB_MAX_RANK).rank - 1;
+    int64_t length = dim(c, indices, last);
+    REQUIRE(c, batch >= 0 && batch <= last && length >= 1 && batch + length <= x->rank,
+            "%" PRId64 " coordinates after %" PRId64 " batch axes do not fit rank %" PRId64, length,
+            batch, x->rank);
+    *depth = (int)(batch + length);
+    tb_value rows = TB_NO_VALUE;
+    for (int axis = 0; axis < *depth; axis++) {
+        tb_value at;
+        if (axis < batch) {
+            REQUIRE(c, dim(c, indices, axis) == x->dims[axis], "batch axis %d differs", axis);
+            at = positions(c, x->dims[axis], axis, last);
+        } else {
+            at = tbi_onnx_pick(c, indices, last, axis - batch);
+            if (*depth > 1)
+                at = tb_take(c->graph, tb_arange(c->graph, x->dims[axis]), at, 0);
+        }
+        rows = rows ? add(c, mul(c, rows, whole(c, x->dims[axis])), at) : at;
+    }
+    return rows;
+}
+
+static tb_value gather_nd(onnx_call *c) {
+    tbi_shape shape = shape_of(c, input(c, 0));
+    int depth;
+    tb_value rows = rows_of_tuples(c, &shape, input(c, 1), attr_int(c, "batch_dims", 0), &depth);
+    tbi_shape merged = tbi_shape_of((int)shape.rank - depth + 1, shape.dims + depth - 1);
+    merged.dims[0] = tbi_shape_span(&shape, 0, depth);
+    return tb_take(c->graph, reshape(c, input(c, 0), merged), rows, 0);
+}
+
+static tb_value scatter_nd(onnx_call *c) {
+    tbi_shape shape = shape_of(c, input(c, 0));
+    int depth;
+    tb_value rows = rows_of_tuples(c, &shape, input(c, 1), 0, &depth);
+    int64_t width = tbi_shape_span(&shape, depth, shape.rank);
+    tbi_shape updates = TBI_SHAPE(count_of(c, rows), width);
+    tb_value y = tb_scatter(
+        c->graph, reshape(c, input(c, 0), TBI_SHAPE(tbi_shape_span(&shape, 0, depth), width)),
+        expand(c, tbi_onnx_along(c, rows, 0, 2), updates), reshape(c, input(c, 2), updates), 0,
+        scatter_reduction(c));
+    return reshape(c, y, shape);
+}
+
+static tb_value tensor_scatter(onnx_call *c) {
+    tb_value cache = input(c, 0), update = input(c, 1);
+    int axis = attr_axis(c, cache, -2), rank = rank_of(c, cache);
+    tb_value at = positions(c, dim(c, update, axis), axis, rank);
+    if (optional(c, 2))
+        at = add(c, at, tbi_onnx_along(c, input(c, 2), 0, rank));
+    if (ATTR_CHOICE(c, "mode", "linear", "circular"))
+        at = binary(c, TB_REMAINDER, at, whole(c, dim(c, cache, axis)));
+    return tb_scatter(c->graph, cache, expand(c, at, shape_of(c, update)), update, axis,
+                      TB_REDUCE_NONE);
+}
+
+static tb_value one_hot(onnx_call *c) {
+    int64_t depth = tbi_onnx_bounded(c, "depth", tbi_onnx_fetch_int(c, input(c, 1)), 0);
+    tb_value indices = cast(c, input(c, 0), TB_I64), values = flat(c, input(c, 2));
+    int rank = rank_of(c, indices) + 1, axis = axis_in(c, attr_int(c, "axis", -1), rank);
+    if (c->opset >= 11)
+        indices = where(c, binary(c, TB_LT, indices, whole(c, 0)), add(c, indices, whole(c, depth)),
+                        indices);
+    tb_value hot =
+        binary(c, TB_EQ, tbi_onnx_insert_axis(c, indices, axis), positions(c, depth, axis, rank));
+    return where(c, hot, tbi_onnx_pick(c, values, 0, 1), tbi_onnx_pick(c, values, 0, 0));
+}
+
+static tb_value trilu(onnx_call *c) {
+    tb_value x = input(c, 0), k = optional(c, 1) ? scalar(c, input(c, 1)) : whole(c, 0);
+    tb_value offset = sub(c, positions(c, dim(c, x, -1), 1, 2), positions(c, dim(c, x, -2), 0, 2));
+    return where(c, binary(c, attr_int(c, "upper", 1) ? TB_GE : TB_LE, offset, k), x,
+                 filled(c, dtype_of(c, x), (tbi_shape){0}, 0));
+}
+
+static tb_value reverse_sequence(onnx_call *c) {
+    tb_value x = input(c, 0);
+    int rank = rank_of(c, x), time = axis_in(c, attr_int(c, "time_axis", 0), rank);
+    tb_value length =
+        tbi_onnx_along(c, input(c, 1), axis_in(c, attr_int(c, "batch_axis", 1), rank), rank);
+    tb_value step = positions(c, dim(c, x, time), time, rank);
+    tb_value from =
+        where(c, binary(c, TB_LT, step, length), sub(c, sub(c, length, whole(c, 1)), step), step);
+    return tb_gather(c->graph, x, expand(c, from, shape_of(c, x)), time);
+}
+
+const onnx_op tbi_onnx_indexing[] = {
+    {"Gather", 1, gather, 0},
+    {"GatherElements", 11, gather_elements, 0},
+    {"GatherND", 11, gather_nd, 0},
+    {"OneHot", 9, one_hot, 0},
+    {"ReverseSequence", 10, reverse_sequence, 0},
+    {"Scatter", 9, scatter_elements, 0},
+    {"ScatterElements", 11, scatter_elements, 0},
+    {"ScatterND", 11, scatter_nd, 0},
+    {"TensorScatter", 24, tensor_scatter, 0},
+    {"Trilu", 14, trilu, 0},
+    {0},
+};

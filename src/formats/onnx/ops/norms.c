@@ -1,0 +1,161 @@
+/* Softmax and the normalisations. */
+#include "formats/onnx/ops/build.h"
+
+enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
+
+static double epsilon(onnx_call *c) {
+    return attr_real(c, "epsilon", 1e-5f);
+}
+
+static tb_value softmax(onnx_call *c) {
+    tb_value x = input(c, 0);
+    tbi_shape shape = shape_of(c, x), rows = shape;
+    int axis = attr_axis(c, x, c->opset < 13 ? 1 : -1);
+    /* It used to take all axes from `axis` on as one. */
+    if (c->opset < 13) {
+        rows.dims[axis] = tbi_shape_span(&shape, axis, shape.rank);
+        rows.rank = axis + 1;
+        x = reshape(c, x, rows);
+    }
+    if (c->variant == HARDMAX)
+        x = cast_like(c,
+                      binary(c, TB_EQ, reduce(c, TB_ARGMAX, x, axis, true),
+                             positions(c, rows.dims[axis], axis, (int)rows.rank)),
+                      x);
+    else
+        x = (c->variant == SOFTMAX ? tb_softmax : tb_log_softmax)(c->graph, x, axis);
+    return reshape(c, x, shape);
+}
+
+typedef struct moments {
+    tb_value mean, variance;
+} moments;
+
+static moments moments_of(onnx_call *c, tb_value x, onnx_ints axes) {
+    x = widen(c, x);
+    tb_value mean = tb_reduce(c->graph, TB_MEAN, x, axes.count, axes.at, true);
+    tb_value centred = sub(c, x, mean);
+    return (moments){
+        mean, tb_reduce(c->graph, TB_MEAN, mul(c, centred, centred), axes.count, axes.at, true)};
+}
+
+static onnx_ints axes_from(onnx_call *c, int first, int rank) {
+    onnx_ints all = tbi_onnx_axes(c, (onnx_ints){0}, rank, rank);
+    return (onnx_ints){rank - first, all.at + first};
+}
+
+static tb_value running_average(onnx_call *c, tb_value old, tb_value fresh) {
+    double momentum = attr_real(c, "momentum", 0.9f);
+    return cast_like(c, add(c, scaled(c, old, momentum), scaled(c, fresh, 1 - momentum)), old);
+}
+
+static tb_value batch_norm(onnx_call *c) {
+    tb_value x = input(c, 0), mean = input(c, 3), variance = input(c, 4);
+    if (c->opset < 14 && wanted(c, 1))
+        REFUSE(c, "training mode before opset 14");
+    if (attr_int(c, "training_mode", 0)) {
+        int rank = (int)tbi_onnx_ranked(c, x, 2, TB_MAX_RANK).rank;
+        moments batch = moments_of(c, tbi_onnx_move_axis(c, x, 1, 0), axes_from(c, 1, rank));
+        mean = flat(c, batch.mean);
+        variance = flat(c, batch.variance);
+        output(c, 1, running_average(c, input(c, 3), mean));
+        output(c, 2, running_average(c, input(c, 4), variance));
+    }
+    /* A vector is one channel, and without `spatial` every position is a channel of its own. */
+    tb_value rows = x;
+    if (rank_of(c, x) == 1 || !attr_int(c, "spatial", 1))
+        rows = reshape(c, x, TBI_SHAPE(dim(c, x, 0), count_of(c, mean)));
+    tb_value y = tb_batch_norm(c->graph, rows, flat(c, mean), flat(c, variance),
+                               flat(c, input(c, 1)), flat(c, input(c, 2)), epsilon(c));
+    return reshape(c, cast_like(c, y, x), shape_of(c, x));
+}
+
+static tb_value layer_norm(onnx_call *c) {
+    tb_value x = input(c, 0);
+    int axis = attr_axis(c, x, -1);
+    if (wanted(c, 1) || wanted(c, 2)) {
+        tb_dtype dtype = tbi_onnx_attr_dtype(c, "stash_type", TB_F32);
+        moments m = moments_of(c, x, axes_from(c, axis, rank_of(c, x)));
+        output(c, 1, cast(c, m.mean, dtype));
+        output(c, 2, cast(c, unary(c, TB_RSQRT, add(c, m.variance, real(c, epsilon(c)))), dtype));
+    }
+    return tb_layer_norm(c->graph, x, input(c, 1), optional(c, 2), axis, epsilon(c));
+}
+
+static tb_value rms_norm(onnx_call *c) {
+    tb_value x = input(c, 0), scale = input(c, 1);
+    return cast_like(c, tb_rms_norm(c->graph, x, scale, attr_axis(c, x, -1), epsilon(c)), scale);
+}
+
+static tb_value instance_norm(onnx_call *c) {
+    tb_value x = input(c, 0);
+    return tb_group_norm(c->graph, x, dim(c, x, 1), input(c, 1), input(c, 2), epsilon(c));
+}
+
+/* Before opset 21 the scale and the bias had an entry a group. */
+static tb_value per_channel(onnx_call *c, tb_value vector, int64_t groups) {
+    int64_t channels = dim(c, input(c, 0), 1);
+    if (c->opset >= 21 || count_of(c, vector) != groups)
+        return vector;
+    return flat(c,
+                expand(c, tbi_onnx_along(c, vector, 0, 2), TBI_SHAPE(groups, channels / groups)));
+}
+
+static tb_value group_norm(onnx_call *c) {
+    int64_t groups = tbi_onnx_bounded(c, "num_groups", required_int(c, "num_groups"), 1);
+    return tb_group_norm(c->graph, input(c, 0), groups, per_channel(c, input(c, 1), groups),
+                         per_channel(c, input(c, 2), groups), epsilon(c));
+}
+
+static tb_value mean_variance_norm(onnx_call *c) {
+    static const int64_t all_but_channels[] = {0, 2, 3};
+    tb_value x = input(c, 0);
+    onnx_ints axes = attr_ints(c, "axes");
+    moments m = moments_of(c, x, axes.at ? axes : (onnx_ints){3, all_but_channels});
+    tb_value spread = add(c, unary(c, TB_SQRT, m.variance), real(c, 1e-9));
+    return cast_like(c, divide(c, sub(c, widen(c, x), m.mean), spread), x);
+}
+
+static tb_value lp_norm(onnx_call *c) {
+    tb_value x = widen(c, input(c, 0));
+    int64_t p = attr_int(c, "p", 2);
+    REQUIRE(c, p == 1 || p == 2, "p is %" PRId64 ", not 1 or 2", p);
+    tb_value norm =
+        reduce(c, TB_SUM, p == 1 ? unary(c, TB_ABS, x) : mul(c, x, x), attr_axis(c, x, -1), true);
+    if (p == 2)
+        norm = unary(c, TB_SQRT, norm);
+    tb_value y = where(c, binary(c, TB_EQ, norm, real(c, 0)), real(c, 0), divide(c, x, norm));
+    return cast_like(c, y, input(c, 0));
+}
+
+static tb_value local_response_norm(onnx_call *c) {
+    tb_value x = widen(c, input(c, 0));
+    int64_t size = tbi_onnx_bounded(c, "size", required_int(c, "size"), 1), channels = dim(c, x, 1);
+    int64_t before[TB_MAX_RANK] = {0, (size - 1) / 2}, after[TB_MAX_RANK] = {0, size / 2};
+    tb_value padded = tb_pad(c->graph, x, before, after, TB_PAD_CONSTANT, TB_NO_VALUE);
+    tb_value sum = TB_NO_VALUE;
+    tbi_onnx_spend(c, size);
+    for (int64_t i = 0; i < size; i++) {
+        tb_value part = slice(c, padded, 1, i, channels), square = mul(c, part, part);
+        sum = sum ? add(c, sum, square) : square;
+    }
+    tb_value base = add(c, scaled(c, sum, attr_real(c, "alpha", 1e-4f) / (double)size),
+                        real(c, attr_real(c, "bias", 1)));
+    return cast_like(c, mul(c, x, binary(c, TB_POW, base, real(c, -attr_real(c, "beta", 0.75)))),
+                     input(c, 0));
+}
+
+const onnx_op tbi_onnx_norms[] = {
+    {"BatchNormalization", 7, batch_norm, 0},
+    {"GroupNormalization", 18, group_norm, 0},
+    {"Hardmax", 1, softmax, HARDMAX},
+    {"InstanceNormalization", 1, instance_norm, 0},
+    {"LRN", 1, local_response_norm, 0},
+    {"LayerNormalization", 1, layer_norm, 0},
+    {"LogSoftmax", 1, softmax, LOG_SOFTMAX},
+    {"LpNormalization", 1, lp_norm, 0},
+    {"MeanVarianceNormalization", 9, mean_variance_norm, 0},
+    {"RMSNormalization", 23, rms_norm, 0},
+    {"Softmax", 1, softmax, SOFTMAX},
+    {0},
+};

@@ -1,0 +1,163 @@
+/* Pooling, and the ops that put windows back. */
+#include <string.h>
+
+#include "formats/onnx/ops/window.h"
+
+static onnx_window pool_window(onnx_call *c) {
+    tbi_onnx_required(c, "kernel_shape");
+    return tbi_onnx_window_over(c, input(c, 0), attr_ints(c, "kernel_shape"));
+}
+
+static tb_value pool(onnx_call *c, tb_reduce_op op, tb_value x, const onnx_window *w) {
+    tb_pool_desc desc = {
+        .size = sizeof desc,
+        .ceil_mode = attr_int(c, "ceil_mode", 0) != 0,
+        .count_padding = attr_int(c, "count_include_pad", 0) != 0,
+    };
+    memcpy(desc.window, w->size, sizeof desc.window);
+    memcpy(desc.stride, w->stride, sizeof desc.stride);
+    memcpy(desc.dilation, w->dilation, sizeof desc.dilation);
+    memcpy(desc.pad_before, w->before, sizeof desc.pad_before);
+    memcpy(desc.pad_after, w->after, sizeof desc.pad_after);
+    return tb_pool(c->graph, op, x, &desc);
+}
+
+static tb_value average_pool(onnx_call *c) {
+    onnx_window w = pool_window(c);
+    return pool(c, TB_MEAN, input(c, 0), &w);
+}
+
+/* Where along `axis` each tap of each of `count` windows reads, unpadded: [count, size]. */
+static tb_value taps_along(onnx_call *c, const onnx_window *w, int axis, int64_t count) {
+    tb_value starts = mul(c, positions(c, count, 0, 2), whole(c, w->stride[axis]));
+    tb_value offsets = mul(c, positions(c, w->size[axis], 1, 2), whole(c, w->dilation[axis]));
+    return sub(c, add(c, starts, offsets), whole(c, w->before[axis]));
+}
+
+/* The flat position in a picture of sizes `in` that each tap of each of the `out` windows reads,
+ * or the picture's area for a tap in the padding: [windows, taps]. */
+static tb_value tap_positions(onnx_call *c, const onnx_window *w, const int64_t *in,
+                              const int64_t *out) {
+    tb_value place = whole(c, 0), inside = tb_bool(c->graph, true);
+    int64_t area = 1, windows = 1, taps = 1;
+    for (int i = 0; i < w->rank; i++) {
+        tbi_shape spread = {2 * (int64_t)w->rank, {1, 1, 1, 1, 1, 1}};
+        spread.dims[i] = out[i];
+        spread.dims[w->rank + i] = w->size[i];
+        tb_value at = reshape(c, taps_along(c, w, i, out[i]), spread);
+        inside = binary(c, TB_AND, inside, within(c, at, in[i]));
+        place = add(c, mul(c, place, whole(c, in[i])), at);
+        area = tbi_onnx_times(c, area, in[i]);
+        windows = tbi_onnx_times(c, windows, out[i]);
+        taps = tbi_onnx_times(c, taps, w->size[i]);
+    }
+    return reshape(c, where(c, inside, place, whole(c, area)), TBI_SHAPE(windows, taps));
+}
+
+static tb_value column_major(onnx_call *c, tb_value place, int rank, const int64_t *sizes) {
+    tb_value turned = whole(c, 0);
+    for (int i = rank - 1; i >= 0; i--) {
+        tb_value size = whole(c, sizes[i]);
+        turned = add(c, mul(c, turned, size), binary(c, TB_REMAINDER, place, size));
+        place = binary(c, TB_DIV_FLOOR, place, size);
+    }
+    return turned;
+}
+
+/* The first place in each window that holds its maximum, counted through the whole of `x`. */
+static tb_value places_of_maxima(onnx_call *c, const onnx_window *w, tb_value x, tb_value y) {
+    tbi_shape in = shape_of(c, x), out = shape_of(c, y);
+    int64_t planes = tbi_shape_span(&in, 0, 2), area = tbi_shape_span(&in, 2, in.rank);
+    tb_value places = tap_positions(c, w, in.dims + 2, out.dims + 2);
+    tb_value seen = tb_take(c->graph, reshape(c, x, TBI_SHAPE(planes, area)),
+                            binary(c, TB_MINIMUM, places, whole(c, area - 1)), 1);
+    tb_value best = reshape(c, y, TBI_SHAPE(planes, dim(c, places, 0), 1));
+    tb_value hit = binary(c, TB_OR, binary(c, TB_EQ, seen, best), unary(c, TB_ISNAN, seen));
+    tb_value first = reduce(c, TB_MIN, where(c, hit, places, whole(c, area)), 2, false);
+    if (attr_int(c, "storage_order", 0))
+        first = column_major(c, first, w->rank, in.dims + 2);
+    return reshape(c, add(c, first, mul(c, positions(c, planes, 0, 2), whole(c, area))), out);
+}
+
+static tb_value max_pool(onnx_call *c) {
+    onnx_window w = pool_window(c);
+    tb_value y = pool(c, TB_MAX, input(c, 0), &w);
+    if (wanted(c, 1))
+        output(c, 1, places_of_maxima(c, &w, input(c, 0), y));
+    return y;
+}
+
+static tb_value global_pool(onnx_call *c) {
+    return tbi_onnx_reduce_from(c, (tb_reduce_op)c->variant, input(c, 0), 2);
+}
+
+/* The variant is true for the global form. */
+static tb_value lp_pool(onnx_call *c) {
+    double p = (double)tbi_onnx_bounded(c, "p", attr_int(c, "p", 2), 1);
+    tb_value y = binary(c, TB_POW, unary(c, TB_ABS, widen(c, input(c, 0))), real(c, p));
+    if (c->variant) {
+        y = tbi_onnx_reduce_from(c, TB_SUM, y, 2);
+    } else {
+        onnx_window w = pool_window(c);
+        y = pool(c, TB_SUM, y, &w);
+    }
+    return cast_like(c, binary(c, TB_POW, y, real(c, 1 / p)), input(c, 0));
+}
+
+/* The indices count through the shape that the attributes give; output_shape then pads it. */
+static tb_value max_unpool(onnx_call *c) {
+    onnx_window w = pool_window(c);
+    tb_value x = input(c, 0);
+    tbi_shape shape = shape_of(c, x);
+    for (int i = 0; i < w.rank; i++)
+        shape.dims[2 + i] = tbi_onnx_times(c, shape.dims[2 + i] - 1, w.stride[i]) + w.size[i] -
+                            w.before[i] - w.after[i];
+    tb_value y = tb_scatter(c->graph, flat(c, filled(c, dtype_of(c, x), shape, 0)),
+                            flat(c, input(c, 1)), flat(c, x), 0, TB_REDUCE_NONE);
+    y = reshape(c, y, shape);
+    if (!optional(c, 2))
+        return y;
+    tbi_shape full = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 2)));
+    REQUIRE(c, full.rank == shape.rank, "output_shape needs %" PRId64 " entries", shape.rank);
+    int64_t before[TB_MAX_RANK] = {0}, after[TB_MAX_RANK] = {0};
+    for (int i = 0; i < shape.rank; i++)
+        after[i] = full.dims[i] - shape.dims[i];
+    return tb_pad(c->graph, y, before, after, TB_PAD_CONSTANT, TB_NO_VALUE);
+}
+
+/* Taps in the padding are summed into one extra place, which is then cut off. */
+static tb_value col2im(onnx_call *c) {
+    tb_value x = input(c, 0);
+    tbi_shape picture = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 1)));
+    onnx_window w = tbi_onnx_read_window(c, tbi_onnx_fetch_ints(c, input(c, 2)));
+    REQUIRE(c, picture.rank == w.rank, "image_shape and block_shape differ in length");
+    tbi_shape result = {.rank = 2 + w.rank, .dims = {tbi_onnx_ranked(c, x, 3, 3).dims[0]}};
+    int64_t blocks[3], area = tbi_shape_count(&picture);
+    for (int i = 0; i < w.rank; i++) {
+        int64_t room = picture.dims[i] + w.before[i] + w.after[i] - reach_of(&w, i);
+        REQUIRE(c, room >= 0, "the block is larger than the padded image");
+        blocks[i] = room / w.stride[i] + 1;
+        result.dims[2 + i] = picture.dims[i];
+    }
+    tb_value places = transposed(c, tap_positions(c, &w, picture.dims, blocks));
+    REQUIRE(c, dim(c, x, 2) == dim(c, places, 1), "there are %" PRId64 " blocks, not %" PRId64,
+            dim(c, x, 2), dim(c, places, 1));
+    result.dims[1] = dim(c, x, 1) / dim(c, places, 0);
+    tbi_shape rows = TBI_SHAPE(result.dims[0] * result.dims[1], count_of(c, places));
+    tb_value sums =
+        tb_scatter(c->graph, filled(c, dtype_of(c, x), TBI_SHAPE(rows.dims[0], area + 1), 0),
+                   expand(c, flat(c, places), rows), reshape(c, x, rows), 1, TB_SUM);
+    return reshape(c, slice(c, sums, 1, 0, area), result);
+}
+
+const onnx_op tbi_onnx_pools[] = {
+    {"AveragePool", 1, average_pool, 0},
+    {"Col2Im", 18, col2im, 0},
+    {"GlobalAveragePool", 1, global_pool, TB_MEAN},
+    {"GlobalLpPool", 2, lp_pool, true},
+    {"GlobalMaxPool", 1, global_pool, TB_MAX},
+    {"LpPool", 2, lp_pool, false},
+    {"MaxPool", 1, max_pool, 0},
+    {"MaxUnpool", 9, max_unpool, 0},
+    {0},
+};

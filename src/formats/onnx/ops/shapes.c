@@ -1,0 +1,215 @@
+/* Ops that rearrange, cut, join and pad. */
+#include "formats/onnx/ops/build.h"
+
+static tb_value identity(onnx_call *c) {
+    tbi_onnx_any_output(c, 0, tbi_onnx_any_input(c, 0));
+    return TB_NO_VALUE;
+}
+
+static tb_value reshape_op(onnx_call *c) {
+    tb_value x = input(c, 0);
+    onnx_ints given = tbi_onnx_fetch_ints(c, input(c, 1));
+    int64_t *sizes = SCRATCH(c, int64_t, given.count);
+    bool zero_copies = !attr_int(c, "allowzero", 0);
+    for (int i = 0; i < given.count; i++)
+        sizes[i] = given.at[i] == 0 && zero_copies ? dim(c, x, i) : given.at[i];
+    return tb_reshape(c->graph, x, given.count, sizes);
+}
+
+static tb_value flatten(onnx_call *c) {
+    tbi_shape shape = shape_of(c, input(c, 0));
+    int64_t axis = attr_int(c, "axis", 1);
+    if (axis != shape.rank)
+        axis = axis_in(c, axis, shape.rank);
+    return reshape(
+        c, input(c, 0),
+        TBI_SHAPE(tbi_shape_span(&shape, 0, axis), tbi_shape_span(&shape, axis, shape.rank)));
+}
+
+static unsigned axis_bits(onnx_call *c, onnx_ints axes, int64_t rank) {
+    unsigned bits = 0;
+    for (int i = 0; i < axes.count; i++)
+        bits |= 1u << axis_in(c, axes.at[i], rank);
+    return bits;
+}
+
+static tb_value squeeze(onnx_call *c) {
+    tbi_shape shape = shape_of(c, input(c, 0)), kept = {0};
+    onnx_ints axes = moved_ints(c, "axes", 13, 1);
+    unsigned bits = axis_bits(c, axes, shape.rank);
+    for (int i = 0; i < shape.rank; i++) {
+        if (axes.count ? !(bits >> i & 1) : shape.dims[i] != 1)
+            kept.dims[kept.rank++] = shape.dims[i];
+        else
+            REQUIRE(c, shape.dims[i] == 1, "axis %d has size %" PRId64 ", not 1", i, shape.dims[i]);
+    }
+    return reshape(c, input(c, 0), kept);
+}
+
+static tb_value unsqueeze(onnx_call *c) {
+    onnx_ints axes = moved_ints(c, "axes", 13, 1);
+    tbi_shape shape = shape_of(c, input(c, 0)), grown = {.rank = shape.rank + axes.count};
+    if (grown.rank > TB_MAX_RANK)
+        REFUSE(c, "more than %d axes", TB_MAX_RANK);
+    unsigned bits = axis_bits(c, tbi_onnx_axes(c, axes, grown.rank, 0), grown.rank);
+    for (int i = 0, next = 0; i < grown.rank; i++)
+        grown.dims[i] = bits >> i & 1 ? 1 : shape.dims[next++];
+    return reshape(c, input(c, 0), grown);
+}
+
+static tb_value transpose(onnx_call *c) {
+    onnx_ints order = attr_ints(c, "perm");
+    int64_t reversed[TB_MAX_RANK];
+    int rank = rank_of(c, input(c, 0));
+    for (int i = 0; i < rank; i++)
+        reversed[i] = rank - 1 - i;
+    return order.at ? tb_permute(c->graph, input(c, 0), order.count, order.at)
+                    : tb_permute(c->graph, input(c, 0), rank, reversed);
+}
+
+/* Broadcasts both ways: the input may be the larger. */
+static tb_value expand_op(onnx_call *c) {
+    tbi_shape have = shape_of(c, input(c, 0));
+    tbi_shape want = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 1)));
+    tbi_shape both = {.rank = tbi_max(have.rank, want.rank)};
+    for (int64_t back = 1; back <= both.rank; back++) {
+        int64_t size = back <= want.rank ? want.dims[want.rank - back] : 1;
+        both.dims[both.rank - back] =
+            size == 1 && back <= have.rank ? have.dims[have.rank - back] : size;
+    }
+    return expand(c, input(c, 0), both);
+}
+
+static tb_value tile(onnx_call *c) {
+    onnx_ints repeats = tbi_onnx_fetch_ints(c, input(c, 1));
+    REQUIRE(c, repeats.count == rank_of(c, input(c, 0)), "it needs one repeat for each axis");
+    return tb_repeat(c->graph, input(c, 0), repeats.count, repeats.at);
+}
+
+static tb_value concat(onnx_call *c) {
+    tb_value *parts = SCRATCH(c, tb_value, c->node->input_count);
+    int count = 0;
+    /* Exporters write an empty part as a vector, whatever the rank of the others. */
+    for (int i = 0; i < c->node->input_count; i++)
+        if (rank_of(c, input(c, i)) != 1 || count_of(c, input(c, i)) != 0)
+            parts[count++] = input(c, i);
+    if (!count)
+        return input(c, 0);
+    return tb_concat(c->graph, count, parts,
+                     axis_in(c, required_int(c, "axis"), rank_of(c, parts[0])));
+}
+
+static tb_value split(onnx_call *c) {
+    tb_value x = input(c, 0);
+    int axis = attr_axis(c, x, 0), count = c->node->output_count;
+    int64_t total = dim(c, x, axis), start = 0;
+    onnx_ints sizes = moved_ints(c, "split", 13, 1);
+    REQUIRE(c, count && (!sizes.count || sizes.count == count), "it needs one size an output");
+    REQUIRE(c, sizes.count || c->opset >= 18 || total % count == 0,
+            "%" PRId64 " does not divide into %d equal parts", total, count);
+    for (int i = 0; i < count; i++) {
+        int64_t size =
+            sizes.count ? sizes.at[i] : tbi_min(tbi_ceil_div(total, count), total - start);
+        REQUIRE(c, size >= 0 && (i + 1 < count ? size <= total - start : size == total - start),
+                "the sizes do not add up to %" PRId64, total);
+        output(c, i, slice(c, x, axis, start, size));
+        start += size;
+    }
+    return TB_NO_VALUE;
+}
+
+static tb_value slice_op(onnx_call *c) {
+    tb_value x = input(c, 0);
+    onnx_ints starts = moved_ints(c, "starts", 10, 1), ends = moved_ints(c, "ends", 10, 2);
+    onnx_ints axes = tbi_onnx_axes(c, moved_ints(c, "axes", 10, 3), rank_of(c, x), starts.count);
+    onnx_ints steps = tbi_onnx_fetch_ints(c, optional(c, 4));
+    REQUIRE(c,
+            ends.count == starts.count && axes.count == starts.count &&
+                (!steps.at || steps.count == starts.count),
+            "starts, ends, axes and steps differ in length");
+    for (int i = 0; i < starts.count; i++) {
+        int64_t size = dim(c, x, axes.at[i]), step = steps.at ? steps.at[i] : 1;
+        /* Unlike Python, a backward slice that starts before the front still has one element. */
+        int64_t start = tbi_min(tbi_max(starts.at[i], -size), size);
+        int64_t end = tbi_min(tbi_max(ends.at[i], -size - 1), size);
+        step = tbi_min(tbi_max(step, -size - 1), size + 1);
+        x = tb_slice(c->graph, x, (int)axes.at[i], start, end, step);
+    }
+    return x;
+}
+
+static tb_value pad(onnx_call *c) {
+    static const tb_pad_mode modes[] = {TB_PAD_CONSTANT, TB_PAD_EDGE, TB_PAD_REFLECT, TB_PAD_WRAP};
+    tb_pad_mode mode = modes[ATTR_CHOICE(c, "mode", "constant", "edge", "reflect", "wrap")];
+    tb_value x = input(c, 0), fill = TB_NO_VALUE;
+    int rank = rank_of(c, x);
+    onnx_ints amounts = moved_ints(c, "pads", 11, 1);
+    onnx_ints axes = tbi_onnx_axes(c, tbi_onnx_fetch_ints(c, optional(c, 3)), rank, rank);
+    REQUIRE(c, amounts.count == 2 * axes.count, "pads has %d entries, not %d", amounts.count,
+            2 * axes.count);
+    int64_t before[TB_MAX_RANK] = {0}, after[TB_MAX_RANK] = {0};
+    for (int i = 0; i < axes.count; i++) {
+        before[axes.at[i]] = amounts.at[i];
+        after[axes.at[i]] = amounts.at[axes.count + i];
+    }
+    if (mode == TB_PAD_CONSTANT && c->opset < 11)
+        fill = filled(c, dtype_of(c, x), (tbi_shape){0}, attr_real(c, "value", 0));
+    else if (mode == TB_PAD_CONSTANT && optional(c, 2) && count_of(c, input(c, 2)))
+        fill = scalar(c, input(c, 2));
+    return tb_pad(c->graph, x, before, after, mode, fill);
+}
+
+static tb_value center_crop_pad(onnx_call *c) {
+    tb_value x = input(c, 0);
+    tbi_shape sizes = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 1)));
+    onnx_ints axes = tbi_onnx_axes(c, attr_ints(c, "axes"), rank_of(c, x), rank_of(c, x));
+    REQUIRE(c, axes.count == sizes.rank, "it needs one size for each of %d axes", axes.count);
+    int64_t before[TB_MAX_RANK] = {0}, after[TB_MAX_RANK] = {0};
+    for (int i = 0; i < axes.count; i++) {
+        int64_t growth = sizes.dims[i] - dim(c, x, axes.at[i]);
+        before[axes.at[i]] = growth / 2;
+        after[axes.at[i]] = growth - growth / 2;
+    }
+    return tb_pad(c->graph, x, before, after, TB_PAD_CONSTANT, TB_NO_VALUE);
+}
+
+static tb_value depth_to_space(onnx_call *c) {
+    tbi_shape s = tbi_onnx_ranked(c, input(c, 0), 4, 4);
+    int64_t b = tbi_onnx_bounded(c, "blocksize", required_int(c, "blocksize"), 1);
+    int64_t n = s.dims[0], depth = s.dims[1] / (b * b), h = s.dims[2], w = s.dims[3];
+    tb_value y =
+        ATTR_CHOICE(c, "mode", "DCR", "CRD")
+            ? tb_permute(c->graph, reshape(c, input(c, 0), TBI_SHAPE(n, depth, b, b, h, w)),
+                         TB_DIMS(0, 1, 4, 2, 5, 3))
+            : tb_permute(c->graph, reshape(c, input(c, 0), TBI_SHAPE(n, b, b, depth, h, w)),
+                         TB_DIMS(0, 3, 4, 1, 5, 2));
+    return reshape(c, y, TBI_SHAPE(n, depth, tbi_onnx_times(c, h, b), tbi_onnx_times(c, w, b)));
+}
+
+static tb_value space_to_depth(onnx_call *c) {
+    tbi_shape s = tbi_onnx_ranked(c, input(c, 0), 4, 4);
+    int64_t b = tbi_onnx_bounded(c, "blocksize", required_int(c, "blocksize"), 1);
+    int64_t n = s.dims[0], depth = s.dims[1], h = s.dims[2] / b, w = s.dims[3] / b;
+    tb_value y = tb_permute(c->graph, reshape(c, input(c, 0), TBI_SHAPE(n, depth, h, b, w, b)),
+                            TB_DIMS(0, 3, 5, 1, 2, 4));
+    return reshape(c, y, TBI_SHAPE(n, tbi_onnx_times(c, depth, b * b), h, w));
+}
+
+const onnx_op tbi_onnx_shapes[] = {
+    {"CenterCropPad", 18, center_crop_pad, 0},
+    {"Concat", 4, concat, 0},
+    {"DepthToSpace", 1, depth_to_space, 0},
+    {"Expand", 8, expand_op, 0},
+    {"Flatten", 1, flatten, 0},
+    {"Identity", 1, identity, 0},
+    {"Pad", 2, pad, 0},
+    {"Reshape", 5, reshape_op, 0},
+    {"Slice", 1, slice_op, 0},
+    {"SpaceToDepth", 1, space_to_depth, 0},
+    {"Split", 2, split, 0},
+    {"Squeeze", 1, squeeze, 0},
+    {"Tile", 6, tile, 0},
+    {"Transpose", 1, transpose, 0},
+    {"Unsqueeze", 1, unsqueeze, 0},
+    {0},
+};

@@ -1,0 +1,45 @@
+#include "formats/onnx/ops/window.h"
+
+/* Reads entries `part * rank` onward of a list that has `parts` for each axis. */
+static void read_list(const onnx_call *c, const char *name, int rank, int part, int parts,
+                      int64_t least, int64_t *values) {
+    onnx_ints list = attr_ints(c, name);
+    REQUIRE(c, !list.count || list.count == parts * rank, "%s has %d entries, not %d", name,
+            list.count, parts * rank);
+    for (int i = 0; i < rank; i++)
+        values[i] = list.count ? tbi_onnx_bounded(c, name, list.at[part * rank + i], least) : least;
+}
+
+onnx_window tbi_onnx_read_window(const onnx_call *c, onnx_ints sizes) {
+    static const tb_padding paddings[] = {TB_PADDING_EXPLICIT, TB_PADDING_VALID,
+                                          TB_PADDING_SAME_UPPER, TB_PADDING_SAME_LOWER};
+    REQUIRE(c, sizes.count >= 1, "the window has no axes");
+    if (sizes.count > 3)
+        REFUSE(c, "windows of more than 3 axes");
+    onnx_window w = {
+        .rank = sizes.count,
+        .padding =
+            paddings[ATTR_CHOICE(c, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")]};
+    for (int i = 0; i < w.rank; i++)
+        w.size[i] = tbi_onnx_bounded(c, "the window's size", sizes.at[i], 1);
+    read_list(c, "strides", w.rank, 0, 1, 1, w.stride);
+    read_list(c, "dilations", w.rank, 0, 1, 1, w.dilation);
+    if (w.padding == TB_PADDING_EXPLICIT) {
+        read_list(c, "pads", w.rank, 0, 2, 0, w.before);
+        read_list(c, "pads", w.rank, 1, 2, 0, w.after);
+    }
+    return w;
+}
+
+onnx_window tbi_onnx_window_over(const onnx_call *c, tb_value x, onnx_ints sizes) {
+    onnx_window w = tbi_onnx_read_window(c, sizes);
+    tbi_shape shape = tbi_onnx_ranked(c, x, w.rank + 2, w.rank + 2);
+    bool same = w.padding == TB_PADDING_SAME_UPPER || w.padding == TB_PADDING_SAME_LOWER;
+    for (int i = 0; same && i < w.rank; i++) {
+        int64_t in = shape.dims[2 + i], out = tbi_ceil_div(in, w.stride[i]);
+        int64_t total = tbi_max((out - 1) * w.stride[i] + reach_of(&w, i) - in, 0);
+        w.before[i] = w.padding == TB_PADDING_SAME_UPPER ? total / 2 : total - total / 2;
+        w.after[i] = total - w.before[i];
+    }
+    return w;
+}

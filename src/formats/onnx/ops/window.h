@@ -1,0 +1,30 @@
+/* The attributes that convolutions and pools share. */
+#ifndef TOMBAC_FORMATS_ONNX_OPS_WINDOW_H
+#define TOMBAC_FORMATS_ONNX_OPS_WINDOW_H
+
+#include "formats/onnx/ops/build.h"
+
+typedef struct onnx_window {
+    int rank; /* the spatial axes, 1 to 3 */
+    tb_padding padding;
+    int64_t size[3], stride[3], dilation[3], before[3], after[3];
+} onnx_window;
+
+/* Reads strides, dilations, pads and auto_pad for a window of these sizes. */
+onnx_window tbi_onnx_read_window(const onnx_call *c, onnx_ints sizes);
+/* The same for a window over `x`, with the amounts of automatic padding worked out. */
+onnx_window tbi_onnx_window_over(const onnx_call *c, tb_value x, onnx_ints sizes);
+/* The spatial sizes of channels-first weights, which `shape` must outlive. */
+static inline onnx_ints spatial_sizes(const tbi_shape *shape) {
+    return (onnx_ints){(int)shape->rank - 2, shape->dims + 2};
+}
+
+/* From the first tap to just past the last. */
+static inline int64_t reach_of(const onnx_window *w, int axis) {
+    return (w->size[axis] - 1) * w->dilation[axis] + 1;
+}
+
+/* A convolution by the node's attributes. `bias` is optional. */
+tb_value tbi_onnx_convolve(const onnx_call *c, tb_value x, tb_value weights, tb_value bias);
+
+#endif

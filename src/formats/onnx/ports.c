@@ -1,0 +1,63 @@
+/* The model's inputs and outputs, as the file declares them. */
+#include "formats/onnx/model.h"
+
+static tb_status read_shape(onnx_model *model, const Tbi__Onnx__Shape *proto, tb_port *port) {
+    if (proto->n_dims > TB_MAX_RANK)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "\"%.200s\" has %zu axes, but tombac supports %d",
+                        port->name, proto->n_dims, TB_MAX_RANK);
+    int64_t *shape = TBI_NEW(&model->arena, int64_t, proto->n_dims);
+    const char **names = TBI_NEW(&model->arena, const char *, proto->n_dims);
+    if (!shape || !names)
+        return tbi_out_of_memory();
+    for (size_t i = 0; i < proto->n_dims; i++) {
+        const Tbi__Onnx__Dim *dim = proto->dims[i];
+        shape[i] = dim->has_size && dim->size >= 0 ? dim->size : -1;
+        names[i] = shape[i] < 0 && dim->name[0] ? dim->name : NULL;
+    }
+    port->rank = (int)proto->n_dims;
+    port->shape = shape;
+    port->dim_names = names;
+    return TB_OK;
+}
+
+/* Only inputs must declare a type. */
+static tb_status read_port(onnx_model *model, const Tbi__Onnx__Port *proto, bool is_input,
+                           tb_port *port) {
+    if (!port)
+        return tbi_out_of_memory();
+    *port = (tb_port){.size = sizeof *port, .name = proto->name, .rank = -1};
+    const Tbi__Onnx__Type *type = proto->type;
+    const char *other = !type                ? NULL
+                        : type->has_sequence ? "sequence inputs and outputs"
+                        : type->has_maybe    ? "optional inputs and outputs"
+                        : type->has_map      ? "map inputs and outputs"
+                        : type->has_sparse   ? "sparse inputs and outputs"
+                                             : NULL;
+    if (other) {
+        tbi_onnx_note_unsupported(model, other);
+        return TB_OK;
+    }
+    if (!type || !type->tensor || !type->tensor->element)
+        return is_input ? tbi_fail(TB_ERROR_FORMAT, "input \"%.200s\" has no type", proto->name)
+                        : TB_OK;
+    port->dtype = tbi_onnx_use_dtype(model, type->tensor->element);
+    return type->tensor->shape ? read_shape(model, type->tensor->shape, port) : TB_OK;
+}
+
+tb_status tbi_onnx_read_ports(onnx_model *model) {
+    const Tbi__Onnx__Graph *proto = model->proto->graph;
+    onnx_graph *graph = &model->main.body;
+    graph->input_count = 0;
+    for (size_t i = 0; i < proto->n_inputs; i++) {
+        if (graph->inputs[i] == ONNX_NO_SLOT)
+            continue;
+        graph->inputs[graph->input_count++] = graph->inputs[i];
+        TBI_TRY(read_port(model, proto->inputs[i], true, TBI_PUSH(&model->arena, model->inputs)));
+    }
+    if (!proto->n_outputs)
+        return tbi_fail(TB_ERROR_FORMAT, "the model has no outputs");
+    for (size_t i = 0; i < proto->n_outputs; i++)
+        TBI_TRY(
+            read_port(model, proto->outputs[i], false, TBI_PUSH(&model->arena, model->outputs)));
+    return TB_OK;
+}

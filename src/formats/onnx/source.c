@@ -1,0 +1,73 @@
+/* The life of an ONNX model as the runtime's source of graphs. */
+#include <stdlib.h>
+
+#include "formats/onnx/model.h"
+
+static void release(void *user) {
+    onnx_model *model = user;
+    tbi_onnx_free_messages(model);
+    tbi_onnx_close_files(&model->files);
+    tbi_arena_free(&model->arena);
+    free(model);
+}
+
+static tb_status build(void *user, tb_graph *graph, const tb_value *inputs) {
+    return tbi_onnx_translate(user, graph, inputs);
+}
+
+static tb_status read_model(onnx_model *model) {
+    TBI_TRY(tbi_onnx_unpack_model(model));
+    TBI_TRY(tbi_onnx_read_graphs(model));
+    TBI_TRY(tbi_onnx_read_ports(model));
+    return tbi_onnx_report_unsupported(model);
+}
+
+/* NULL when out of memory. It does not own the files yet. */
+static onnx_model *create(int count, const tbi_source_file *files) {
+    onnx_model *model = calloc(1, sizeof *model);
+    for (int i = 0; model && i < count; i++) {
+        tbi_source_file *file = TBI_PUSH(&model->arena, model->files.list);
+        if (!file) {
+            release(model);
+            return NULL;
+        }
+        *file = files[i];
+    }
+    return model;
+}
+
+static tb_status finish(onnx_model *model, tbi_model_source *source) {
+    tb_status status = read_model(model);
+    if (status != TB_OK) {
+        release(model);
+        return status;
+    }
+    *source = (tbi_model_source){.input_count = model->inputs.count,
+                                 .output_count = model->outputs.count,
+                                 .inputs = model->inputs.items,
+                                 .outputs = model->outputs.items,
+                                 .file_count = model->files.list.count,
+                                 .files = model->files.list.items,
+                                 .build = build,
+                                 .release = release,
+                                 .user = model};
+    return TB_OK;
+}
+
+tb_status tbi_onnx_source_from_disk(const char *path, tbi_file file, tbi_model_source *source) {
+    onnx_model *model = create(1, &(tbi_source_file){"model.onnx", file.data, file.size});
+    if (model && (model->files.path = tbi_arena_printf(&model->arena, "%s", path)))
+        return finish(model, source);
+    if (model)
+        release(model);
+    tbi_file_unmap(&file);
+    return tbi_out_of_memory();
+}
+
+tb_status tbi_onnx_source_from_files(int count, const tbi_source_file *files,
+                                     tbi_model_source *source) {
+    if (count < 1)
+        return tbi_fail(TB_ERROR_FORMAT, "the ONNX model is missing");
+    onnx_model *model = create(count, files);
+    return model ? finish(model, source) : tbi_out_of_memory();
+}

@@ -1,0 +1,27 @@
+/* The ops that the importer knows. Each file of ops/ has a table of its own. */
+#ifndef TOMBAC_FORMATS_ONNX_TABLE_H
+#define TOMBAC_FORMATS_ONNX_TABLE_H
+
+#include "tombac/graph.h"
+
+typedef struct onnx_call onnx_call;
+
+typedef struct onnx_op {
+    const char *name;
+    int since; /* the first opset whose rules `translate` follows; it follows all later ones */
+    /* Returns the first output, or TB_NO_VALUE if it has set that itself. */
+    tb_value (*translate)(onnx_call *call);
+    int variant; /* tells ops apart that share a function */
+} onnx_op;
+
+#define ONNX_TOPICS(X) \
+    X(elementwise) X(constants) X(shapes) X(indexing) X(reductions) X(norms) X(products) X(pools)
+
+/* Each ends with a row without a name. */
+#define ONNX_DECLARE(topic) extern const onnx_op tbi_onnx_##topic[];
+ONNX_TOPICS(ONNX_DECLARE)
+#undef ONNX_DECLARE
+
+const onnx_op *tbi_onnx_find_op(const char *name);
+
+#endif

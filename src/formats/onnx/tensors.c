@@ -1,0 +1,172 @@
+/* Element types, and the three places where a file may keep a tensor's elements: raw bytes, a
+ * typed list, or another file. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/dtype.h"
+#include "formats/onnx/model.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw ONNX tensors are little-endian");
+
+/* By the format's number. */
+static const struct {
+    const char *name;
+    tb_dtype dtype;
+} elements[] = {
+    {.name = "undefined"},      {"float", TB_F32},
+    {"uint8", TB_U8},           {"int8", TB_I8},
+    {"uint16", TB_U16},         {"int16", TB_I16},
+    {"int32", TB_I32},          {"int64", TB_I64},
+    {.name = "string"},         {"bool", TB_BOOL},
+    {"float16", TB_F16},        {"double", TB_F64},
+    {"uint32", TB_U32},         {"uint64", TB_U64},
+    {.name = "complex64"},      {.name = "complex128"},
+    {"bfloat16", TB_BF16},      {.name = "float8e4m3fn"},
+    {.name = "float8e4m3fnuz"}, {.name = "float8e5m2"},
+    {.name = "float8e5m2fnuz"}, {.name = "uint4"},
+    {.name = "int4"},           {.name = "float4e2m1"},
+    {.name = "float8e8m0"},     {.name = "uint2"},
+    {.name = "int2"},
+};
+
+tb_dtype tbi_onnx_dtype(int64_t element) {
+    return element >= 0 && element < TBI_COUNT(elements) ? elements[element].dtype : TB_DTYPE_NONE;
+}
+
+const char *tbi_onnx_element_name(int64_t element) {
+    return element >= 0 && element < TBI_COUNT(elements) ? elements[element].name : "unknown";
+}
+
+tb_dtype tbi_onnx_use_dtype(onnx_model *model, int64_t element) {
+    tb_dtype dtype = tbi_onnx_dtype(element);
+    if (!dtype)
+        tbi_onnx_note_unsupported(
+            model, tbi_arena_printf(&model->arena, "type %s", tbi_onnx_element_name(element)));
+    return dtype;
+}
+
+static tb_status read_size(const Tbi__Onnx__Entry *entry, uint64_t *size) {
+    char *end;
+    errno = 0;
+    *size = strtoull(entry->value, &end, 10);
+    if (errno || *end || entry->value[0] < '0' || entry->value[0] > '9')
+        return tbi_fail(TB_ERROR_FORMAT, "its %s is \"%s\"", entry->key, entry->value);
+    return TB_OK;
+}
+
+static tb_status read_span(onnx_model *model, const char *location, uint64_t offset, size_t bytes,
+                           onnx_tensor *tensor) {
+    tbi_file file;
+    TBI_TRY(tbi_onnx_external_file(model, location, &file));
+    if (offset > file.size || bytes > file.size - offset) {
+        const char *kind = tbi_file_kind(file.data, file.size);
+        if (kind)
+            return tbi_fail(TB_ERROR_FORMAT, "this is %s", kind);
+        return tbi_fail(TB_ERROR_FORMAT,
+                        "the file is cut off: it has %zu bytes, but the tensor takes %zu from "
+                        "offset %" PRIu64,
+                        file.size, bytes, offset);
+    }
+    tensor->data = bytes ? (const char *)file.data + offset : "";
+    if (bytes && (uintptr_t)tensor->data % tb_dtype_size(tensor->dtype) != 0) {
+        tensor->data = tbi_arena_copy(&model->arena, tensor->data, bytes);
+        tbi_onnx_evict(&model->files, file);
+    }
+    return tensor->data ? TB_OK : tbi_out_of_memory();
+}
+
+static tb_status read_external(onnx_model *model, const Tbi__Onnx__Tensor *proto, size_t bytes,
+                               onnx_tensor *tensor) {
+    const char *location = "";
+    uint64_t offset = 0, length = 0;
+    for (size_t i = 0; i < proto->n_external; i++) {
+        const Tbi__Onnx__Entry *entry = proto->external[i];
+        if (strcmp(entry->key, "location") == 0)
+            location = entry->value;
+        else if (strcmp(entry->key, "offset") == 0)
+            TBI_TRY(read_size(entry, &offset));
+        else if (strcmp(entry->key, "length") == 0)
+            TBI_TRY(read_size(entry, &length));
+    }
+    if (!location[0])
+        return tbi_fail(TB_ERROR_FORMAT, "it is external, but names no file");
+    if (length && length != bytes)
+        return tbi_fail(TB_ERROR_FORMAT,
+                        "its length in \"%s\" is %" PRIu64 " bytes, but its shape takes %zu",
+                        location, length, bytes);
+    return tbi_context(read_span(model, location, offset, bytes, tensor), "external file \"%s\"",
+                       location);
+}
+
+/* A list holds narrow types, and the bits of halves, in the low bytes of wider numbers. */
+static tb_status read_list(onnx_model *model, const Tbi__Onnx__Tensor *proto, size_t count,
+                           onnx_tensor *tensor) {
+    struct list {
+        const void *data;
+        size_t count, width;
+    } list;
+    switch (tensor->dtype) {
+    case TB_F32: list = (struct list){proto->floats, proto->n_floats, 4}; break;
+    case TB_F64: list = (struct list){proto->doubles, proto->n_doubles, 8}; break;
+    case TB_I64: list = (struct list){proto->int64s, proto->n_int64s, 8}; break;
+    case TB_U32:
+    case TB_U64: list = (struct list){proto->uint64s, proto->n_uint64s, 8}; break;
+    default: list = (struct list){proto->int32s, proto->n_int32s, 4}; break;
+    }
+    if (list.count != count)
+        return tbi_fail(TB_ERROR_FORMAT, "it holds %zu elements, but its shape has %zu", list.count,
+                        count);
+    size_t size = tb_dtype_size(tensor->dtype);
+    tensor->data = list.data;
+    if (size == list.width && count)
+        return TB_OK;
+    char *narrow = tbi_arena_alloc(&model->arena, count, size);
+    for (size_t i = 0; narrow && i < count; i++)
+        memcpy(narrow + i * size, (const char *)list.data + i * list.width, size);
+    tensor->data = narrow;
+    return narrow ? TB_OK : tbi_out_of_memory();
+}
+
+/* Kernels rely on a bool being 0 or 1. */
+static tb_status tidy_bools(onnx_model *model, size_t count, onnx_tensor *tensor) {
+    const uint8_t *given = tensor->data;
+    size_t i = 0;
+    while (i < count && given[i] <= 1)
+        i++;
+    if (i == count)
+        return TB_OK;
+    uint8_t *tidy = TBI_NEW(&model->arena, uint8_t, count);
+    for (i = 0; tidy && i < count; i++)
+        tidy[i] = given[i] != 0;
+    tensor->data = tidy;
+    return tidy ? TB_OK : tbi_out_of_memory();
+}
+
+static tb_status read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
+                             onnx_tensor *tensor) {
+    tensor->dtype = tbi_onnx_use_dtype(model, proto->element);
+    if (!tensor->dtype)
+        return TB_OK;
+    if (tbi_shape_check((int)proto->n_dims, proto->dims) != TB_OK)
+        return proto->n_dims > TB_MAX_RANK ? TB_ERROR_UNSUPPORTED : TB_ERROR_FORMAT;
+    tensor->shape = tbi_shape_of((int)proto->n_dims, proto->dims);
+    size_t count = (size_t)tbi_shape_count(&tensor->shape);
+    size_t bytes = count * tb_dtype_size(tensor->dtype);
+    if (proto->is_external)
+        TBI_TRY(read_external(model, proto, bytes, tensor));
+    else if (!proto->raw.len)
+        TBI_TRY(read_list(model, proto, count, tensor));
+    else if (proto->raw.len == bytes)
+        tensor->data = proto->raw.data;
+    else
+        return tbi_fail(TB_ERROR_FORMAT, "it holds %zu bytes, but its shape takes %zu",
+                        proto->raw.len, bytes);
+    return tensor->dtype == TB_BOOL ? tidy_bools(model, count, tensor) : TB_OK;
+}
+
+tb_status tbi_onnx_read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
+                               onnx_tensor *tensor) {
+    return tbi_context(read_tensor(model, proto, tensor), "tensor \"%.200s\"", proto->name);
+}

@@ -1,0 +1,103 @@
+/* Walks a model's nodes and calls the builder, for one set of input shapes. Functions are inlined
+ * and loops unrolled; the walk recurses only into those, at most ONNX_MAX_NESTING deep. */
+#include "formats/onnx/call.h"
+
+/* Small constants are copied, so that the graph sees equal ones as one. */
+tb_value tbi_onnx_constant(const onnx_call *c, const onnx_tensor *tensor) {
+    enum { SMALL = 16 };
+    return (tbi_shape_count(&tensor->shape) <= SMALL ? tb_constant : tb_constant_borrow)(
+        c->graph, tensor->dtype, (int)tensor->shape.rank, tensor->shape.dims, tensor->data);
+}
+
+static void call_function(const onnx_call *c) {
+    const onnx_function *function = c->node->function;
+    const onnx_graph *body = &function->body;
+    REQUIRE(
+        c, c->node->input_count <= body->input_count && c->node->output_count <= body->output_count,
+        "the function has only %d inputs and %d outputs", body->input_count, body->output_count);
+    tbi_onnx_spend(c, function->slot_count / 16);
+    onnx_value *inputs = SCRATCH(c, onnx_value, body->input_count);
+    onnx_value *outputs = SCRATCH(c, onnx_value, body->output_count);
+    for (int i = 0; i < body->input_count; i++)
+        inputs[i] = tbi_onnx_any_input(c, i);
+    onnx_call inside = *c;
+    inside.frame = &(onnx_frame){function, c, SCRATCH(c, onnx_value, function->slot_count)};
+    tbi_onnx_run(&inside, body, inputs, outputs);
+    for (int i = 0; i < c->node->output_count; i++)
+        tbi_onnx_any_output(c, i, outputs[i]);
+}
+
+static void run_node(const onnx_call *outer, const onnx_node *node) {
+    onnx_call c = {outer->graph, outer->translation, outer->frame, node, node->opset, 0};
+    tb_graph_label(c.graph, node->label);
+    if (node->function) {
+        call_function(&c);
+        return;
+    }
+    c.variant = node->op->variant;
+    for (int i = 0; i < node->output_count; i++)
+        output(&c, i, TB_NO_VALUE);
+    tb_value first = node->op->translate(&c);
+    tbi_onnx_check(&c);
+    if (first)
+        output(&c, 0, first);
+}
+
+static void bind(const onnx_call *c, int slot, onnx_value value) {
+    if (slot != ONNX_NO_SLOT)
+        c->frame->slots[slot] = value;
+}
+
+void tbi_onnx_run(const onnx_call *c, const onnx_graph *graph, const onnx_value *inputs,
+                  onnx_value *outputs) {
+    if (c->translation->depth++ == ONNX_MAX_NESTING)
+        REFUSE(c, "functions and subgraphs that nest more than %d deep", ONNX_MAX_NESTING);
+    tbi_onnx_spend(c, 1 + graph->node_count + graph->initializer_count);
+    for (int i = 0; i < graph->initializer_count; i++)
+        bind(c, graph->initializers[i].slot,
+             (onnx_value){.tensor = tbi_onnx_constant(c, &graph->initializers[i].tensor)});
+    for (int i = 0; i < graph->input_count; i++)
+        bind(c, graph->inputs[i], inputs[i]);
+    for (int i = 0; i < graph->node_count; i++)
+        run_node(c, &graph->nodes[i]);
+    for (int i = 0; i < graph->output_count; i++)
+        outputs[i] = graph->outputs[i] == ONNX_NO_SLOT ? (onnx_value){0}
+                                                       : c->frame->slots[graph->outputs[i]];
+    tb_graph_label(c->graph, c->node ? c->node->label : NULL);
+    c->translation->depth--;
+}
+
+static void run_main(const onnx_model *model, tb_graph *graph, const tb_value *given,
+                     onnx_translation *translation) {
+    onnx_frame frame = {.function = &model->main};
+    const onnx_call *c = &(onnx_call){.graph = graph, .translation = translation, .frame = &frame};
+    frame.slots = SCRATCH(c, onnx_value, model->main.slot_count);
+    onnx_value *inputs = SCRATCH(c, onnx_value, model->inputs.count);
+    onnx_value *outputs = SCRATCH(c, onnx_value, model->outputs.count);
+    for (int i = 0; i < model->inputs.count; i++)
+        inputs[i].tensor = given[i];
+    tbi_onnx_run(c, &model->main.body, inputs, outputs);
+    for (int i = 0; i < model->outputs.count; i++) {
+        const tb_port *port = &model->outputs.items[i];
+        REQUIRE(c, outputs[i].tensor, "output \"%.200s\" is not a tensor", port->name);
+        tb_dtype dtype = tb_value_dtype(graph, outputs[i].tensor);
+        REQUIRE(c, !port->dtype || port->dtype == dtype,
+                "output \"%.200s\" is declared as %s, but its node gives %s", port->name,
+                tb_dtype_name(port->dtype), tb_dtype_name(dtype));
+        tb_output(graph, port->name, outputs[i].tensor);
+    }
+}
+
+/* The translation lives in the caller's frame, so the jump leaves it intact. */
+static void run_or_escape(const onnx_model *model, tb_graph *graph, const tb_value *inputs,
+                          onnx_translation *translation) {
+    if (setjmp(translation->escape) == 0)
+        run_main(model, graph, inputs, translation);
+}
+
+tb_status tbi_onnx_translate(const onnx_model *model, tb_graph *graph, const tb_value *inputs) {
+    onnx_translation translation = {0};
+    run_or_escape(model, graph, inputs, &translation);
+    tbi_arena_free(&translation.arena);
+    return tb_graph_status(graph);
+}
