@@ -3,6 +3,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 Python_add_library(tombac_python MODULE bridge/bridge.c bridge/dlpack.c
     $<TARGET_OBJECTS:tombac_objects>)
 target_link_libraries(tombac_python PRIVATE tombac_static)
+target_link_options(tombac_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(tombac_python PROPERTIES OUTPUT_NAME _bridge SUFFIX .abi3.so)
 
 if(SKBUILD)

@@ -107,6 +107,7 @@ SIGNATURES = {
     "tb_conv": "i piiip",
     "tb_pool": "i piip",
     "tb_compile": "i ppp",
+    "tb_compile_source": "i ppp",
     "tb_load": "i spp",
     "tb_model_free": "- p",
     "tb_model_input_count": "i p",
@@ -223,6 +224,18 @@ class Port(Sized):
         (c_int, "dtype rank"),
         (POINTER(c_int64), "shape"),
         (POINTER(c_char_p), "dim_names"),
+    )
+
+
+BUILD = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(c_int))
+
+
+class Source(Sized):
+    _fields_ = _fields(
+        (c_int, "input_count output_count"),
+        (POINTER(Port), "inputs outputs"),
+        (BUILD, "build"),
+        (c_void_p, "release user"),
     )
 
 

@@ -46,6 +46,11 @@ def ref(x: object) -> int:
     return index
 
 
+def constant(values: object) -> Tensor:
+    value: Tensor = _active.builder._constant(values)
+    return value
+
+
 @contextmanager
 def building(builder: Builder) -> Iterator[None]:
     """Sends every operation of this thread to one graph, whatever its arguments."""

@@ -33,6 +33,10 @@ class Builder:
     def _label(self, label: str) -> None:
         lib.tb_graph_label(self._handle, label.encode())
 
+    def _output(self, name: str, value: Tensor) -> None:
+        lib.tb_output(self._handle, name.encode(), self._ref(value))
+        check(lib.tb_graph_status(self._handle))
+
     def _constant(self, values: object, borrow: bool = False) -> Value:
         array = np.asarray(tombac.asarray(values).numpy(), order="C")
         if borrow:
@@ -85,8 +89,7 @@ class Graph(Owner, Builder):
         return self._constant(values)
 
     def output(self, name: str, value: Tensor) -> None:
-        lib.tb_output(self._handle, name.encode(), self._ref(value))
-        check(lib.tb_graph_status(self._handle))
+        self._output(name, value)
 
     def label(self, label: str) -> None:
         """Names the nodes added from now on, for errors and profiles."""

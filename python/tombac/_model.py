@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from ctypes import byref
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from tombac._create import asarray
 from tombac._device import Device
 from tombac._device import device as open_device
 from tombac._dtypes import DTYPES, DType
-from tombac._errors import ArgumentError, Owner, check, choose, create
+from tombac._errors import ArgumentError, Error, Owner, check, choose, create
 from tombac._foreign import CPU, Memory, is_foreign, memory_of
 from tombac._graph import Graph
 from tombac._stored import Storage, Stored
@@ -97,8 +98,15 @@ class Model(Owner):
         self.inputs = _read_ports(handle, lib.tb_model_input_count(handle), lib.tb_model_input)
         self.outputs = _read_ports(handle, lib.tb_model_output_count(handle), lib.tb_model_output)
 
+    def _explain(self, error: Error) -> BaseException:
+        """What to raise for a failure of a call that may have built a graph."""
+        return error
+
     def _check(self, status: int) -> None:
-        check(status)
+        try:
+            check(status)
+        except Error as error:
+            raise self._explain(error) from None
 
     def _bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         if not named and len(positional) == len(self.inputs):
@@ -159,7 +167,10 @@ class Model(Owner):
             stream.synchronize()
 
     def _launch(self, inputs: list[Any], outputs: list[Any], stream: Stream | None) -> None:
-        _bridge.run(self._handle, inputs, outputs, handle_of(stream))
+        try:
+            _bridge.run(self._handle, inputs, outputs, handle_of(stream))
+        except Error as error:
+            raise self._explain(error) from None
 
     def prepare(self, /, *shapes: Sequence[int], **named: Sequence[int]) -> None:
         """Compiles ahead of time for inputs of these shapes."""
@@ -244,4 +255,12 @@ def compile(
         return Model(handle, target, source._borrowed)
     if isinstance(source, str | bytes | os.PathLike):
         return Model(create(lib.tb_load, os.fsencode(source), byref(options)), target)
-    raise TypeError(f"cannot compile a {type(source).__name__}: pass a path or a Graph")
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.export.ExportedProgram):
+        from tombac._torch.export import compile_program
+
+        return compile_program(source, target, options)
+    raise TypeError(
+        f"cannot compile a {type(source).__name__}: pass a model file's path, a tombac.Graph or"
+        " the result of torch.export.export"
+    )

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from manual import run_examples
 
 
 @pytest.fixture
@@ -43,3 +44,7 @@ def test_nvrtc_comes_from_pip(run, tmp_path):
         line for line in run("-c", script, XDG_CACHE_HOME=cache).splitlines() if "nvrtc" in line
     ]
     assert loaded and all("site-packages/nvidia" in line for line in loaded)
+
+
+def test_manual(build, tmp_path):
+    run_examples(build, tmp_path, with_torch=False)

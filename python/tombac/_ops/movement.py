@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 
 from tombac._api import lib, pack
-from tombac._call import emit, operation, ref
+from tombac._call import constant, emit, operation, ref
 from tombac._errors import ArgumentError, choose
 from tombac._ops import views
 from tombac._ops.common import REPLACE, SUM, Operand, Out
@@ -63,7 +63,9 @@ def repeat_interleave(
     if repeats is None:
         return emit(lib.tb_repeat_interleave, 0, ref(input), 0, size)
     data = views.flatten(input) if dim is None else input
-    return emit(lib.tb_repeat_interleave, ref(data), ref(repeats), dim or 0, size)
+    # The result's size depends on the count, so it cannot be a launch argument.
+    counts = repeats if isinstance(repeats, Tensor) else constant(repeats)
+    return emit(lib.tb_repeat_interleave, ref(data), ref(counts), dim or 0, size)
 
 
 @operation

@@ -1,0 +1,74 @@
+"""Models whose graph Python builds anew for each set of shapes. Their plans share weights."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tombac import _api
+from tombac._api import lib
+from tombac._device import Device
+from tombac._dtypes import code_of
+from tombac._errors import Error, create
+from tombac._graph import Builder, Value
+from tombac._model import Model, Port
+from tombac._tensor import Tensor
+
+Build: TypeAlias = Callable[[Builder, list[Tensor]], Sequence[Tensor]]
+_ERROR_ARGUMENT = 1
+
+
+def _native_port(port: Port) -> _api.Port:
+    shape = port.shape or ()
+    sizes = [size if isinstance(size, int) else -1 for size in shape]
+    names = [size.encode() if isinstance(size, str) else None for size in shape]
+    return _api.Port(
+        name=port.name.encode(),
+        dtype=code_of(port.dtype),
+        rank=len(shape),
+        shape=(ctypes.c_int64 * len(shape))(*sizes),
+        dim_names=(ctypes.c_char_p * len(shape))(*names),
+    )
+
+
+class SourceModel(Model):
+    """`build` gets the inputs' values and returns the outputs'. It keeps what it borrows alive."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        build: Build,
+        device: Device,
+        options: _api.Options,
+    ) -> None:
+        # An exception cannot pass through C, so it waits here for the thread that caused it.
+        self._failure = failure = threading.local()
+
+        def callback(user: object, graph: int, values: Any) -> int:
+            try:
+                builder = Builder(graph)
+                results = build(builder, [Value(builder, values[i]) for i in range(len(inputs))])
+                for port, result in zip(outputs, results, strict=True):
+                    builder._output(port.name, result)
+            except BaseException as error:
+                failure.error = error
+                return _ERROR_ARGUMENT
+            return 0
+
+        source = _api.Source(
+            input_count=len(inputs),
+            output_count=len(outputs),
+            inputs=(_api.Port * len(inputs))(*map(_native_port, inputs)),
+            outputs=(_api.Port * len(outputs))(*map(_native_port, outputs)),
+            build=_api.BUILD(callback),
+        )
+        try:
+            handle = create(lib.tb_compile_source, ctypes.byref(source), ctypes.byref(options))
+        except Error as error:
+            raise self._explain(error) from None
+        super().__init__(handle, device, source)
+
+    def _explain(self, error: Error) -> BaseException:
+        cause: BaseException = vars(self._failure).pop("error", error)
+        return cause

@@ -1,0 +1,123 @@
+"""The back end of `torch.compile(model, backend="tombac")`."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._export.utils import _collect_all_valid_cia_ops, _special_op_to_preserve_cia
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.export.exported_program import _override_composite_implicit_decomp
+
+import tombac
+from tombac._errors import ArgumentError, UnsupportedError
+from tombac._model import make_options
+from tombac._torch import fx
+from tombac._torch.partition import partition
+from tombac._torch.rules import RULES
+from tombac._torch.segment import Segment
+
+_DEFAULTS = {"strict": False, "device": None, "precision": None, "threads": None, "tune": False}
+
+
+def _static_nodes(module: Any) -> set[Any]:
+    """The parameters, buffers and constants that the graph only reads, and whose shape is fixed."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    inputs = module.graph.find_nodes(op="placeholder")
+    nodes = [inputs[i] for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
+    return {
+        node
+        for node in (*nodes, *module.graph.find_nodes(op="get_attr"))
+        if isinstance(example := node.meta.get("val"), torch.Tensor)
+        and all(isinstance(size, int) for size in example.shape)
+    }
+
+
+def _home(module: Any) -> str:
+    """The first GPU that the graph uses, or else the CPU."""
+    examples = (node.meta.get("val") for node in module.graph.nodes)
+    return next((str(x.device) for x in examples if getattr(x, "is_cuda", False)), "cpu")
+
+
+def _compile_aten(settings: Mapping[str, Any], module: Any, examples: Sequence[Any]) -> Any:
+    calls = [node for node in module.graph.nodes if node.op == "call_function"]
+    reasons = {node: why for node in calls if (why := fx.refusal(node, can_fetch=False))}
+    if reasons:
+        names = ", ".join(dict.fromkeys(reasons.values()))
+        if settings["strict"]:
+            raise UnsupportedError(f"tombac does not support: {names}")
+        warnings.warn(f"tombac leaves these ops to PyTorch: {names}", stacklevel=1)
+    # An op that reads strides must see PyTorch's own tensors, views and all.
+    if any("strid" in str(node.target) for node in reasons):
+        return make_boxed_func(module.forward)
+    device = tombac.device(settings["device"] or _home(module))
+    options = make_options(device, settings["precision"], settings["threads"], settings["tune"])
+    segment = functools.partial(
+        Segment, static=_static_nodes(module), device=device, options=options
+    )
+    return make_boxed_func(partition(module, reasons, segment).forward)
+
+
+class _NoBackward(torch.autograd.Function):  # type: ignore[misc]
+    """Makes a backward pass fail, where it would else miss this graph's part without a word."""
+
+    @staticmethod
+    def forward(context: Any, anchor: Any, result: Any) -> Any:
+        return result.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        raise UnsupportedError("tombac is for inference only, and has no backward pass")
+
+
+def _strip_grad_modes(module: Any) -> bool | None:
+    """Removes the switches of gradient mode, and returns the mode that the last one sets."""
+    mode = None
+    for node in module.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled):
+        mode = node.args[0]
+        module.graph.erase_node(node)
+    module.recompile()
+    return mode
+
+
+def backend(
+    module: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: Any = None
+) -> Callable[..., Any]:
+    """`mode` is taken so that calls written for Inductor work; "max-autotune" turns tuning on."""
+    unknown = set(options or ()) - set(_DEFAULTS)
+    if unknown:
+        raise ArgumentError(f"unknown options {sorted(unknown)}; there are {list(_DEFAULTS)}")
+    settings = {**_DEFAULTS, "tune": str(mode).startswith("max-autotune"), **(options or {})}
+    results = [
+        getattr(x, "meta", {}).get("example_value") for x in module.graph.output_node().args[0]
+    ]
+    tracked = [getattr(x, "requires_grad", False) for x in results]
+    final_mode = _strip_grad_modes(module)
+    # The dispatcher would split ops like linear and attention before any table is asked.
+    composites = _collect_all_valid_cia_ops()
+    whole = [op for op in composites if fx.rule_name(op) in RULES]
+    table = {op: f for op, f in fx.decompositions().items() if op not in composites}
+    compiler = functools.partial(_compile_aten, settings)
+    with (
+        torch.no_grad(),
+        _override_composite_implicit_decomp(dict.fromkeys(whole, _special_op_to_preserve_cia)),
+    ):
+        compiled = aot_autograd(fw_compiler=compiler, decompositions=table)(module, examples)
+    if final_mode is None and not any(tracked):
+        return compiled  # type: ignore[no-any-return]
+    anchor = torch.zeros((), requires_grad=True)
+
+    def run(*arguments: Any) -> Any:
+        outputs = compiled(*arguments)
+        with torch.enable_grad():
+            outputs = [
+                _NoBackward.apply(anchor, x) if wanted else x
+                for x, wanted in zip(outputs, tracked, strict=True)
+            ]
+        if final_mode is not None:
+            torch.set_grad_enabled(final_mode)
+        return outputs
+
+    return run

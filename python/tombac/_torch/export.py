@@ -1,0 +1,73 @@
+"""Programs from torch.export, as models that need PyTorch no longer."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from tombac import _api
+from tombac._device import Device
+from tombac._errors import UnsupportedError
+from tombac._model import Model, Port
+from tombac._source import SourceModel
+from tombac._torch import fx
+from tombac._torch.program import Program
+
+
+def _port(name: str, example: Any) -> Port:
+    if not isinstance(example, torch.Tensor):
+        return Port(name, fx.scalar_dtype(example), ())
+    sizes = (size if isinstance(size, int) else size.node.expr for size in example.shape)
+    shape = tuple(int(s) if isinstance(s, int) or s.is_number else str(s) for s in sizes)
+    return Port(name, fx.dtype_of(example), shape)
+
+
+def _limits(exported: Any) -> dict[str, range]:
+    """Export proved the graph right only for sizes in these ranges. It assumes 0 and 1 are, too."""
+    return {
+        str(size): range(
+            0 if bounds.lower <= 2 else int(bounds.lower), int(min(bounds.upper, 2**62)) + 1
+        )
+        for size, bounds in exported.range_constraints.items()
+        if bounds.is_int
+    }
+
+
+def compile_program(exported: Any, device: Device, options: _api.Options) -> Model:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
+        exported = exported.run_decompositions(dict(fx.decompositions()))
+    signature, nodes = exported.graph_signature, {node.name: node for node in exported.graph.nodes}
+    changed = [
+        spec.target for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT
+    ]
+    if changed:
+        raise UnsupportedError(f"the program changes {', '.join(changed)}; was it in eval mode?")
+    calls = [node for node in nodes.values() if node.op == "call_function"]
+    refused = dict.fromkeys(filter(None, (fx.refusal(node, can_fetch=True) for node in calls)))
+    if refused:
+        raise UnsupportedError(f"the program has unsupported ops: {', '.join(refused)}")
+
+    stored = exported.state_dict | exported.constants
+    inputs, weights, scalars = [], {}, set()
+    for spec in signature.input_specs:
+        node = nodes[spec.arg.name]
+        if spec.kind != InputKind.USER_INPUT:
+            if node.users:  # copied, since the module's owner may change it
+                weights[node.name] = fx.to_array(stored[spec.target]).copy()
+        elif not isinstance(spec.arg, ConstantArgument):
+            inputs.append(_port(node.name, node.meta["val"]))
+            if not isinstance(node.meta["val"], torch.Tensor):
+                scalars.add(node.name)
+    results = [x for x in exported.graph.output_node().args[0] if isinstance(x, torch.fx.Node)]
+    outputs = [_port(f"output{i}", node.meta["val"]) for i, node in enumerate(results)]
+    program = Program(
+        steps=[fx.to_step(node) for node in calls],
+        inputs=inputs,
+        results=[node.name for node in results],
+        scalars=scalars,
+        limits=_limits(exported),
+    )
+    return SourceModel(inputs, outputs, functools.partial(program.build, weights), device, options)

@@ -1,0 +1,197 @@
+"""From FX graphs to steps: which ops stay whole, how a node is recorded, and which nodes work."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from torch._decomp import get_decompositions
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+import tombac
+from tombac._call import building
+from tombac._dtypes import DTYPES, code_of
+from tombac._errors import UnsupportedError
+from tombac._foreign import Array
+from tombac._torch.program import Ref, Step
+from tombac._torch.rules import RULES
+
+aten = torch.ops.aten
+SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
+_PLACEMENT = {"device", "layout", "pin_memory", "non_blocking", "memory_format"}
+# PyTorch's own decompositions stand in for rules here, beyond those that lead to Core ATen.
+_ALSO_DECOMPOSED = (
+    "grid_sampler_2d affine_grid_generator upsample_bicubic2d col2im im2col unfold arange"
+    " adaptive_max_pool2d linalg_vector_norm nll_loss_forward _native_batch_norm_legit"
+    " _native_batch_norm_legit_functional native_batch_norm pixel_shuffle pixel_unshuffle"
+    " channel_shuffle bucketize max_unpool2d addmv dot as_strided_scatter"
+)
+
+
+def rule_name(target: Any) -> str:
+    """The key of the rule for an op, or its full name if there is none."""
+    if isinstance(target, torch._ops.OpOverload):
+        if target.namespace != "aten" or target._schema.is_mutable:
+            return str(target)
+        name: str = target.__name__
+        if name in RULES:
+            return name
+        family = name.partition(".")[0]
+        return family if family in RULES else str(target)
+    is_plain = getattr(target, "__module__", None) in ("_operator", "math", "builtins", "torch")
+    name = getattr(target, "__name__", str(target))
+    return f"python.{name}" if is_plain else name
+
+
+@functools.cache
+def decompositions() -> dict[Any, Any]:
+    """Leads to Core ATen, but leaves whole each op that has a rule."""
+    table = dict(torch.export.default_decompositions().materialize())
+    table |= get_decompositions([getattr(aten, name) for name in _ALSO_DECOMPOSED.split()])
+    return {op: function for op, function in table.items() if rule_name(op) not in RULES}
+
+
+def dtype_of(tensor: Any) -> Any:
+    return DTYPES[code_of(tensor.dtype)]
+
+
+def scalar_dtype(number: Any) -> Any:
+    return np.dtype(type(hint(number)))
+
+
+def hint(size: Any) -> Any:
+    """The value that a symbolic size had in the example; 2 if that came from data."""
+    if not isinstance(size, SYMBOLIC):
+        return size
+    if size.node.hint is not None:
+        return size.node.hint
+    expression = size.node.expr.xreplace(dict.fromkeys(free_unbacked_symbols(size), 2))
+    known = dict.fromkeys(getattr(expression, "free_symbols", ()), 2)
+    return size.node.pytype(expression.xreplace(known) if known else expression)
+
+
+def storage_order(tensor: Any) -> list[int]:
+    """The axes from the greatest stride to the least."""
+    return sorted(range(tensor.ndim), key=lambda axis: -hint(tensor.stride(axis)))
+
+
+def to_array(weight: Any) -> Array:
+    """A dense host array, which shares the tensor's memory if it can."""
+    return tombac.asarray(weight.detach().cpu().contiguous()).numpy()
+
+
+def _plain(x: Any) -> Any:
+    if isinstance(x, torch.fx.Node):
+        return Ref(x.name)
+    if isinstance(x, list | tuple):
+        return [_plain(item) for item in x]
+    if isinstance(x, torch.dtype):
+        return DTYPES[code_of(x)]
+    return x if isinstance(x, bool | int | float | str | None) else str(x)
+
+
+def _rebase(arguments: list[Any]) -> None:
+    """as_strided addresses storage, so it must start from the tensor that owns that."""
+    base, view = arguments[0], arguments[0].meta["val"]
+    while base.op == "call_function" and (
+        base.target is operator.getitem or getattr(base.target, "is_view", False)
+    ):
+        if base.target is operator.getitem and not getattr(base.args[0].target, "is_view", False):
+            break
+        base = base.args[0]
+    owner = base.meta["val"]
+    order, size = storage_order(owner), 1
+    for axis in reversed(order):
+        if hint(owner.shape[axis]) > 1 and hint(owner.stride(axis)) != size:
+            raise UnsupportedError("its input is not dense")
+        size *= hint(owner.shape[axis])
+    offset = view.storage_offset() if arguments[3] is None else arguments[3]
+    if hint(owner.storage_offset()) or isinstance(offset, torch.SymInt):
+        raise UnsupportedError("its input lies within a larger tensor")
+    arguments[:] = base, arguments[1], arguments[2], offset, order
+
+
+def operands(node: Any) -> tuple[list[Any], dict[str, Any]]:
+    """A node's arguments as its rule takes them, but for being FX's objects still."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return list(node.args), dict(node.kwargs)
+    arguments, keywords = [], {}
+    for index, parameter in enumerate(node.target._schema.arguments):
+        name, default = parameter.name, parameter.default_value
+        value = node.args[index] if index < len(node.args) else node.kwargs.get(name, default)
+        if name == "dtype" and isinstance(node.meta.get("val"), torch.Tensor):
+            value = node.meta["val"].dtype
+        if not parameter.kwarg_only:
+            arguments.append(value)
+        elif name not in _PLACEMENT:
+            keywords[name] = value
+    if node.target is aten.as_strided.default:
+        _rebase(arguments)
+    return arguments, keywords
+
+
+def to_step(node: Any) -> Step:
+    arguments, keywords = operands(node)
+    modules = list(node.meta.get("nn_module_stack", {}).values())
+    module = modules[-1][0].removeprefix("L['self'].") if modules else ""
+    return Step(
+        node.name,
+        f"{module}.{node.name}" if module else node.name,
+        rule_name(node.target),
+        _plain(arguments),
+        {name: _plain(x) for name, x in keywords.items()},
+    )
+
+
+def _stand_in(graph: tombac.Graph, name: str, example: Any) -> Any:
+    if isinstance(example, list | tuple):
+        return [None] * len(example)
+    if not isinstance(example, torch.Tensor):
+        return hint(example)
+    if example.layout != torch.strided or example.device.type not in ("cpu", "cuda"):
+        raise UnsupportedError(f"a {example.layout} tensor on {example.device}")
+    return graph.input(name, [hint(size) for size in example.shape], example.dtype)
+
+
+def _compare(result: Any, example: Any) -> None:
+    if not isinstance(example, torch.Tensor):
+        return
+    if result is None:
+        raise UnsupportedError("one of its results is only for training")
+    wanted = tuple(hint(size) for size in example.shape), dtype_of(example)
+    if (result.shape, result.dtype) != wanted:
+        raise UnsupportedError(f"it would give {result.dtype}{list(result.shape)}")
+
+
+def refusal(node: Any, can_fetch: bool) -> str | None:
+    """Why tombac cannot take a node, or None. The rule is tried on the example's shapes.
+
+    `can_fetch` allows ops whose results' sizes depend on data.
+    """
+    name, example = rule_name(node.target), node.meta.get("val")
+    if name not in RULES:
+        return name
+    if node.target is operator.getitem or name == "_assert_scalar":
+        return None
+    needs_data = name in ("nonzero", "_local_scalar_dense") or node.meta.get("unbacked_bindings")
+    if needs_data or example is not None and not can_fetch and free_unbacked_symbols(example):
+        return None if can_fetch else f"{node.target} (its result's size depends on data)"
+    graph = tombac.Graph()
+    try:
+        sources: list[Any] = []
+        torch.fx.node.map_arg(operands(node), sources.append)
+        values = {x.name: _stand_in(graph, x.name, x.meta.get("val")) for x in set(sources)}
+        with building(graph):
+            result = to_step(node).apply(values)
+        if isinstance(example, list | tuple):
+            for user in node.users:
+                _compare(result[user.args[1]], example[user.args[1]])
+        else:
+            _compare(result, example)
+    except (tombac.Error, TypeError, ValueError, IndexError, OverflowError) as error:
+        by_mask = name.startswith("index") and any(
+            getattr(x, "dtype", None) in (np.bool_, np.uint8) for x in values.values()
+        )
+        return None if can_fetch and by_mask else f"{node.target} ({error})"
+    return None

@@ -1,0 +1,96 @@
+"""An ATen graph in plain Python objects, which can be replayed on a builder for any shapes."""
+
+import functools
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tombac._call import building
+from tombac._errors import ArgumentError
+from tombac._foreign import Array
+from tombac._graph import Builder
+from tombac._model import Port
+from tombac._ops.elementwise import cast
+from tombac._ops.movement import take
+from tombac._tensor import Tensor
+from tombac._torch.rules import RULES
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The result of an earlier step, an input or a weight."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    label: str
+    rule: str
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+    def apply(self, values: Mapping[str, Any]) -> Any:
+        def look_up(x: Any) -> Any:
+            if isinstance(x, Ref):
+                return values[x.name]
+            return [look_up(item) for item in x] if isinstance(x, list | tuple) else x
+
+        keywords = {name: look_up(x) for name, x in self.keywords.items()}
+        return RULES[self.rule](*look_up(self.arguments), **keywords)
+
+
+def _guarded(results: list[Any], checks: Sequence[Tensor]) -> list[Any]:
+    """Reads a result through an index that a failed check puts out of range, which is reported."""
+    sizes = {i: x.numel() for i, x in enumerate(results) if isinstance(x, Tensor) and x.numel()}
+    if checks and sizes:
+        least = min(sizes, key=sizes.__getitem__)
+        failed = cast(~functools.reduce(operator.and_, checks), "int32")
+        results[least] = take(results[least].unsqueeze(0), failed, 0)
+    return results
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: Sequence[Step]
+    inputs: Sequence[Port]
+    results: Sequence[str]
+    scalars: Collection[str]  # the inputs that are Python numbers, passed with rank 0
+    limits: Mapping[str, range] = field(default_factory=dict)  # of named dimensions
+
+    def bind(self, values: Sequence[Tensor]) -> dict[str, Any]:
+        bound: dict[str, Any] = {}
+        for port, value in zip(self.inputs, values, strict=True):
+            bound[port.name] = value.item() if port.name in self.scalars else value
+            for name, size in zip(port.shape or (), value.shape, strict=True):
+                limit = self.limits.get(name) if isinstance(name, str) else None
+                if limit is not None and size not in limit:
+                    raise ArgumentError(
+                        f"input {port.name!r} has the shape {value.shape}, but the program was"
+                        f" exported for {name} from {limit[0]} to {limit[-1]}"
+                    )
+        return bound
+
+    def replay(
+        self, weights: Mapping[str, Array], builder: Builder, inputs: Mapping[str, Any]
+    ) -> list[Any]:
+        """Adds the steps to a graph. The results are tensors or numbers. Weights are borrowed."""
+        values = dict(inputs)
+        for name, weight in weights.items():
+            values[name] = builder._constant(weight, borrow=True)
+        with building(builder):
+            for step in self.steps:
+                builder._label(step.label)
+                values[step.name] = step.apply(values)
+            checks = [values[step.name] for step in self.steps if step.rule == "_assert_async"]
+            return _guarded([values[name] for name in self.results], checks)
+
+    def build(
+        self, weights: Mapping[str, Array], builder: Builder, values: Sequence[Tensor]
+    ) -> list[Tensor]:
+        results = self.replay(weights, builder, self.bind(values))
+        return [x if isinstance(x, Tensor) else builder._constant(np.array(x)) for x in results]

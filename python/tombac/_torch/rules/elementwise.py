@@ -1,0 +1,72 @@
+"""Maths on each element, casts and fills."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tombac
+from tombac import Tensor
+from tombac._call import constant
+from tombac._errors import UnsupportedError
+from tombac._ops.elementwise import cast
+from tombac._torch.rules.table import RULES, filled, iota, rule, same_as, widened
+
+same_as(
+    "neg abs sign floor ceil trunc reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan"
+    " asin acos atan sinh cosh tanh asinh acosh atanh erf isnan isinf relu sigmoid silu gelu"
+    " hardsigmoid hardswish mul div fmod remainder pow atan2 minimum maximum eq ne lt le gt ge"
+    " bitwise_not bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
+    " logical_not logical_and logical_or logical_xor clamp"
+)
+RULES.update(
+    {
+        "add": lambda a, b, alpha: tombac.add(a, b, alpha=None if alpha == 1 else alpha),
+        "sub": lambda a, b, alpha: tombac.sub(a, b, alpha=None if alpha == 1 else alpha),
+        "round.default": tombac.round,
+        "where.self": tombac.where,
+        "__lshift__": tombac.bitwise_left_shift,
+        "__rshift__": tombac.bitwise_right_shift,
+        "exp2": lambda x: tombac.pow(2.0, x),
+        "hardtanh": lambda x, low, high: cast(tombac.clamp(x, low, high), x.dtype),
+        "leaky_relu": lambda x, slope: tombac.where(x > 0, x, x * slope),
+        "_to_copy": cast,
+        "copy": lambda x, source, non_blocking=False: filled(x.shape, source, x.dtype),
+        "fill": lambda x, value: filled(x.shape, value, x.dtype),
+        "full": filled,
+        "full_like": lambda x, value, dtype: filled(x.shape, value, dtype),
+        "scalar_tensor": cast,
+        "empty": lambda size, dtype: filled(size, 0, dtype),
+        "empty_strided": lambda size, stride, dtype: filled(size, 0, dtype),
+        "empty_permuted": lambda size, order, dtype: filled(size, 0, dtype),
+    }
+)
+
+
+@rule("alias clone detach lift_fresh_copy")
+def _identity(x: Tensor) -> Tensor:
+    return x
+
+
+@rule("elu")
+def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    wide = widened(x)
+    below = tombac.expm1(wide * input_scale) * (alpha * scale)
+    return cast(tombac.where(wide > 0, wide * scale, below), x.dtype)
+
+
+@rule("native_dropout")
+def _dropout(x: Tensor, p: float, train: bool | None) -> Sequence[Tensor]:
+    if p and train is not False:
+        raise UnsupportedError("the model is in training mode")
+    return x, filled(x.shape, True, bool)
+
+
+@rule("arange.start_step")
+def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Tensor:
+    if all(isinstance(number, int) for number in (start, end, step)):
+        return cast(iota(len(range(start, end, step))) * step + start, dtype)
+    # In double precision, as PyTorch does it, which a device may lack.
+    count = math.ceil((end - start) / step)
+    return constant((start + np.arange(count) * step).astype(dtype))

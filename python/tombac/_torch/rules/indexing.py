@@ -1,0 +1,159 @@
+"""Ops that are steered by tensors of indices or by masks."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tombac
+from tombac import Tensor
+from tombac._dtypes import is_floating
+from tombac._ops.common import MAX, MIN, PROD, REPLACE, SUM, axis_of
+from tombac._ops.elementwise import cast
+from tombac._ops.movement import scatter_with, take
+from tombac._torch.rules.table import RULES, filled, iota, rule, same_as
+
+same_as("index_select scatter_add")
+RULES.update(
+    {
+        "embedding": lambda weight, indices, *for_training: take(weight, indices, 0),
+        "gather": lambda x, dim, index, sparse_grad: tombac.gather(x, dim, index),
+        "scatter.src": tombac.scatter,
+        "scatter.value": tombac.scatter,
+    }
+)
+
+
+@rule("nonzero")
+def _nonzero(x: Tensor) -> Tensor:
+    mask = cast(x, bool).flatten()
+    flat = tombac.repeat_interleave(cast(mask, "int64"), output_size=int(mask.sum()))
+    if not x.ndim:
+        return filled((flat.numel(), 0), 0, "int64")
+    steps = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+    return tombac.stack([flat // step % n for step, n in zip(steps, x.shape, strict=True)], 1)
+
+
+class _Selection:
+    """NumPy's advanced indexing, as one index into the indexed axes joined together."""
+
+    def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
+        spread: list[Tensor | None] = []
+        for index in indices:
+            is_mask = index is not None and index.dtype in (np.bool_, np.uint8)
+            spread += _nonzero(index).T if is_mask and index is not None else [index]
+        picked = {axis: index for axis, index in enumerate(spread) if index is not None}
+        others = [axis for axis in range(x.ndim) if axis not in picked]
+        # The index's axes stand where the indexed ones stood, or in front if those were apart.
+        self.axis = min(picked) if max(picked) - min(picked) < len(picked) else 0
+        self.order = [*others[: self.axis], *picked, *others[self.axis :]]
+        self.permuted = x.permute(self.order)
+        self.joined = self.permuted.flatten(self.axis, self.axis + len(picked) - 1)
+        self.index, *rest = picked.values()
+        if rest:
+            # Looking each index up wraps the negative ones and checks them all.
+            first, *later = (take(iota(x.shape[a]), index, 0) for a, index in picked.items())
+            for axis, index in zip(list(picked)[1:], later, strict=True):
+                first = first * x.shape[axis] + index
+            self.index = first
+
+
+@rule("index.Tensor _unsafe_index.Tensor")
+def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    selection = _Selection(x, indices)
+    return take(selection.joined, selection.index, selection.axis)
+
+
+@rule("index_put _unsafe_index_put")
+def _index_put(
+    x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool
+) -> Tensor:
+    values, mask = cast(values, x.dtype), indices[-1]
+    lone_mask = mask is not None and mask.dtype == np.bool_ and all(i is None for i in indices[:-1])
+    if mask is not None and lone_mask and values.numel() == 1:  # needs no count of the mask
+        mask = mask.reshape(*mask.shape, *[1] * (x.ndim - len(indices) + 1 - mask.ndim))
+        return tombac.where(mask, x + values.reshape(()) if accumulate else values.reshape(()), x)
+    selection = _Selection(x, indices)
+    axis, index, shape = selection.axis, selection.index, selection.joined.shape
+    before, after = shape[:axis], shape[axis + 1 :]
+    picked, flat = (*before, *index.shape, *after), (*before, index.numel(), *after)
+    updates = values.reshape(values.shape[max(0, values.ndim - len(picked)) :]).expand(picked)
+    index = index.reshape(index.numel(), *[1] * len(after)).expand(flat)
+    op = SUM if accumulate else REPLACE
+    result = scatter_with(op, selection.joined, axis, index, updates.reshape(flat))
+    return result.reshape(selection.permuted.shape).permute(np.argsort(selection.order).tolist())
+
+
+@rule("masked_scatter")
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    shape = np.broadcast_shapes(x.shape, mask.shape)
+    mask = mask.expand(shape)
+    position = tombac.clamp(tombac.cumsum(mask.flatten(), 0) - 1, min=0).reshape(shape)
+    return tombac.where(mask, take(source.flatten(), position, 0), x)
+
+
+def _extreme(dtype: Any, greatest: bool) -> float:
+    if is_floating(dtype):
+        return math.inf if greatest else -math.inf
+    if dtype == np.bool_:
+        return greatest
+    return int(np.iinfo(dtype).max if greatest else np.iinfo(dtype).min)
+
+
+@rule("scatter_reduce.two")
+def _scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
+) -> Tensor:
+    op = {"sum": SUM, "mean": SUM, "prod": PROD, "amax": MAX, "amin": MIN}[reduce]
+    if not include_self:
+        neutral = int(op == PROD) if op in (SUM, PROD) else _extreme(x.dtype, op == MIN)
+        x = tombac.scatter(x, dim, index, neutral)
+    result = scatter_with(op, x, dim, index, source)
+    if reduce != "mean":
+        return result
+    counts = scatter_with(SUM, filled(x.shape, int(include_self), "int32"), dim, index, 1)
+    rounding = None if is_floating(x.dtype) else "floor"
+    return cast(tombac.div(result, tombac.clamp(counts, min=1), rounding_mode=rounding), x.dtype)
+
+
+@rule("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> Sequence[Tensor | None]:
+    bags, rows = offsets.numel() - include_last_offset, take(weight, indices, 0)
+    if sample_weights is not None:
+        rows = rows * sample_weights[:, None]
+    starts = tombac.scatter_add(
+        filled([indices.numel() + 1], 0, "int64"), 0, offsets, filled(offsets.shape, 1, "int64")
+    )
+    # Padding, and whatever follows the last offset, goes to a spare bag.
+    bag = tombac.where(indices == padding_idx, bags, tombac.cumsum(starts, 0)[:-1] - 1)
+    empty = filled((bags + 1, weight.shape[1]), 0, weight.dtype)
+    reduce = ("sum", "mean", "amax")[mode]
+    result = _scatter_reduce(empty, 0, bag[:, None].expand(rows.shape), rows, reduce, False)
+    return result[:bags], None, None, None  # the rest only serves the backward pass
+
+
+@rule("sort")
+def _sort(x: Tensor, dim: int, descending: bool, stable: bool = True) -> Sequence[Tensor]:
+    if not x.ndim:
+        return x, filled((), 0, "int64")
+    order = tombac.argsort(x, dim, descending)
+    return tombac.gather(x, dim, order), order
+
+
+@rule("topk")
+def _topk(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Sequence[Tensor]:
+    if not x.ndim:
+        return _sort(x, dim, largest)
+    order = tombac.narrow(tombac.argsort(x, dim, largest), axis_of(dim, x.ndim), 0, k)
+    return tombac.gather(x, dim, order), order

@@ -1,0 +1,102 @@
+"""Pooling and resizing. Where the positions depend on sizes alone, they are constant tables."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tombac
+from tombac import Tensor
+from tombac._call import constant
+from tombac._ops.elementwise import cast
+from tombac._ops.movement import take
+from tombac._torch.rules.table import RULES, along, rule, same_as, widened
+
+same_as("max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d")
+
+
+def _max_pool_with_indices(rank: int, x: Tensor, *window: Any) -> Sequence[Tensor]:
+    values = getattr(tombac, f"max_pool{rank}d")(x, *window)
+    kernel, stride, padding, dilation = (np.broadcast_to(w or window[0], rank) for w in window[:4])
+    # Each window's taps as flat positions. One in the padding repeats the nearest that is not.
+    table = np.zeros((1, 1), np.int64)
+    for axis, size in enumerate(x.shape[-rank:]):
+        first = np.arange(values.shape[axis - rank])[:, None] * stride[axis] - padding[axis]
+        low, high = -(first // dilation[axis]), (size - 1 - first) // dilation[axis]
+        taps = first + np.clip(np.arange(kernel[axis]), low, high) * dilation[axis]
+        joined = table[:, None, :, None] * size + taps[None, :, None, :]
+        table = joined.reshape(len(table) * len(taps), -1)
+    positions = constant(table)
+    taken = take(x.flatten(-rank), positions, -1)
+    best = tombac.argmax(taken, -1, True)
+    return values, tombac.gather(positions.expand(taken.shape), -1, best).reshape(values.shape)
+
+
+@rule("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d _adaptive_avg_pool3d")
+def _adaptive_avg_pool(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    rank = len(sizes)
+    pairs = list(zip(x.shape[-rank:], sizes, strict=True))
+    if set(sizes) == {1}:
+        return tombac.mean(x, range(-rank, 0), True)
+    if all(old % new == 0 for old, new in pairs):
+        pooled: Tensor = getattr(tombac, f"avg_pool{rank}d")(x, [old // new for old, new in pairs])
+        return pooled
+    result = widened(x)
+    for axis, (old, new) in enumerate(pairs, x.ndim - rank):
+        start, end = np.arange(new) * old // new, -(-np.arange(1, new + 1) * old // new)
+        taps = start[:, None] + np.arange((end - start).max())
+        inside = (taps < end[:, None]).reshape(taps.shape + (1,) * (x.ndim - 1 - axis))
+        taken = take(result, constant(np.minimum(taps, old - 1)), axis)
+        result = tombac.where(constant(inside), taken, 0).sum(axis + 1)
+        result = result / along(axis, x.ndim, end - start)
+    return cast(result, x.dtype)
+
+
+def _axes(x: Tensor, sizes: Sequence[int] | None, scales: Sequence[Any] | None) -> Any:
+    """For each spatial axis: its number, the old and new sizes, and the step between samples."""
+    real = np.float64 if x.dtype == np.float64 else np.float32
+    for axis, old in enumerate(x.shape[2:], 2):
+        scale = scales[axis - 2] if scales else None
+        new = sizes[axis - 2] if sizes else math.floor(old * (scale or 1))
+        yield axis, old, new, real(1 / scale) if scale else real(old) / real(new)
+
+
+def _nearest(
+    centre: float, x: Tensor, sizes: Sequence[int] | None, scales: Sequence[Any] | None
+) -> Tensor:
+    for axis, old, new, step in _axes(x, sizes, scales):
+        positions = (np.arange(new, dtype=step.dtype) + centre) * step
+        picks = np.minimum(positions.astype(np.int64), old - 1)
+        if new % old == 0 and np.array_equal(picks, np.arange(new) // (new // old)):
+            x = tombac.repeat_interleave(x, new // old, axis)
+        else:
+            x = take(x, constant(picks), axis)
+    return x
+
+
+def _linear(
+    x: Tensor, sizes: Sequence[int] | None, align_corners: bool, scales: Sequence[Any] | None
+) -> Tensor:
+    result = widened(x)
+    for axis, old, new, step in _axes(x, sizes, scales):
+        if new == old:
+            continue
+        points = np.arange(new, dtype=step.dtype)
+        if align_corners:
+            positions = points * step.dtype.type((old - 1) / max(new - 1, 1))
+        else:
+            positions = np.maximum((points + 0.5) * step - 0.5, 0)
+        low = np.minimum(positions.astype(np.int64), old - 1)
+        weight = np.clip(positions - low, 0, 1).astype(step.dtype)
+        below, above = (take(result, constant(np.minimum(low + i, old - 1)), axis) for i in (0, 1))
+        result = below * along(axis, x.ndim, 1 - weight) + above * along(axis, x.ndim, weight)
+    return cast(result if x.dtype.kind != "u" else tombac.round(result), x.dtype)
+
+
+for _rank, _name in enumerate(("linear", "bilinear", "trilinear"), 1):
+    RULES[f"max_pool{_rank}d_with_indices"] = functools.partial(_max_pool_with_indices, _rank)
+    RULES[f"upsample_{_name}{_rank}d.vec"] = _linear
+    RULES[f"upsample_nearest{_rank}d.vec"] = functools.partial(_nearest, 0.0)
+    RULES[f"_upsample_nearest_exact{_rank}d.vec"] = functools.partial(_nearest, 0.5)

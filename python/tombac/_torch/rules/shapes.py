@@ -1,0 +1,97 @@
+"""Views, and ops that arrange whole slices."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+import tombac
+from tombac import Tensor
+from tombac._call import constant
+from tombac._ops.common import axis_of
+from tombac._ops.elementwise import cast
+from tombac._ops.movement import take
+from tombac._ops.views import slice_axis
+from tombac._torch.rules.table import RULES, rule, same_as
+
+same_as("permute squeeze unsqueeze select repeat pad")
+RULES.update(
+    {
+        "view.default": tombac.reshape,
+        "_unsafe_view": tombac.reshape,
+        "expand": lambda x, size, implicit: tombac.expand(x, size),
+        "constant_pad_nd": lambda x, pad, value: tombac.pad(x, pad, value=value),
+        "slice": lambda x, dim, *bounds: slice_axis(x, dim, slice(*bounds)),
+        "repeat_interleave.Tensor": tombac.repeat_interleave,
+        "repeat_interleave.self_Tensor": tombac.repeat_interleave,
+    }
+)
+for _rank in 1, 2, 3:
+    RULES[f"reflection_pad{_rank}d"] = lambda x, pad: tombac.pad(x, pad, "reflect")
+    RULES[f"replication_pad{_rank}d"] = lambda x, pad: tombac.pad(x, pad, "replicate")
+
+
+@rule("as_strided")
+def _as_strided(
+    base: Tensor, size: Sequence[int], stride: Sequence[int], offset: int, order: Sequence[int]
+) -> Tensor:
+    """`base` owns the storage, and holds its axes there in `order`."""
+    return tombac.as_strided(tombac.permute(base, order), size, stride, offset)
+
+
+@rule("cat")
+def _cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    # An empty vector goes with tensors of any rank.
+    return tombac.cat([x for x in tensors if x.shape != (0,)] or tensors, dim)
+
+
+@rule("split_with_sizes")
+def _split(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
+    ends = itertools.accumulate(sizes)
+    return [tombac.narrow(x, dim, end - size, size) for end, size in zip(ends, sizes, strict=True)]
+
+
+@rule("flip")
+def _flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    for dim in dims if x.ndim else ():
+        x = slice_axis(x, dim, slice(None, None, -1))
+    return x
+
+
+@rule("roll")
+def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Tensor:
+    if not dims:
+        return _roll(x.flatten(), shifts, [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = take(x, constant(np.roll(np.arange(x.shape[dim]), shift)), dim)
+    return x
+
+
+@rule("diagonal")
+def _diagonal(x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    pair = axis_of(dim1, x.ndim), axis_of(dim2, x.ndim)
+    rows, columns = (x.shape[axis] for axis in pair)
+    flat = x.permute(*(axis for axis in range(x.ndim) if axis not in pair), *pair).flatten(-2)
+    count = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
+    first = offset if offset >= 0 else -offset * columns
+    return flat[..., first :: columns + 1][..., :count]
+
+
+@rule("slice_scatter")
+def _slice_scatter(
+    x: Tensor, source: Tensor, dim: int, start: int | None, end: int | None, step: int
+) -> Tensor:
+    size, source = x.shape[dim], cast(source, x.dtype)
+    targets = range(size)[start:end:step]
+    if step == 1 and targets:
+        rest = slice(0, targets.start), slice(targets.stop, size)
+        return tombac.cat([slice_axis(x, dim, rest[0]), source, slice_axis(x, dim, rest[1])], dim)
+    picks = np.arange(size)
+    picks[start:end:step] = size + np.arange(len(targets))
+    return take(tombac.cat([x, source], dim), constant(picks), dim)
+
+
+@rule("select_scatter")
+def _select_scatter(x: Tensor, source: Tensor, dim: int, index: int) -> Tensor:
+    index %= x.shape[dim]
+    return _slice_scatter(x, source.unsqueeze(dim), dim, index, index + 1, 1)

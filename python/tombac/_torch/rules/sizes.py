@@ -1,0 +1,46 @@
+"""Python's own operations in a graph: arithmetic on sizes, picking from tuples, and checks."""
+
+import math
+import operator
+from typing import Any
+
+from tombac import Tensor
+from tombac._errors import ArgumentError
+from tombac._torch.rules.table import RULES, rule
+
+_OPERATORS = "getitem add sub mul truediv floordiv mod pow neg pos abs eq ne lt le gt ge and_ or_"
+RULES.update({f"python.{name}": getattr(operator, name) for name in _OPERATORS.split()})
+RULES.update({f"python.{name}": getattr(math, name) for name in ("floor", "ceil", "trunc")})
+RULES.update(
+    {
+        "python.round": round,
+        "python.sym_float": float,
+        "python.sym_int": int,
+        "python.sym_max": max,
+        "python.sym_min": min,
+        "python.sym_sum": sum,
+        "python.sym_not": operator.not_,
+        "python._sym_sqrt": math.sqrt,
+        "python.sym_ite": lambda condition, a, b: a if condition else b,
+        "sym_size.int": lambda x, dim: x.shape[dim],
+        "sym_numel": Tensor.numel,
+        "_local_scalar_dense": Tensor.item,
+    }
+)
+
+
+@rule("_assert_scalar")
+def _assert(condition: bool, message: str) -> None:
+    if not condition:
+        raise ArgumentError(message)
+
+
+@rule("_assert_async")
+def _assert_on_device(condition: Tensor, message: str = "") -> Tensor:
+    """The program ties this to a result."""
+    return (condition != 0).reshape(())
+
+
+@rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
+def _settled_by_tracing(*arguments: Any, **keywords: Any) -> None:
+    pass

@@ -1,0 +1,49 @@
+"""The table of rules, and what several of them need."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+import tombac
+from tombac import Tensor
+from tombac._api import lib
+from tombac._call import constant, emit
+from tombac._dtypes import is_floating
+from tombac._ops.elementwise import cast
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+# By "op.overload", or by "op" for all its overloads.
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+def same_as(names: str) -> None:
+    """Ops for which tombac has a function of the same name and arguments."""
+    RULES.update({name: getattr(tombac, name) for name in names.split()})
+
+
+def iota(count: int) -> Tensor:
+    return emit(lib.tb_arange, count)
+
+
+def filled(shape: Sequence[int], value: Any, dtype: object) -> Tensor:
+    return tombac.expand(cast(value, dtype), shape)
+
+
+def widened(x: Tensor) -> Tensor:
+    """PyTorch does the maths of half-precision ops in float32."""
+    return cast(x, "float32") if is_floating(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def along(axis: int, rank: int, values: Any) -> Tensor:
+    """A constant vector that broadcasts along one axis."""
+    return constant(np.reshape(values, (-1,) + (1,) * (rank - 1 - axis)))

@@ -1,0 +1,212 @@
+"""How torch.compile and torch.export behave, beyond getting each op right."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from manual import run_examples
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+import tombac
+from tombac._torch import segment
+
+
+def network():
+    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Weak references to the models that the back end makes."""
+    models, make = [], segment.SourceModel
+
+    def record(*arguments):
+        model = make(*arguments)
+        models.append(weakref.ref(model))
+        return model
+
+    monkeypatch.setattr(segment, "SourceModel", record)
+    return models
+
+
+def test_entry_point_and_manual(build, tmp_path):
+    run_examples(build, tmp_path, with_torch=True)
+
+
+def test_weights_are_packed_once_and_refreshed(compile_, home, made):
+    model, x = network().to(home), torch.randn(2, 3, 8, 8, device=home)
+    compiled = compile_(model)
+    changes = [
+        lambda: None,
+        lambda: model[0].weight.mul_(2),
+        lambda: model[1].running_mean.add_(0.5),
+        lambda: model.load_state_dict(network().state_dict()),
+        lambda: setattr(model[0].bias, "data", torch.randn(8, device=home)),
+        lambda: setattr(model[0], "weight", nn.Parameter(torch.randn(8, 3, 3, 3, device=home))),
+    ]
+    for count, change in enumerate(changes, 1):
+        change()
+        for _ in range(2):
+            assert_close(compiled(x), model(x))
+        assert len(made) == count
+    gc.collect()
+    assert sum(ref() is not None for ref in made) == 1
+
+
+def test_a_weight_that_keeps_changing_becomes_an_input(compile_, home, made):
+    model, x = nn.Linear(4, 4).to(home), torch.randn(2, 4, device=home)
+    compiled = compile_(model)
+    for _ in range(10):
+        model.bias.add_(1)
+        assert_close(compiled(x), model(x))
+    assert len(made) == 5
+
+
+def test_instances_keep_their_own_weights(compile_, home, made):
+    models, x = [network().to(home) for _ in range(2)], torch.randn(1, 3, 8, 8, device=home)
+    for model in models * 2:
+        assert_close(compile_(model)(x), model(x))
+    assert len(made) == 2
+
+
+def test_inference_mode(compile_, home):
+    with torch.inference_mode():
+        model, x = nn.Linear(4, 4).to(home), torch.randn(2, 4, device=home)
+        compiled = compile_(model)
+        for _ in range(2):
+            assert_close(compiled(x), model(x))
+            model.weight.mul_(2)
+
+
+def test_changing_shapes_share_weights(compile_, home, made):
+    model = network().to(home)
+
+    def pooled(x, count):
+        return model(x).flatten(2)[..., :count] / (x.shape[2] // 2), x.shape[0] * 2
+
+    compiled = compile_(pooled, dynamic=True)
+    for batch, side, count in (2, 8, 5), (4, 8, 5), (4, 8, 7), (2, 8, 5):
+        x = torch.randn(batch, 3, side, side + 1, device=home)
+        assert_close(compiled(x, count), pooled(x, count))
+    (ref,) = made
+    assert ref().stats()["plans"] == 3
+
+
+def test_strides_aliases_and_mutation_are_eagers(compile_, home):
+    model = network().to(home)
+
+    def function(x, state):
+        state[1:] += 1
+        return model(x), x[0], state.T * 2
+
+    x = torch.randn(2, 3, 8, 8, device=home).contiguous(memory_format=torch.channels_last)
+    ours, theirs = torch.zeros(2, 3, 4, device=home)
+    results = compile_(function)(x, ours)
+    assert_close((*results, ours), (*function(x, theirs), theirs), check_stride=True)
+    assert results[1].data_ptr() == x.data_ptr()
+
+
+def mixed(x):
+    spectrum = torch.fft.rfft(x.relu().T).abs()
+    return (spectrum + 1).lgamma().sum(1) * x.sum(0) + torch.rand(x.shape[1:], device=x.device)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_rest_runs_in_pytorch_with_one_warning(compile_, home, made, dynamic):
+    x = torch.randn(4, 6, device=home)
+    compiled = compile_(mixed, strict=False, dynamic=dynamic)
+    with pytest.warns(UserWarning, match="tombac.*_fft_r2c.*lgamma.*rand") as caught:
+        results = [(torch.manual_seed(1), f(x))[1] for f in (compiled, compiled, mixed)]
+    assert sum("tombac" in str(warning.message) for warning in caught) == 1
+    assert_close(results[1], results[2])
+    assert len(made) == 3
+
+
+def test_strict(compile_):
+    with pytest.raises(Exception, match="does not support.*_fft_r2c.*lgamma"):
+        compile_(mixed)(torch.randn(4, 6))
+
+
+def test_gradients_are_refused(compile_, home):
+    model, x = nn.Linear(4, 4).to(home), torch.randn(2, 4, device=home)
+    with torch.enable_grad():
+        result = compile_(model)(x)
+        assert_close(result, model(x))
+        with pytest.raises(NotImplementedError, match="inference only"):
+            (result.sum() + model.bias.sum()).backward()
+
+
+def test_gradient_mode_survives_a_graph_break(compile_, home):
+    def function(x):
+        with torch.no_grad():
+            y = x + 1
+            torch._dynamo.graph_break()
+            inside = torch.is_grad_enabled()
+            y = y * 2
+        return y, inside
+
+    with torch.enable_grad():
+        y, inside = compile_(function, fullgraph=False)(torch.ones(2, device=home))
+        assert (y.tolist(), inside, torch.is_grad_enabled()) == ([4, 4], False, True)
+
+
+def test_transformer_layer(compile_, home):
+    model = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval().to(home)
+    x, padding = torch.randn(2, 5, 16, device=home), torch.eye(2, 5, device=home).bool()
+    assert_close(compile_(model)(x, None, padding), model(x, None, padding))
+
+
+@pytest.mark.parametrize("function", [lambda i: i.new_ones(4)[i], lambda i: F.one_hot(i, 4)])
+def test_a_bad_index_is_reported(compile_, device, home, function):
+    compiled = compile_(function)
+    assert compiled(torch.tensor([3], device=home)).sum() == 1
+    with pytest.raises(IndexError):
+        compiled(torch.tensor([4], device=home))
+        tombac.synchronize(device)
+
+
+def test_an_exported_model_needs_no_pytorch(device, tmp_path):
+    model, x = network(), torch.randn(2, 3, 8, 8)
+    expected = model(x).detach().numpy()
+    compiled = tombac.compile(torch.export.export(model, (x,)), device)
+    nn.init.zeros_(model[0].weight)
+    compiled.save(tmp_path / "m.tombac")
+    np.save(tmp_path / "x.npy", x)
+    script = f"""if True:
+        import sys, numpy, tombac
+        numpy.save("y.npy", *tombac.compile("m.tombac", {device!r})(numpy.load("x.npy")))
+        assert "torch" not in sys.modules
+    """
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(tombac.__path__[0])}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert_close(np.load(tmp_path / "y.npy"), expected)
+
+
+def test_export_with_open_dimensions(device):
+    model = nn.Sequential(network(), nn.Flatten(0, 1))
+    sizes = ({0: torch.export.Dim("batch", max=8)},)
+    exported = torch.export.export(model, (torch.randn(2, 3, 8, 8),), dynamic_shapes=sizes)
+    compiled = tombac.compile(exported, device)
+    for batch in 1, 5:
+        x = torch.randn(batch, 3, 8, 8)
+        assert_close(compiled(x.numpy())[0], model(x).detach().numpy())
+    with pytest.raises(ValueError, match="exported for .* to 8"):
+        compiled(torch.randn(9, 3, 8, 8))
+
+
+def test_export_lists_every_unsupported_op():
+    class Odd(nn.Module):
+        def forward(self, x):
+            return x.lgamma() + x.digamma()
+
+    with pytest.raises(NotImplementedError, match="lgamma.*digamma"):
+        tombac.compile(torch.export.export(Odd(), (torch.ones(2),)))
+    with pytest.raises(NotImplementedError, match="running_mean.*eval mode"):
+        tombac.compile(torch.export.export(network().train(), (torch.randn(2, 3, 8, 8),)))

@@ -1,0 +1,233 @@
+"""ATen ops against eager PyTorch on the CPU. Each family is one graph, to keep compiling short."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import tombac
+from tombac._torch import fx
+from tombac._torch.rules import RULES
+
+aten = torch.ops.aten
+torch.manual_seed(0)
+X, Y = torch.randn(2, 3, 4, 5)
+IMAGE = torch.randn(2, 4, 7, 6)
+COUNTS = torch.randint(-9, 10, (3, 4, 5))
+INDEX = torch.tensor([[2, 0, 1], [1, 2, 0]])
+INPUTS = X, Y, IMAGE, COUNTS, INDEX
+
+
+def unary(x, y, image, n, index):
+    small = x.abs() / 5 + 0.01
+    names = "neg abs sign floor ceil round trunc exp expm1 sin cos tan atan sinh cosh tanh asinh"
+    yield torch.stack([getattr(torch, name)(x) for name in (names + " erf sigmoid exp2").split()])
+    names = "reciprocal sqrt rsqrt log log1p log2 log10 asin acos atanh"
+    yield torch.stack(
+        [getattr(torch, name)(small) for name in names.split()] + [(small + 1).acosh()]
+    )
+    names = "relu relu6 silu gelu hardsigmoid hardswish hardtanh elu selu leaky_relu softplus mish"
+    yield torch.stack(
+        [getattr(F, name)(x * 3) for name in names.split()] + [F.gelu(x, approximate="tanh")]
+    )
+    yield torch.stack([x.log().isnan(), (1 / x.relu()).isinf(), x.relu().logical_not(), ~(x > 0)])
+    yield torch.stack([(x * 5).long(), ~n, n.clamp(-2, 3), n.to(torch.uint8).long()])
+    yield x.half()
+    yield x.bfloat16().float() + n.sqrt().nan_to_num()
+
+
+def binary(x, y, image, n, index):
+    m = n.abs() + 1
+    floats = [
+        x.add(y, alpha=2),
+        x.sub(1, alpha=3),
+        1 - x,
+        x * n,
+        n / m,
+        x.fmod(y),
+        x % y,
+        x.atan2(y),
+    ]
+    floats += [
+        x**2,
+        2**x,
+        x.abs() ** y,
+        x.minimum(y),
+        x.maximum(y),
+        x.clamp(y, y + 1),
+        x.lerp(y, 0.3),
+    ]
+    floats += [torch.where(n > 0, x, 0.5), x.masked_fill(n > 0, -torch.inf), torch.addcmul(x, x, y)]
+    yield torch.stack(floats)
+    yield torch.stack(
+        [n // m, n.div(-m, rounding_mode="trunc"), n % 4, n & m, n | 2, n ^ m, m << 2, n >> 1]
+    )
+    yield torch.stack(
+        [x < y, x <= 0, n == m - 1, n != 0, x > n, n >= 1, x.logical_xor(n), n.logical_and(x)]
+    )
+
+
+def factories(x, y, image, n, index):
+    yield x + torch.arange(5, device=x.device) + torch.arange(1, -0.2, -0.25, device=x.device)
+    yield torch.zeros_like(n) + x.new_ones(5) + torch.full_like(x, 2.5) + x.new_tensor([3.0])
+    yield torch.eye(4, 5, device=x.device) + torch.linspace(0, 1, 5, device=x.device)
+    yield x.tril() + x.triu(1) * 2 + F.dropout(y, training=False)
+    yield F.one_hot(index, 4)
+
+
+def shapes(x, y, image, n, index):
+    yield from (x.permute(2, 0, 1).reshape(5, -1), x[1, None, :, 1::2].expand(2, -1, -1), x.mT)
+    yield from (
+        *x.split([2, 3], -1),
+        x.flip(0, 2),
+        x.roll((1, -2), (1, 2)),
+        x.roll(7),
+        x.repeat(2, 1, 2, 1),
+    )
+    yield from (x.diagonal(1, 1, 2), x.diagonal(-1, 2, 0), x.unfold(2, 2, 2), x[:, :0])
+    yield torch.cat([x, n, x.new_empty(0)], 1)
+    yield (x.mT + 1)[1:].as_strided((3, 2), (7, 2))
+    yield torch.stack(
+        [F.pad(image, (1, 2, 2, 0), mode) for mode in ("reflect", "replicate", "circular")]
+    )
+    yield F.pad(x, (-1, 2), value=3)
+    yield F.pixel_shuffle(image, 2)
+    yield x.repeat_interleave(2, 1)
+    yield x.repeat_interleave(index[0], 0, output_size=3)
+    z = x.clone()
+    z[1], z[:, 1:3], z[..., ::2] = y[0], 7, y[..., 1:4]
+    yield z
+
+
+def indexing(x, y, image, n, index):
+    yield from (x[index], x[:, index, -index], x[index, :, index[0]], x.index_select(2, index[1]))
+    yield from (x[0].gather(1, index), F.embedding(index, x[0]), x.masked_scatter(n > 0, y))
+    yield from (
+        x[0].scatter(1, index, y[0]),
+        x[0].scatter(1, index, 2),
+        x[0].scatter_add(0, index, y[0]),
+    )
+    for reduce in "mean", "amax", "prod":
+        yield x[0].scatter_reduce(1, index // 2, y[0], reduce, include_self=reduce == "prod")
+    yield x.index_put((index, index), y[0, 0], accumulate=True)
+    z = x.clone()
+    z[:, index[0]] = y[:, :3]
+    z[n > 3] = 9
+    z[index[0], :, index[1]] = y[0, :, 0]
+    yield z
+    yield from (*x.sort(1, descending=True), *n.sort(stable=True), *x.topk(2), *x.topk(1, 0, False))
+    yield F.embedding_bag(index.flatten(), x[0], index[0].sort()[0] * 2, mode="mean", padding_idx=1)
+
+
+def reductions(x, y, image, n, index):
+    yield from (
+        x.sum(),
+        n.sum((0, 2)),
+        x.mean(-1, True),
+        x.prod(1),
+        x.amax((1, 2)),
+        x.min(),
+        *x.max(1),
+    )
+    yield from (
+        x.argmin(),
+        (n > 8).any(1),
+        (n > -9).all(),
+        n.cumsum(1),
+        x.sum(1, dtype=torch.int32),
+    )
+    yield from (x.var(1), *torch.std_mean(x, (0, 2), correction=0), x.norm(dim=1), x.logsumexp(0))
+    yield from (
+        x.softmax(1),
+        x.log_softmax(-1),
+        F.normalize(x),
+        torch.cdist(x, y),
+        F.pdist(x[0], 1),
+    )
+
+
+def layers(x, y, image, n, index):
+    vector, weight = y[0, :, 0], image[:, :, :3, :2]
+    yield from (x @ y.mT, F.linear(x, y[0], vector), torch.einsum("abc,dbc->ad", x, y))
+    yield torch.addmm(vector, x[0], y[0].T, beta=0.5, alpha=2)
+    yield F.conv2d(image, weight[:, :2], vector[:2], (2, 1), (1, 0), (1, 2), 2)
+    yield F.conv1d(x, weight[:, :, 0], padding="same")
+    yield F.conv_transpose2d(image[:, :2], weight, vector, 2, 1, (1, 0))
+    yield F.conv3d(image[:, None], weight[:, None, :2])
+    yield from (F.layer_norm(x, (4, 5), y[0], y[1]), F.rms_norm(x, (5,), y[0, 0]))
+    yield from (F.group_norm(image, 2, vector, vector), F.instance_norm(image, weight=vector))
+    yield F.batch_norm(image, vector, vector.abs(), vector, vector)
+    yield from aten.native_layer_norm(x, [5], None, None, 1e-5)
+    yield F.scaled_dot_product_attention(x, y, y, is_causal=True)
+    yield F.scaled_dot_product_attention(x, y, y, n[..., :4] > -7, scale=0.3)
+    yield F.scaled_dot_product_attention(image, image[:, :2], image[:, 2:], enable_gqa=True)
+
+
+def resampling(x, y, image, n, index):
+    yield from (F.max_pool2d(image, 3, 2, 1, ceil_mode=True), F.max_pool1d(x, 2))
+    yield from F.max_pool2d(image, (3, 2), 1, 1, (1, 2), return_indices=True)
+    yield from F.max_pool3d(image, 2, return_indices=True)
+    yield from (
+        F.avg_pool2d(image, 3, 2, 1, True, False),
+        F.avg_pool3d(image, 2, divisor_override=3),
+    )
+    yield from (F.adaptive_avg_pool2d(image, size) for size in (1, (7, 3), (3, 4), (9, 6)))
+    yield from (F.interpolate(image, scale_factor=s) for s in (2, 1.7))
+    yield F.interpolate(image, (4, 11), mode="nearest-exact")
+    yield F.interpolate(image, scale_factor=(1.7, 0.6), mode="bilinear")
+    yield F.interpolate(image, (12, 4), mode="bilinear", align_corners=True)
+    yield F.interpolate(image, (5, 8), mode="bicubic")
+    yield F.grid_sample(image, x[:2, :, :4].reshape(2, 4, 2, 2), align_corners=False)
+    yield F.fold(F.unfold(image, 2), (7, 6), 2)
+
+
+def sized_by_data(x, y, image, n, index):
+    yield from (n.nonzero(), x[n > 0], x[:, n[0] > 0].sum(1), x.repeat_interleave(index[0], 0))
+
+
+class Family(torch.nn.Module):
+    def __init__(self, cases):
+        super().__init__()
+        self.cases = cases
+
+    def forward(self, *inputs):
+        return tuple(self.cases(*inputs))
+
+
+def check(results, expected):
+    for number, (result, value) in enumerate(zip(results, expected, strict=True)):
+        torch.testing.assert_close(result.cpu(), value, msg=f"result {number}: {{}}".format)
+
+
+@pytest.mark.parametrize(
+    "cases", [unary, binary, factories, shapes, indexing, reductions, layers, resampling]
+)
+def test_compile(cases, compile_, home):
+    check(compile_(Family(cases))(*(x.to(home) for x in INPUTS)), cases(*INPUTS))
+
+
+@pytest.mark.parametrize("cases", [shapes, layers, sized_by_data])
+def test_export(cases, device):
+    model = tombac.compile(torch.export.export(Family(cases), INPUTS), device)
+    for inputs in INPUTS, (Y, X, IMAGE, -COUNTS, INDEX.flip(0)):
+        check([torch.from_dlpack(x.to("cpu")) for x in model(*inputs)], cases(*inputs))
+
+
+def test_core_aten_is_covered():
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    parts = [name.removeprefix("aten::").partition(".") for name in names]
+    ops = [getattr(getattr(aten, name), overload or "default") for name, _, overload in parts]
+    core = [op for op in ops if torch.Tag.core in op.tags and not op._schema.is_mutable]
+    missing = {
+        op.overloadpacket.__name__
+        for op in core
+        if fx.rule_name(op) not in RULES and op not in fx.decompositions()
+    }
+    for_training = {name for name in missing if "backward" in name}
+    of_storage = {"sym_stride", "sym_storage_offset", "sym_is_contiguous"}
+    assert missing - for_training - of_storage == {
+        "rand",
+        "randn",
+        "randperm",
+        "_fft_r2c",
+        "_fft_c2r",
+    }
