@@ -30,6 +30,9 @@ add_custom_command(OUTPUT embedded.c
     VERBATIM)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+# The CPU's plain loops ask to be vectorised with OpenMP's pragma, which needs no library.
+file(GLOB cpu_loops src/cpu/loop/*.c)
+set_source_files_properties(${cpu_loops} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno")
 add_library(tombac_objects OBJECT ${sources} embedded.c)
 target_include_directories(tombac_objects PUBLIC include PRIVATE src)
 include(cmake/protobuf.cmake)

@@ -1,0 +1,54 @@
+/* The CPU's kernels for anchors, and what they share. */
+#ifndef TOMBAC_CPU_ANCHORS_ANCHORS_H
+#define TOMBAC_CPU_ANCHORS_ANCHORS_H
+
+#include "cpu/step.h"
+
+extern const tbi_impl tbi_cpu_matmul, tbi_cpu_conv, tbi_cpu_depthwise, tbi_cpu_pool, tbi_cpu_scan,
+    tbi_cpu_argsort, tbi_cpu_scatter, tbi_cpu_spread;
+
+/* The cost of a kernel that takes every node, and loses to any other that takes it. */
+double tbi_cost_of_general(const tbi_target *target, const tb_graph *graph, const tbi_node *node);
+
+/* `x` in `dtype`, with its last axis contiguous. What is broadcast is converted only once. */
+tb_value tbi_with_dense_rows(tb_graph *graph, tb_value x, tb_dtype dtype);
+/* `x` with size 1 on each of its first `axes` axes that only broadcasts. */
+tb_value tbi_without_repeats(tb_graph *graph, tb_value x, int64_t axes);
+
+/* The first element of an anchor's operand. */
+typedef struct tbi_operand {
+    int slot;
+    int64_t offset; /* bytes */
+} tbi_operand;
+
+tbi_operand tbi_operand_of(tbi_draft *draft, int number);
+tb_dtype tbi_operand_dtype(const tbi_draft *draft, int number);
+
+static inline const char *tbi_operand_data(tbi_operand operand, void *const *args) {
+    return (const char *)args[operand.slot] + operand.offset;
+}
+
+/* A shape as [outer, length, inner] around one axis. */
+typedef struct tbi_along {
+    int64_t outer, length, inner;
+} tbi_along;
+
+tbi_along tbi_along_axis(const tbi_shape *shape, int64_t axis);
+
+/* The strides of channels-last data: batch, then the three spatial axes of a window. */
+typedef struct tbi_image_steps {
+    int64_t batch, spatial[3];
+} tbi_image_steps;
+
+tbi_image_steps tbi_image_steps_of(const tbi_view *view);
+
+/* Lists the lines of the input (runs along the last spatial axis) that the windows of one output
+ * line meet: each one's offset, and its number among the window's lines. Returns how many. */
+typedef struct tbi_window_line {
+    int64_t offset, number;
+} tbi_window_line;
+
+int64_t tbi_window_lines(const tbi_window *window, const tbi_image_steps *steps, int64_t line,
+                         tbi_window_line *lines);
+
+#endif

@@ -1,0 +1,128 @@
+/* Convolution as a product whose rows are output pixels. Each tap of each pixel is a pointer into
+ * the input, or to zeros, so there is no im2col buffer. */
+#include "base/ints.h"
+#include "cpu/anchors/product.h"
+
+enum { FEW_CHANNELS = 16 };
+
+typedef struct layout {
+    tbi_window window;
+    tbi_image_steps steps;
+    int64_t group_channels;
+    const void *zeros;
+} layout;
+
+/* How far the last window reaches past the end of a line. */
+static int64_t overhang(const tbi_window *w) {
+    return (w->out[2] - 1) * w->stride[2] + (w->size[2] - 1) * w->dilation[2] + 1 - w->pad[2] -
+           w->in[2];
+}
+
+static bool taps_touch(const tbi_attr *attr) {
+    const tbi_window *w = &attr->conv.window;
+    return attr->conv.groups == 1 && w->size[2] > 1 && w->dilation[2] == 1;
+}
+
+/* With few channels a tap is too short a run. Once its padding is stored with it, a line of the
+ * window is one run. */
+static tb_value with_padded_lines(tb_graph *graph, tb_value x, tbi_window *w) {
+    int64_t before[TBI_MAX_RANK] = {0}, after[TBI_MAX_RANK] = {0};
+    int64_t axis = tbi_node_of(graph, x)->shape.rank - 2;
+    before[axis] = w->pad[2];
+    after[axis] = tbi_max(overhang(w), 0);
+    w->in[2] += before[axis] + after[axis];
+    w->pad[2] = 0;
+    return tbi_dense(graph, tbi_pad(graph, x, before, after, (tbi_scalar){.u = 0}));
+}
+
+static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
+    (void)target;
+    tbi_window *w = &attr->conv.window;
+    const tbi_node *x = tbi_node_of(graph, operands[0]), *weights = tbi_node_of(graph, operands[1]);
+    if (taps_touch(attr) && w->channels < FEW_CHANNELS && w->pad[2] >= 0 && x->count)
+        operands[0] = with_padded_lines(graph, operands[0], w);
+    operands[0] = tbi_with_dense_rows(graph, operands[0], tbi_product_dtype(x->dtype));
+    int64_t groups = attr->conv.groups, filters = attr->conv.filters;
+    tb_value matrices = tbi_reshape(graph, operands[1],
+                                    TBI_SHAPE(groups, filters / groups, weights->count / filters));
+    operands[1] = tbi_pack_panels(graph, tbi_permute(graph, matrices, (int64_t[]){0, 2, 1}));
+}
+
+static void find_pixels(const tbi_product *p, const char *data, int64_t group, int64_t row,
+                        int64_t count, const void **inputs) {
+    const layout *l = p->layout;
+    for (int64_t r = 0; r < count; r++)
+        inputs[r] = data + ((row + r) * l->steps.spatial[2] + group * l->group_channels) * p->size;
+}
+
+static void find_taps(const tbi_product *p, const char *data, int64_t group, int64_t row,
+                      int64_t count, const void **inputs) {
+    const layout *l = p->layout;
+    const tbi_window *w = &l->window;
+    const int64_t *step = l->steps.spatial;
+    /* Pixels of one output line at a time. */
+    for (int64_t done = 0, run; done < count; done += run) {
+        int64_t line = (row + done) / w->out[2], x = (row + done) % w->out[2];
+        int64_t plane = line / w->out[1];
+        int64_t z = plane % w->out[0] * w->stride[0] - w->pad[0];
+        int64_t image = plane / w->out[0] * l->steps.batch + group * l->group_channels;
+        const void **tap = inputs + done;
+        run = tbi_min(count - done, w->out[2] - x);
+        for (int64_t i = 0; i < w->size[0]; i++, z += w->dilation[0]) {
+            int64_t y = line % w->out[1] * w->stride[1] - w->pad[1];
+            for (int64_t j = 0; j < w->size[1]; j++, y += w->dilation[1]) {
+                bool inside = z >= 0 && z < w->in[0] && y >= 0 && y < w->in[1];
+                uint64_t width = inside ? (uint64_t)w->in[2] : 0;
+                int64_t start = image + z * step[0] + y * step[1];
+                for (int64_t k = 0; k < w->size[2]; k++, tap += TBI_STRIP_ROWS) {
+                    int64_t at = x * w->stride[2] - w->pad[2] + k * w->dilation[2];
+                    for (int64_t r = 0; r < run; r++, at += w->stride[2])
+                        tap[r] = (uint64_t)at < width ? data + (start + at * step[2]) * p->size
+                                                      : l->zeros;
+                }
+            }
+        }
+    }
+}
+
+/* Whether output pixel i reads just input pixel i, and those are evenly spaced. */
+static bool is_pointwise(const layout *l) {
+    const tbi_window *w = &l->window;
+    int64_t span = l->steps.spatial[2];
+    for (int i = 2; i >= 0; i--) {
+        if (w->size[i] != 1 || w->stride[i] != 1 || w->pad[i] || w->in[i] != w->out[i] ||
+            (w->in[i] > 1 && l->steps.spatial[i] != span))
+            return false;
+        span *= w->in[i];
+    }
+    return w->batch == 1 || l->steps.batch == span;
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_attr *attr = &kernel->anchor->attr;
+    int64_t groups = attr->conv.groups;
+    layout l = {attr->conv.window, tbi_image_steps_of(&kernel->operands[0].view),
+                attr->conv.window.channels / groups, NULL};
+    tbi_window *w = &l.window;
+    tbi_view panels = {{1, {groups}}, {kernel->operands[1].view.strides[0]}, 0};
+    tbi_product p = {.parts = groups,
+                     .rows = kernel->anchor->count / attr->conv.filters,
+                     .columns = attr->conv.filters / groups,
+                     .depth = l.group_channels,
+                     .side_by_side = true,
+                     .find_rows = is_pointwise(&l) ? find_pixels : find_taps,
+                     .panels = tbi_arena_copy(&plan->arena, &panels, sizeof panels)};
+    if (taps_touch(attr) && w->pad[2] <= 0 && overhang(w) <= 0 &&
+        l.steps.spatial[2] == w->channels) {
+        p.depth *= w->size[2];
+        w->size[2] = 1;
+    }
+    p.taps = w->size[0] * w->size[1] * w->size[2];
+    if (p.find_rows == find_taps)
+        l.zeros = TBI_NEW(&plan->arena, uint64_t, p.depth + 1);
+    p.layout = tbi_arena_copy(&plan->arena, &l, sizeof l);
+    return tbi_emit_product(&(tbi_draft){.plan = plan, .kernel = kernel}, target->threads, "conv",
+                            &p);
+}
+
+const tbi_impl tbi_cpu_conv = {"conv", OP_CONV, true, tbi_cost_of_general, pack, emit};

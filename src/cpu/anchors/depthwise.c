@@ -1,0 +1,74 @@
+/* Convolution in f32 in which each filter sees one channel. */
+#include "cpu/anchors/lines.h"
+
+typedef struct depthwise {
+    tbi_line_walk walk;
+    tbi_operand weights;
+    const tbi_simd *simd;
+} depthwise;
+
+static double cost(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    (void)target, (void)graph;
+    int64_t groups = node->attr.conv.groups;
+    /* Many filters for each channel fill the general kernel's vectors well enough. */
+    bool suits = groups == node->attr.conv.window.channels && node->attr.conv.filters < 8 * groups;
+    return suits && groups > 1 && tbi_compute_dtype(node->dtype) == TB_F32 ? 0.5 : -1;
+}
+
+/* Each channel is repeated for each of its filters. */
+static tb_value with_repeated_channels(tb_graph *graph, tb_value x, int64_t multiplier) {
+    tbi_shape shape = tbi_node_of(graph, x)->shape, split = shape;
+    shape.dims[shape.rank - 1] *= multiplier;
+    split.dims[split.rank++] = 1;
+    x = tbi_reshape(graph, x, split);
+    split.dims[split.rank - 1] = multiplier;
+    return tbi_reshape(graph, tbi_expand(graph, x, &split), shape);
+}
+
+static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
+    (void)target;
+    int64_t filters = attr->conv.filters, taps = tbi_node_of(graph, operands[1])->count / filters;
+    if (filters > attr->conv.groups)
+        operands[0] = with_repeated_channels(graph, operands[0], filters / attr->conv.groups);
+    attr->conv.groups = attr->conv.window.channels = filters;
+    operands[0] = tbi_with_dense_rows(graph, operands[0], TB_F32);
+    tb_value weights = tbi_reshape(graph, operands[1], TBI_SHAPE(filters, taps));
+    weights = tbi_permute(graph, weights, (int64_t[]){1, 0});
+    operands[1] = tbi_dense(graph, tbi_cast(graph, weights, TB_F32));
+}
+
+static void compute(const void *state, const tbi_line_piece *piece) {
+    const depthwise *d = state;
+    const tbi_window *w = &d->walk.window;
+    const float *input = (const float *)tbi_operand_data(d->walk.input, piece->args);
+    const float *weights = (const float *)tbi_operand_data(d->weights, piece->args);
+    const float **pointers = (const float **)piece->pointers;
+    for (int64_t i = 0; i < piece->line_count; i++) {
+        pointers[i] = input + piece->lines[i].offset;
+        pointers[piece->line_count + i] =
+            weights + piece->lines[i].number * w->size[2] * w->channels;
+    }
+    tbi_depthwise_row row = {.pixels = piece->block.rows,
+                             .channels = w->channels,
+                             .size = w->size[2],
+                             .stride = w->stride[2],
+                             .dilation = w->dilation[2],
+                             .first = piece->x * w->stride[2] - w->pad[2],
+                             .width = w->in[2],
+                             .pixel_step = d->walk.steps.spatial[2],
+                             .lines = piece->line_count,
+                             .inputs = pointers,
+                             .weights = pointers + piece->line_count};
+    tbi_outlet outlet = tbi_epilogue_outlet(&d->walk.epilogue, piece->args, &piece->block);
+    d->simd->depthwise(&row, &outlet);
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    tbi_draft draft = {.plan = plan, .kernel = kernel};
+    depthwise d = {.walk = {.window = kernel->anchor->attr.conv.window, .compute = compute},
+                   .weights = tbi_operand_of(&draft, 1),
+                   .simd = tbi_simd_in_use()};
+    return tbi_emit_line_walk(&draft, target->threads, true, &d.walk, sizeof d);
+}
+
+const tbi_impl tbi_cpu_depthwise = {"depthwise", OP_CONV, true, cost, pack, emit};

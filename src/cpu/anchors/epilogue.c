@@ -1,0 +1,138 @@
+#include "cpu/anchors/epilogue.h"
+
+#include <math.h>
+
+#include "base/ints.h"
+
+enum { TILE = 2048 };
+
+typedef struct matcher {
+    tbi_draft *draft;
+    const tbi_instr *instrs;
+    int count;
+    int64_t columns;
+    int value; /* the last instruction that the outlet computes */
+} matcher;
+
+/* The only instruction that reads the value, if there is one and it reads it once. */
+static const tbi_instr *sole_reader(const matcher *m) {
+    const tbi_instr *reader = NULL;
+    int reads = 0;
+    for (int i = m->value + 1; i < m->count; i++)
+        for (int j = 0; j < 3; j++)
+            if (m->instrs[i].in[j] == m->value) {
+                reader = &m->instrs[i];
+                reads++;
+            }
+    return reads == 1 ? reader : NULL;
+}
+
+/* The other operand of the value's reader, if that is an `op`. */
+static const tbi_instr *partner(const matcher *m, tbi_op op) {
+    const tbi_instr *reader = sole_reader(m);
+    return reader && reader->op == op ? &m->instrs[reader->in[reader->in[0] == m->value]] : NULL;
+}
+
+static void advance(matcher *m) {
+    m->value = (int)(sole_reader(m) - m->instrs);
+}
+
+static bool as_matrix(const matcher *m, const tbi_instr *instr, bool one_row, tbi_matrix *matrix) {
+    const tbi_access *access = &m->draft->kernel->accesses[instr->access];
+    tbi_view rows, across;
+    if (instr->dtype != TB_F32 || !tbi_view_split(&access->view, m->columns, &rows, &across) ||
+        rows.shape.rank > 1 || !tbi_view_is_dense(&across) || (one_row && rows.strides[0]))
+        return false;
+    *matrix = (tbi_matrix){tbi_buffer_slot(m->draft, access->buffer), rows.offset, rows.strides[0]};
+    return true;
+}
+
+static void match_load(matcher *m, tbi_op op, bool one_row, tbi_matrix *matrix) {
+    const tbi_instr *other = partner(m, op);
+    if (other && other->op == OP_LOAD && as_matrix(m, other, one_row, matrix))
+        advance(m);
+}
+
+static bool match_bound(matcher *m, tbi_op op, float *bound) {
+    const tbi_instr *other = partner(m, op);
+    if (!other || other->op != OP_CONSTANT || isnan(other->imm.f))
+        return false;
+    *bound = (float)other->imm.f;
+    advance(m);
+    return true;
+}
+
+static void match_outlet(matcher *m, tbi_epilogue *e) {
+    match_load(m, OP_ADD, true, &e->bias);
+    match_load(m, OP_MUL, true, &e->scale);
+    match_load(m, OP_ADD, false, &e->residual);
+    const tbi_instr *reader = sole_reader(m);
+    if (reader && reader->op == OP_RELU) {
+        e->clamps = true;
+        e->low = 0;
+        advance(m);
+    } else {
+        e->clamps = match_bound(m, OP_MAXIMUM, &e->low);
+    }
+    e->clamps |= match_bound(m, OP_MINIMUM, &e->high);
+
+    int effects = 0;
+    for (int i = 0; i < m->count; i++)
+        effects += m->instrs[i].op == OP_STORE || m->instrs[i].op == OP_CHECK;
+    reader = sole_reader(m);
+    if (effects == 1 && reader && reader->op == OP_STORE)
+        as_matrix(m, reader, false, &e->out);
+}
+
+tb_status tbi_epilogue_compile(tbi_draft *draft, int64_t columns, bool outlets,
+                               tbi_epilogue *epilogue) {
+    const tbi_matrix none = {.slot = -1};
+    *epilogue = (tbi_epilogue){columns, none, none, none, none, .low = -INFINITY, .high = INFINITY};
+    matcher m = {draft, draft->kernel->instrs, draft->kernel->instr_count, columns, 0};
+    while (m.instrs[m.value].op != OP_RESULT)
+        m.value++;
+    if (outlets)
+        match_outlet(&m, epilogue);
+    if (epilogue->out.slot >= 0)
+        return TB_OK;
+    return tbi_program_compile(draft, (tbi_program_options){TILE, false, m.value}, &epilogue->rest);
+}
+
+static float *element_of(const tbi_matrix *matrix, void *const *args, const tbi_result_block *b) {
+    if (matrix->slot < 0)
+        return NULL;
+    return (float *)args[matrix->slot] + matrix->offset + b->row * matrix->pitch + b->column;
+}
+
+tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *e, void *const *args,
+                               const tbi_result_block *block) {
+    float *out = element_of(&e->out, args, block);
+    return (tbi_outlet){.out = out ? out : block->buffer,
+                        .pitch = out ? e->out.pitch : block->columns,
+                        .bias = element_of(&e->bias, args, block),
+                        .scale = element_of(&e->scale, args, block),
+                        .residual = element_of(&e->residual, args, block),
+                        .residual_pitch = e->residual.pitch,
+                        .clamps = e->clamps,
+                        .low = e->low,
+                        .high = e->high};
+}
+
+void tbi_epilogue_finish(const tbi_epilogue *e, void *const *args, const tbi_result_block *block) {
+    if (e->out.slot >= 0)
+        return;
+    const tbi_program *program = &e->rest;
+    int64_t columns = tbi_min(block->columns, program->capacity);
+    int64_t rows = program->capacity / columns;
+    tbi_frame frame;
+    frame.args = args;
+    for (int64_t r = 0; r < block->rows; r += rows) {
+        for (int64_t c = 0; c < block->columns; c += columns) {
+            frame.tile = (tbi_tile){(block->row + r) * e->columns + block->column + c,
+                                    tbi_min(rows, block->rows - r), e->columns,
+                                    tbi_min(columns, block->columns - c)};
+            frame.result = (char *)block->buffer + (r * block->columns + c) * program->result_size;
+            tbi_program_run(program, program->stages.items, &frame);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+/* What follows an anchor whose result is a matrix [rows, columns]. Bias, scale, residual and clamp
+ * happen in the micro-kernel's registers; the rest runs on each block while it is in L1. */
+#ifndef TOMBAC_CPU_ANCHORS_EPILOGUE_H
+#define TOMBAC_CPU_ANCHORS_EPILOGUE_H
+
+#include "cpu/loop/program.h"
+
+/* f32 in memory, contiguous along the columns. */
+typedef struct tbi_matrix {
+    int slot; /* -1 if there is none */
+    int64_t offset, pitch;
+} tbi_matrix;
+
+typedef struct tbi_epilogue {
+    int64_t columns;
+    tbi_matrix bias, scale, residual;
+    tbi_matrix out; /* where the micro-kernel stores, if nothing else is left to do */
+    bool clamps;
+    float low, high;
+    tbi_program rest;
+} tbi_epilogue;
+
+/* Without `outlets`, all the work is left to tbi_epilogue_finish. */
+tb_status tbi_epilogue_compile(tbi_draft *draft, int64_t columns, bool outlets,
+                               tbi_epilogue *epilogue);
+
+/* A block of the result. `buffer` has room for it, dense. */
+typedef struct tbi_result_block {
+    int64_t row, column, rows, columns;
+    void *buffer;
+} tbi_result_block;
+
+/* Where a micro-kernel is to put the block. Call tbi_epilogue_finish after it. */
+tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *epilogue, void *const *args,
+                               const tbi_result_block *block);
+void tbi_epilogue_finish(const tbi_epilogue *epilogue, void *const *args,
+                         const tbi_result_block *block);
+
+#endif

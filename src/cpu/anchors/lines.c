@@ -1,0 +1,61 @@
+#include "cpu/anchors/lines.h"
+
+#include "base/ints.h"
+#include "cpu/threads.h"
+
+enum { PIECE_ELEMENTS = 2048, TASK_CYCLES = 8000 };
+
+static int64_t block_bytes(const tbi_line_walk *walk) {
+    return tbi_round_up(walk->pixels * walk->window.channels * walk->size, 64);
+}
+
+static void run_pieces(const void *context, int64_t task, int worker) {
+    const tbi_run *run = context;
+    const tbi_line_walk *walk = run->state;
+    const tbi_window *w = &walk->window;
+    char *space = tbi_workspace_part(&walk->workspace, run->args, worker);
+    tbi_window_line *lines = (tbi_window_line *)(space + block_bytes(walk));
+    tbi_line_piece piece = {.args = run->args,
+                            .lines = lines,
+                            .pointers = (const void **)(lines + w->size[0] * w->size[1])};
+    int64_t first = task * walk->pieces_per_task;
+    for (int64_t i = first; i < tbi_min(first + walk->pieces_per_task, walk->pieces); i++) {
+        int64_t line = i / walk->pieces_per_line;
+        piece.x = i % walk->pieces_per_line * walk->pixels;
+        if (i == first || piece.x == 0)
+            piece.line_count = tbi_window_lines(w, &walk->steps, line, lines);
+        piece.block =
+            (tbi_result_block){line * w->out[2] + piece.x, 0,
+                               tbi_min(walk->pixels, w->out[2] - piece.x), w->channels, space};
+        walk->compute(walk, &piece);
+        tbi_epilogue_finish(&walk->epilogue, run->args, &piece.block);
+    }
+}
+
+static void run_walk(const void *state, void *const *args, int threads) {
+    const tbi_line_walk *walk = state;
+    tbi_parallel(tbi_threads_for((int)tbi_min(threads, walk->workspace.threads), walk->cycles),
+                 tbi_ceil_div(walk->pieces, walk->pieces_per_task), run_pieces,
+                 &(tbi_run){state, args});
+}
+
+tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_line_walk *walk,
+                             size_t state_size) {
+    const tbi_window *w = &walk->window;
+    const tbi_node *anchor = draft->kernel->anchor;
+    int64_t lines = w->size[0] * w->size[1];
+    int64_t groups = tbi_max(PIECE_ELEMENTS / (TBI_DEPTHWISE_PIXELS * w->channels), 1);
+    walk->steps = tbi_image_steps_of(&draft->kernel->operands[0].view);
+    walk->input = tbi_operand_of(draft, 0);
+    walk->size = (int64_t)tb_dtype_size(tbi_operand_dtype(draft, 0));
+    walk->pixels = tbi_min(groups * TBI_DEPTHWISE_PIXELS, w->out[2]);
+    walk->pieces_per_line = tbi_ceil_div(w->out[2], walk->pixels);
+    walk->pieces = w->batch * w->out[0] * w->out[1] * walk->pieces_per_line;
+    walk->cycles = (double)anchor->count * (double)(lines * w->size[2] + 8) / 12;
+    walk->pieces_per_task = (int64_t)(TASK_CYCLES * (double)walk->pieces / walk->cycles) + 1;
+    size_t line_bytes = sizeof(tbi_window_line) + 2 * sizeof(void *);
+    walk->workspace =
+        tbi_workspace_for(draft, threads, block_bytes(walk) + lines * (int64_t)line_bytes);
+    TBI_TRY(tbi_epilogue_compile(draft, w->channels, outlets, &walk->epilogue));
+    return tbi_draft_finish(draft, anchor->impl->name, run_walk, walk, state_size);
+}

@@ -1,0 +1,35 @@
+/* Shares out a window op by pieces of output lines, for depthwise convolution and pooling. */
+#ifndef TOMBAC_CPU_ANCHORS_LINES_H
+#define TOMBAC_CPU_ANCHORS_LINES_H
+
+#include "cpu/anchors/anchors.h"
+#include "cpu/anchors/epilogue.h"
+
+typedef struct tbi_line_piece {
+    void *const *args;
+    int64_t x; /* of its first pixel in the output line */
+    tbi_result_block block;
+    int64_t line_count;
+    const tbi_window_line *lines;
+    const void **pointers; /* room for two for each line */
+} tbi_line_piece;
+
+/* The first member of the op's state. */
+typedef struct tbi_line_walk {
+    /* The caller sets these. `compute` gets the state, and leaves the block ready to finish. */
+    tbi_window window;
+    void (*compute)(const void *state, const tbi_line_piece *piece);
+
+    tbi_image_steps steps;
+    tbi_operand input;
+    int64_t size, pixels; /* bytes an element, and pixels in a piece */
+    int64_t pieces_per_line, pieces, pieces_per_task;
+    tbi_workspace workspace;
+    tbi_epilogue epilogue;
+    double cycles;
+} tbi_line_walk;
+
+tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_line_walk *walk,
+                             size_t state_size);
+
+#endif

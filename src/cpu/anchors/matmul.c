@@ -1,0 +1,53 @@
+#include "cpu/anchors/product.h"
+
+static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
+    (void)target, (void)attr;
+    const tbi_node *b = tbi_node_of(graph, operands[1]);
+    int64_t batch_axes = b->shape.rank - 2;
+    operands[0] = tbi_with_dense_rows(graph, operands[0], tbi_product_dtype(b->dtype));
+    tb_value packed = tbi_pack_panels(graph, tbi_without_repeats(graph, operands[1], batch_axes));
+    tbi_shape shape = tbi_node_of(graph, packed)->shape;
+    for (int64_t i = 0; i < batch_axes; i++)
+        shape.dims[i] = b->shape.dims[i];
+    operands[1] = tbi_expand(graph, packed, &shape);
+}
+
+static void find_rows(const tbi_product *p, const char *data, int64_t part, int64_t row,
+                      int64_t count, const void **inputs) {
+    const tbi_view *rows = p->layout;
+    row += part * p->rows;
+    for (int64_t r = 0; r < count; r++) {
+        int64_t at =
+            rows->shape.rank > 1 ? tbi_view_at(rows, row + r) : (row + r) * rows->strides[0];
+        inputs[r] = data + at * p->size;
+    }
+}
+
+/* The map of an operand's leading axes, from its first element on. */
+static const tbi_view *leading_axes(tbi_plan *plan, tbi_view view, int64_t dropped) {
+    view.shape.rank -= dropped;
+    view.offset = 0;
+    view = tbi_view_coalesce(&view);
+    return tbi_arena_copy(&plan->arena, &view, sizeof view);
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_attr *attr = &kernel->anchor->attr;
+    tbi_product p = {.parts = attr->matmul.batch,
+                     .rows = attr->matmul.m,
+                     .columns = attr->matmul.n,
+                     .taps = attr->matmul.k > 0,
+                     .depth = attr->matmul.k,
+                     .find_rows = find_rows,
+                     .layout = leading_axes(plan, kernel->operands[0].view, 1),
+                     .panels = leading_axes(plan, kernel->operands[1].view, 3)};
+    /* Batches that share their weights are just more rows. */
+    if (p.panels && p.panels->shape.rank == 1 && p.panels->strides[0] == 0) {
+        p.rows *= p.parts;
+        p.parts = 1;
+    }
+    return tbi_emit_product(&(tbi_draft){.plan = plan, .kernel = kernel}, target->threads, "matmul",
+                            &p);
+}
+
+const tbi_impl tbi_cpu_matmul = {"matmul", OP_MATMUL, true, tbi_cost_of_general, pack, emit};

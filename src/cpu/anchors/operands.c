@@ -1,0 +1,66 @@
+/* How anchors prepare and address their operands. */
+#include "cpu/anchors/anchors.h"
+
+double tbi_cost_of_general(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    (void)target, (void)graph, (void)node;
+    return 1;
+}
+
+tb_value tbi_without_repeats(tb_graph *graph, tb_value x, int64_t axes) {
+    tbi_view view;
+    tbi_source(graph, x, &view);
+    for (int64_t i = 0; i < axes; i++)
+        if (view.strides[i] == 0 && view.shape.dims[i] > 1)
+            x = tbi_slice(graph, x, i, 0, 1, 1);
+    return x;
+}
+
+tb_value tbi_with_dense_rows(tb_graph *graph, tb_value x, tb_dtype dtype) {
+    tbi_view view;
+    tbi_source(graph, x, &view);
+    int64_t last = view.shape.rank - 1;
+    if (last < 0 || (tbi_node_of(graph, x)->dtype == dtype && view.strides[last] == 1))
+        return x;
+    tb_value distinct = tbi_without_repeats(graph, x, last);
+    return tbi_expand(graph, tbi_dense(graph, tbi_cast(graph, distinct, dtype)), &view.shape);
+}
+
+tb_dtype tbi_operand_dtype(const tbi_draft *draft, int number) {
+    return draft->plan->buffers.items[draft->kernel->operands[number].buffer].dtype;
+}
+
+tbi_operand tbi_operand_of(tbi_draft *draft, int number) {
+    const tbi_access *access = &draft->kernel->operands[number];
+    int64_t size = (int64_t)tb_dtype_size(tbi_operand_dtype(draft, number));
+    return (tbi_operand){tbi_buffer_slot(draft, access->buffer), access->view.offset * size};
+}
+
+tbi_along tbi_along_axis(const tbi_shape *shape, int64_t axis) {
+    return (tbi_along){tbi_shape_span(shape, 0, axis), shape->dims[axis],
+                       tbi_shape_span(shape, axis + 1, shape->rank)};
+}
+
+tbi_image_steps tbi_image_steps_of(const tbi_view *view) {
+    tbi_image_steps steps = {.batch = view->strides[0]};
+    int64_t spatial = view->shape.rank - 2;
+    for (int64_t i = 0; i < spatial; i++)
+        steps.spatial[3 - spatial + i] = view->strides[1 + i];
+    return steps;
+}
+
+int64_t tbi_window_lines(const tbi_window *w, const tbi_image_steps *steps, int64_t line,
+                         tbi_window_line *lines) {
+    int64_t plane = line / w->out[1], count = 0;
+    int64_t front = plane % w->out[0] * w->stride[0] - w->pad[0];
+    int64_t top = line % w->out[1] * w->stride[1] - w->pad[1];
+    int64_t image = plane / w->out[0] * steps->batch;
+    for (int64_t i = 0; i < w->size[0]; i++) {
+        for (int64_t j = 0; j < w->size[1]; j++) {
+            int64_t z = front + i * w->dilation[0], y = top + j * w->dilation[1];
+            if (z >= 0 && z < w->in[0] && y >= 0 && y < w->in[1])
+                lines[count++] = (tbi_window_line){
+                    image + z * steps->spatial[0] + y * steps->spatial[1], i * w->size[1] + j};
+        }
+    }
+    return count;
+}

@@ -1,0 +1,175 @@
+/* A task is a block of rows by a block of columns. Its weights stay in L2 while strips of rows pass
+ * over them, and the next task's are fetched meanwhile. The inner axis is never cut, so each sum
+ * stays in a register from its first term to its epilogue. */
+#include "cpu/anchors/product.h"
+
+#include <string.h>
+
+#include "base/ints.h"
+#include "cpu/caches.h"
+#include "cpu/threads.h"
+
+enum {
+    WIDE_PANEL = 4,
+    BLOCK_ROWS = 256,
+    BLOCK_COLUMNS = 512,
+    TASKS_PER_THREAD = 16,
+    TASK_CYCLES = 10000
+};
+
+/* The micro-kernel for 8-byte elements. */
+#define WIDE_KERNEL(name, type)                                                            \
+    static void name(const tbi_strip *strip, const tbi_outlet *outlet) {                   \
+        for (int64_t c = 0; c < strip->columns; c += WIDE_PANEL) {                         \
+            const type *w = (const type *)strip->weights + c * strip->taps * strip->depth; \
+            type sums[TBI_STRIP_ROWS][WIDE_PANEL] = {{0}};                                 \
+            for (int64_t tap = 0; tap < strip->taps; tap++) {                              \
+                const void *const *rows = strip->inputs + tap * TBI_STRIP_ROWS;            \
+                for (int64_t k = 0; k < strip->depth; k++, w += WIDE_PANEL) {              \
+                    _Pragma("GCC unroll 6") for (int r = 0; r < TBI_STRIP_ROWS; r++) {     \
+                        type x = ((const type *)rows[r < strip->rows ? r : 0])[k];         \
+                        _Pragma("GCC unroll 4") for (int j = 0; j < WIDE_PANEL; j++) {     \
+                            sums[r][j] += x * w[j];                                        \
+                        }                                                                  \
+                    }                                                                      \
+                }                                                                          \
+            }                                                                              \
+            for (int64_t r = 0; r < strip->rows; r++)                                      \
+                memcpy((type *)outlet->out + r * outlet->pitch + c, sums[r],               \
+                       (size_t)tbi_min(strip->columns - c, WIDE_PANEL) * sizeof(type));    \
+        }                                                                                  \
+    }
+
+WIDE_KERNEL(multiply_f64, double)
+WIDE_KERNEL(multiply_integers, uint64_t)
+
+tb_dtype tbi_product_dtype(tb_dtype dtype) {
+    return tbi_is_float(dtype) ? tbi_compute_dtype(dtype) : dtype == TB_U64 ? TB_U64 : TB_I64;
+}
+
+static int64_t panel_of(tb_dtype dtype) {
+    return dtype == TB_F32 ? tbi_simd_in_use()->panel : WIDE_PANEL;
+}
+
+tb_value tbi_pack_panels(tb_graph *graph, tb_value weights) {
+    const tbi_node *node = tbi_node_of(graph, weights);
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tb_dtype dtype = tbi_product_dtype(node->dtype);
+    int64_t panel = panel_of(dtype), last = node->shape.rank - 1;
+    int64_t panels = tbi_ceil_div(node->shape.dims[last], panel), order[TBI_MAX_RANK];
+    tbi_shape split = node->shape;
+    split.dims[last] = panels;
+    split.dims[split.rank++] = panel;
+    for (int64_t i = 0; i < split.rank; i++)
+        order[i] = i == last ? i - 1 : i == last - 1 ? last : i;
+    weights = tbi_reshape(graph, tbi_pad_to(graph, weights, last, panels * panel), split);
+    return tbi_dense(graph, tbi_cast(graph, tbi_permute(graph, weights, order), dtype));
+}
+
+static const char *weights_of(const tbi_product *p, void *const *args, int64_t task) {
+    int64_t part = task / (p->column_blocks * p->row_blocks) % p->parts;
+    int64_t column = task % p->column_blocks * p->block_columns;
+    return tbi_operand_data(p->weights, args) +
+           (tbi_view_at(p->panels, part) + column * p->taps * p->depth) * p->size;
+}
+
+static int64_t block_bytes(const tbi_product *p) {
+    return TBI_STRIP_ROWS * p->block_columns * p->size;
+}
+
+static void run_block(const void *context, int64_t task, int worker) {
+    const tbi_run *run = context;
+    const tbi_product *p = run->state;
+    char *space = tbi_workspace_part(&p->workspace, run->args, worker);
+    const void **inputs = (const void **)(space + 2 * block_bytes(p));
+    const char *data = tbi_operand_data(p->input, run->args);
+    int64_t row_block = task / p->column_blocks % p->row_blocks;
+    int64_t part = task / p->column_blocks / p->row_blocks;
+    int64_t column = task % p->column_blocks * p->block_columns;
+    int64_t first = p->strips * row_block / p->row_blocks;
+    int64_t end = p->strips * (row_block + 1) / p->row_blocks;
+
+    tbi_strip strip = {.columns = tbi_min(p->block_columns, p->columns - column),
+                       .taps = p->taps,
+                       .depth = p->depth,
+                       .inputs = inputs,
+                       .weights = weights_of(p, run->args, task),
+                       .ahead = (uintptr_t)weights_of(p, run->args, task + 1)};
+    if (strip.ahead != (uintptr_t)strip.weights)
+        strip.ahead_step = (uintptr_t)tbi_min(tbi_ceil_div(256, end - first), 64);
+    uintptr_t fetched = strip.ahead_step * (uintptr_t)(strip.columns * p->taps * p->depth / 64);
+
+    /* Strips differ by at most one row, since a low one would leave the FMA units waiting. */
+    int64_t height = p->rows / p->strips, taller = p->rows % p->strips;
+    for (int64_t s = first; s < end; s++, strip.ahead += fetched) {
+        int64_t row = s * height + tbi_min(s, taller);
+        strip.rows = height + (s < taller);
+        p->find_rows(p, data, part, row, strip.rows, inputs);
+        tbi_result_block block = {p->side_by_side ? row : part * p->rows + row,
+                                  p->side_by_side ? part * p->columns + column : column, strip.rows,
+                                  strip.columns, space};
+        tbi_outlet outlet = tbi_epilogue_outlet(&p->epilogue, run->args, &block);
+        p->multiply(&strip, &outlet);
+        if (p->narrow) {
+            block.buffer = space + block_bytes(p);
+            tbi_apply(p->narrow, block.rows * block.columns, block.buffer, space, NULL);
+        }
+        tbi_epilogue_finish(&p->epilogue, run->args, &block);
+    }
+}
+
+static void run_product(const void *state, void *const *args, int threads) {
+    const tbi_product *p = state;
+    tbi_parallel(tbi_threads_for((int)tbi_min(threads, p->workspace.threads), p->cycles),
+                 p->parts * p->row_blocks * p->column_blocks, run_block, &(tbi_run){state, args});
+}
+
+static void choose_blocks(tbi_product *p, int threads) {
+    int64_t panels = tbi_ceil_div(p->columns, p->panel);
+    int64_t panel_bytes = tbi_max(p->taps * p->depth, 1) * p->panel * p->size;
+    int64_t most = tbi_min(tbi_l2_bytes() / 4 / panel_bytes, BLOCK_COLUMNS / p->panel);
+    int64_t wide = tbi_ceil_div(panels, tbi_ceil_div(panels, tbi_max(most, 1)));
+    p->strips = tbi_ceil_div(p->rows, TBI_STRIP_ROWS);
+    p->row_blocks = tbi_ceil_div(p->rows, BLOCK_ROWS);
+    int64_t wanted = threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD;
+    wanted = tbi_min(wanted, (int64_t)(p->cycles / TASK_CYCLES));
+    /* Threads share out the larger operand, and each reads all of the smaller. */
+    while (p->parts * p->row_blocks * tbi_ceil_div(panels, wide) < wanted) {
+        bool more_rows = p->row_blocks < p->strips;
+        if (wide > 1 && (p->columns * p->taps > p->rows || !more_rows))
+            wide = tbi_ceil_div(wide, 2);
+        else if (more_rows)
+            p->row_blocks++;
+        else
+            break;
+    }
+    p->block_columns = wide * p->panel;
+    p->column_blocks = tbi_ceil_div(panels, wide);
+}
+
+tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_product *p) {
+    tb_dtype dtype = tbi_operand_dtype(draft, 0);
+    tb_dtype result = tbi_compute_dtype(draft->kernel->anchor->dtype);
+    const tbi_simd *simd = tbi_simd_in_use();
+    if (!p->layout || !p->panels)
+        return tbi_out_of_memory();
+    p->input = tbi_operand_of(draft, 0);
+    p->weights = tbi_operand_of(draft, 1);
+    p->size = (int64_t)tb_dtype_size(dtype);
+    p->panel = panel_of(dtype);
+    p->multiply = dtype == TB_F32   ? simd->multiply
+                  : dtype == TB_F64 ? multiply_f64
+                                    : multiply_integers;
+    p->narrow = result == dtype ? NULL : tbi_cast_routine(dtype, result);
+    /* A lone row waits for its weights about as long as a whole strip computes. */
+    p->cycles = (double)(p->parts * tbi_max(p->rows, TBI_STRIP_ROWS) * p->columns) *
+                (double)(p->taps * p->depth + 8) / (dtype == TB_F32 ? 2 * simd->lanes : 2);
+    choose_blocks(p, threads);
+    int64_t pointers = tbi_max(p->taps, 1) * TBI_STRIP_ROWS;
+    p->workspace =
+        tbi_workspace_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));
+    TBI_TRY(tbi_epilogue_compile(draft, p->columns * (p->side_by_side ? p->parts : 1),
+                                 dtype == TB_F32, &p->epilogue));
+    return tbi_draft_finish(draft, name, run_product, p, sizeof *p);
+}

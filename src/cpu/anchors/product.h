@@ -1,0 +1,39 @@
+/* The blocked product behind matmul and convolution: `parts` independent products (batches or
+ * groups) of [rows, taps * depth] by packed weights [taps * depth, columns]. */
+#ifndef TOMBAC_CPU_ANCHORS_PRODUCT_H
+#define TOMBAC_CPU_ANCHORS_PRODUCT_H
+
+#include "cpu/anchors/anchors.h"
+#include "cpu/anchors/epilogue.h"
+
+typedef struct tbi_product tbi_product;
+
+/* Fills a strip's `inputs` for `count` rows of one part. `data` is the first operand. */
+typedef void (*tbi_row_finder)(const tbi_product *product, const char *data, int64_t part,
+                               int64_t row, int64_t count, const void **inputs);
+
+struct tbi_product {
+    /* The caller sets these. */
+    int64_t parts, rows, columns, taps, depth;
+    bool side_by_side; /* the parts' results are further columns, not further rows */
+    tbi_row_finder find_rows;
+    const void *layout;     /* for `find_rows`; in the plan's arena */
+    const tbi_view *panels; /* a part's number to the offset of its weights; likewise */
+
+    tbi_operand input, weights;
+    int64_t size, panel; /* bytes an element, and columns a panel */
+    tbi_strip_kernel multiply;
+    tbi_routine narrow; /* integers are summed in 64 bits */
+    int64_t strips, row_blocks, column_blocks, block_columns;
+    tbi_workspace workspace;
+    tbi_epilogue epilogue;
+    double cycles;
+};
+
+/* What the operands of a product in `dtype` are converted to. */
+tb_dtype tbi_product_dtype(tb_dtype dtype);
+/* [..., depth, columns] becomes dense [..., panels, depth, panel], padded with zeros. */
+tb_value tbi_pack_panels(tb_graph *graph, tb_value weights);
+tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_product *product);
+
+#endif

@@ -1,0 +1,18 @@
+/* What blocking needs to know of the processor's caches. */
+#ifndef TOMBAC_CPU_CACHES_H
+#define TOMBAC_CPU_CACHES_H
+
+#include <unistd.h>
+
+#include "base/ints.h"
+
+/* One core's second-level cache. Where the system does not say, a size that most cores have. */
+static inline int64_t tbi_l2_bytes(void) {
+    long bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return bytes > 0 ? tbi_min(bytes, 2 << 20) : 512 << 10;
+}
+
+#endif

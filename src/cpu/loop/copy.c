@@ -1,0 +1,100 @@
+#include "cpu/loop/copy.h"
+
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+enum { CHUNK = 16, SHORT_ROW = 8 };
+
+/* These are inlined for each element size, which turns every memcpy into one move. */
+INLINE void fill_row(int size, int64_t count, char *to, const char *element) {
+    char pattern[CHUNK];
+#pragma GCC unroll 16
+    for (int i = 0; i < CHUNK; i += size)
+        memcpy(pattern + i, element, (size_t)size);
+    char *end = to + count * size;
+#pragma GCC unroll 4
+    for (; end - to >= CHUNK; to += CHUNK)
+        memcpy(to, pattern, CHUNK);
+    for (; to < end; to += size)
+        memcpy(to, pattern, (size_t)size);
+}
+
+INLINE void copy_rows(int size, int64_t rows, int64_t columns, tbi_block to, tbi_block from) {
+    for (int64_t r = 0; r < rows; r++) {
+        char *out = (char *)to.data + r * to.row_step * size;
+        const char *in = (const char *)from.data + r * from.row_step * size;
+        if (to.column_step == 1 && from.column_step == 1)
+            memmove(out, in, (size_t)(columns * size));
+        else if (to.column_step == 1 && from.column_step == 0)
+            fill_row(size, columns, out, in);
+        else
+#pragma GCC unroll 4
+            for (int64_t c = 0; c < columns; c++)
+                memmove(out + c * to.column_step * size, in + c * from.column_step * size,
+                        (size_t)size);
+    }
+}
+
+static void copy_any(int size, int64_t rows, int64_t columns, tbi_block to, tbi_block from) {
+    switch (size) {
+    case 1: copy_rows(1, rows, columns, to, from); break;
+    case 2: copy_rows(2, rows, columns, to, from); break;
+    case 4: copy_rows(4, rows, columns, to, from); break;
+    default: copy_rows(8, rows, columns, to, from); break;
+    }
+}
+
+static tbi_block turned(tbi_block block) {
+    return (tbi_block){block.data, block.column_step, block.row_step};
+}
+
+static tbi_block moved(tbi_block block, int size, int64_t row, int64_t column) {
+    block.data = (char *)block.data + (row * block.row_step + column * block.column_step) * size;
+    return block;
+}
+
+/* `to` is contiguous along its rows and `from` along its columns. */
+static void transpose_words(int64_t rows, int64_t columns, tbi_block to, tbi_block from) {
+    int64_t whole_rows = rows & ~3, whole_columns = columns & ~3;
+    int64_t down = to.row_step, across = from.column_step;
+    for (int64_t c = 0; c < whole_columns; c += 4) {
+        const uint32_t *in = (const uint32_t *)from.data + c * across;
+        for (int64_t r = 0; r < whole_rows; r += 4) {
+            quad a = *(const quad *)(in + r), b = *(const quad *)(in + r + across);
+            quad d = *(const quad *)(in + r + 2 * across), e = *(const quad *)(in + r + 3 * across);
+            quad low_ab = {a[0], b[0], a[1], b[1]}, high_ab = {a[2], b[2], a[3], b[3]};
+            quad low_de = {d[0], e[0], d[1], e[1]}, high_de = {d[2], e[2], d[3], e[3]};
+            uint32_t *out = (uint32_t *)to.data + r * down + c;
+            *(quad *)out = (quad){low_ab[0], low_ab[1], low_de[0], low_de[1]};
+            *(quad *)(out + down) = (quad){low_ab[2], low_ab[3], low_de[2], low_de[3]};
+            *(quad *)(out + 2 * down) = (quad){high_ab[0], high_ab[1], high_de[0], high_de[1]};
+            *(quad *)(out + 3 * down) = (quad){high_ab[2], high_ab[3], high_de[2], high_de[3]};
+        }
+    }
+    if (whole_rows < rows)
+        copy_any(4, rows - whole_rows, whole_columns, moved(to, 4, whole_rows, 0),
+                 moved(from, 4, whole_rows, 0));
+    if (whole_columns < columns)
+        copy_any(4, columns - whole_columns, rows, turned(moved(to, 4, 0, whole_columns)),
+                 turned(moved(from, 4, 0, whole_columns)));
+}
+
+void tbi_copy_block(int size, int64_t rows, int64_t columns, tbi_block to, tbi_block from) {
+    if (to.row_step == columns * to.column_step && from.row_step == columns * from.column_step)
+        copy_any(size, 1, rows * columns, to, from);
+    else if (size == 4 && to.column_step == 1 && from.row_step == 1 && from.column_step > 1)
+        transpose_words(rows, columns, to, from);
+    else if (size == 4 && to.row_step == 1 && from.column_step == 1 && to.column_step > 1)
+        transpose_words(columns, rows, turned(to), turned(from));
+    else if (columns < SHORT_ROW && rows > columns)
+        copy_any(size, columns, rows, turned(to), turned(from));
+    else
+        copy_any(size, rows, columns, to, from);
+}
+
+void tbi_fill(int size, int64_t count, void *to, const void *element) {
+    copy_any(size, 1, count, (tbi_block){to, 0, 1}, (tbi_block){(void *)element, 0, 0});
+}

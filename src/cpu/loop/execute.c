@@ -1,0 +1,99 @@
+/* Runs a program's actions on one tile. */
+#include <string.h>
+
+#include "cpu/loop/copy.h"
+#include "cpu/loop/program.h"
+
+static void raise_fault(const tbi_program *program, const tbi_frame *frame, uint64_t fault) {
+    __atomic_store_n((uint32_t *)frame->args[program->fault_slot], (uint32_t)fault,
+                     __ATOMIC_RELAXED);
+}
+
+/* Joins the rows pairwise, which also keeps the rounding error of a sum small. */
+static void fold_down(const tbi_action *action, int64_t rows, int64_t columns, char *out,
+                      const char *in) {
+    int64_t bytes = columns * action->size;
+    if (rows == 1)
+        memcpy(out, in, (size_t)bytes);
+    for (; rows > 1; rows -= rows / 2, in = out) {
+        int64_t pairs = rows / 2;
+        tbi_apply(action->routine, pairs * columns, out, in, in + (rows - pairs) * bytes);
+        if (rows % 2 && in != out)
+            memcpy(out + pairs * bytes, in + pairs * bytes, (size_t)bytes);
+    }
+}
+
+static void fold(const tbi_program *program, const tbi_action *action, const tbi_tile *tile,
+                 char *out, const char *in) {
+    if (!program->along_rows)
+        fold_down(action, tile->rows, tile->columns, out, in);
+    else if (action->row_fold)
+        action->row_fold(tile->rows, tile->columns, (float *)out, (const float *)in);
+    else
+        for (int64_t r = 0; r < tile->rows; r++)
+            fold_down(action, tile->columns, 1, out + r * action->size,
+                      in + r * tile->columns * action->size);
+}
+
+/* Returns where the value is: `out`, unless it could stay where it was. */
+static const void *perform(const tbi_program *program, const tbi_action *action,
+                           const tbi_frame *frame, const void *const *in, void *out) {
+    const tbi_tile *tile = action->reduced ? &frame->reduced : &frame->tile;
+    int64_t count = tile->rows * tile->columns;
+    void *memory = action->slot < 0 ? (void *)&action->element : frame->args[action->slot];
+    switch (action->kind) {
+    case TBI_DO_ROUTINE: action->routine(count, out, in); break;
+    case TBI_DO_FILL: tbi_fill(action->size, count, out, memory); break;
+    case TBI_DO_IOTA: tbi_map_offsets(&action->map, tile, out); break;
+    case TBI_DO_RESULT: return frame->result;
+    case TBI_DO_STORE: tbi_map_store(&action->map, memory, tile, in[0]); break;
+    case TBI_DO_FOLD: fold(program, action, tile, out, in[0]); break;
+    case TBI_DO_LOAD: {
+        const void *found = action->loan < 0 ? NULL : tbi_map_find(&action->map, memory, tile);
+        if (found)
+            return found;
+        tbi_map_load(&action->map, memory, tile, &action->element, out);
+        break;
+    }
+    case TBI_DO_GATHER:
+        if (!tbi_map_gather(&action->map, memory, tile, in[0], out))
+            raise_fault(program, frame, TBI_FAULT_INDEX);
+        break;
+    case TBI_DO_CHECK:
+        if (memchr(in[0], 0, (size_t)count))
+            raise_fault(program, frame, action->element);
+        break;
+    case TBI_DO_ACCUMULATE:
+        if (frame->continues)
+            tbi_apply(action->routine, count, out, out, in[0]);
+        else
+            memcpy(out, in[0], (size_t)(count * action->size));
+        break;
+    case TBI_DO_SPREAD:
+        tbi_copy_block(action->size, tile->rows, tile->columns, (tbi_block){out, tile->columns, 1},
+                       (tbi_block){(void *)in[0], program->along_rows, !program->along_rows});
+        break;
+    }
+    return out;
+}
+
+void tbi_program_run(const tbi_program *program, const tbi_stage *stage, tbi_frame *frame) {
+    const tbi_action *actions = program->actions.items;
+    for (int i = stage->first; i < stage->end; i++) {
+        const tbi_action *action = &actions[i];
+        const void *in[3] = {frame->file, frame->file, frame->file};
+        for (int j = 0; j < 3 && action->in[j] >= 0; j++) {
+            const tbi_action *source = &actions[action->in[j]];
+            in[j] = source->loan < 0 ? frame->file + source->place : frame->loans[source->loan];
+        }
+        void *home = action->direct
+                         ? tbi_map_find(&action[1].map, frame->args[action[1].slot], &frame->tile)
+                         : NULL;
+        const void *value =
+            perform(program, action, frame, in, home ? home : frame->file + action->place);
+        if (value == home)
+            return;
+        if (action->loan >= 0)
+            frame->loans[action->loan] = value;
+    }
+}

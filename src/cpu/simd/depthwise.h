@@ -1,0 +1,83 @@
+/* The micro-kernel of depthwise convolution. Vectors run along the channels. */
+
+enum { PIXELS = TBI_DEPTHWISE_PIXELS };
+
+/* Any window: one vector of one pixel at a time. */
+KERNEL void depthwise_any(const tbi_depthwise_row *d, const tbi_outlet *outlet) {
+    for (int64_t p = 0; p < d->pixels; p++) {
+        int64_t first = d->first + p * d->stride;
+        int64_t low = tbi_ceil_div(tbi_max(-first, 0), d->dilation);
+        int64_t high = tbi_min(tbi_ceil_div(tbi_max(d->width - first, 0), d->dilation), d->size);
+        for (int64_t c = 0; c < d->channels; c += LANES) {
+            int64_t count = tbi_min(d->channels - c, LANES);
+            vec sum = splat(0);
+            for (int64_t line = 0; line < d->lines; line++) {
+                for (int64_t t = low; t < high; t++) {
+                    const float *in = d->inputs[line] + (first + t * d->dilation) * d->pixel_step;
+                    sum = mul_add(load_part(in + c, count),
+                                  load_part(d->weights[line] + t * d->channels + c, count), sum);
+                }
+            }
+            deliver_part(sum, count, outlet, p, c);
+        }
+    }
+}
+
+/* Several pixels at once, so that each input is loaded once for all the taps that meet it. */
+INLINE void depthwise_sliding(int size, int stride, const tbi_depthwise_row *d,
+                              const tbi_outlet *outlet) {
+    const int reach = (PIXELS - 1) * stride + size;
+    int64_t channels = d->channels, step = d->pixel_step;
+    for (int64_t p = 0; p < d->pixels; p += PIXELS) {
+        int64_t first = d->first + p * stride, used = tbi_min(d->pixels - p, PIXELS);
+        uint32_t inside = 0;
+        for (int j = 0; j < reach; j++)
+            inside |= (uint32_t)(first + j >= 0 && first + j < d->width) << j;
+        /* The last vector steps back to end with the channels. */
+        for (int64_t next = 0; next < channels; next += LANES) {
+            int64_t c = tbi_min(next, channels - LANES);
+            sums s;
+            EACH_SUM(PIXELS, 1) s[r][v] = splat(0);
+            for (int64_t line = 0; line < d->lines; line++) {
+                vec w[7];
+                UNROLLED for (int t = 0; t < size; t++) {
+                    w[t] = load(d->weights[line] + t * channels + c);
+                }
+                const float *in = d->inputs[line] + c;
+                int64_t at = first * step;
+                UNROLLED for (int j = 0; j < reach; j++, at += step) {
+                    /* Keeps the compiler from holding, and spilling, an offset for each j. */
+                    __asm__("" : "+r"(at));
+                    if (__builtin_expect(!(inside >> j & 1), 0))
+                        continue;
+                    vec x = load(in + at);
+                    UNROLLED for (int r = 0; r < PIXELS; r++) {
+                        if (j - r * stride >= 0 && j - r * stride < size)
+                            s[r][0] = mul_add(x, w[j - r * stride], s[r][0]);
+                    }
+                }
+            }
+            deliver(PIXELS, 1, s, used, outlet, p, c);
+        }
+    }
+}
+
+#define EACH_WINDOW(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define WINDOW_KERNEL(size, stride)                                     \
+    KERNEL void depthwise_##size##_##stride(const tbi_depthwise_row *d, \
+                                            const tbi_outlet *outlet) { \
+        depthwise_sliding(size, stride, d, outlet);                     \
+    }
+#define WINDOW_ENTRY(size, stride) [size][stride] = depthwise_##size##_##stride,
+
+EACH_WINDOW(WINDOW_KERNEL)
+
+KERNEL void depthwise(const tbi_depthwise_row *d, const tbi_outlet *outlet) {
+    static void (*const sliding[8][3])(const tbi_depthwise_row *,
+                                       const tbi_outlet *) = {EACH_WINDOW(WINDOW_ENTRY)};
+    if (d->size < 8 && d->stride < 3 && d->dilation == 1 && d->channels >= LANES &&
+        sliding[d->size][d->stride])
+        sliding[d->size][d->stride](d, outlet);
+    else
+        depthwise_any(d, outlet);
+}

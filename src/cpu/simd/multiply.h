@@ -1,0 +1,79 @@
+/* The micro-kernel of matmul and convolution. */
+
+INLINE void multiply_step(int rows, int vectors, sums s, const float *const *inputs, int64_t k,
+                          const float *weights) {
+    vec w[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) w[v] = load(weights + v * LANES);
+    EACH_SUM(rows, vectors) s[r][v] = mul_add(splat(inputs[r][k]), w[v], s[r][v]);
+}
+
+/* `panels` blocks side by side, from `column` on. */
+INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const tbi_outlet *outlet,
+                            int64_t column, int64_t panels) {
+    const float *weights = (const float *)strip->weights + column * strip->taps * strip->depth;
+    uintptr_t ahead = strip->ahead, ahead_step = strip->ahead_step;
+    for (; panels > 0; panels--, column += PANEL) {
+        sums s;
+        EACH_SUM(rows, vectors) s[r][v] = splat(0);
+        for (int64_t tap = 0; tap < strip->taps; tap++) {
+            const float *inputs[TBI_STRIP_ROWS];
+            UNROLLED for (int r = 0; r < rows; r++) {
+                inputs[r] = strip->inputs[tap * TBI_STRIP_ROWS + r];
+            }
+            int64_t k = 0, depth = strip->depth;
+            for (; k < (depth & ~3); k += 4, weights += 4 * PANEL) {
+                UNROLLED for (int i = 0; i < PANEL / 16; i++, ahead += ahead_step) {
+                    __builtin_prefetch((const void *)ahead, 0, 2);
+                }
+                UNROLLED for (int i = 0; i < 4; i++) {
+                    multiply_step(rows, vectors, s, inputs, k + i, weights + i * PANEL);
+                }
+            }
+            for (; k < depth; k++, weights += PANEL)
+                multiply_step(rows, vectors, s, inputs, k, weights);
+        }
+        deliver(rows, vectors, s, rows, outlet, 0, column);
+    }
+}
+
+typedef void (*panel_kernel)(const tbi_strip *strip, const tbi_outlet *outlet, int64_t column,
+                             int64_t panels);
+
+#define PANEL_KERNEL(rows, vectors)                                                           \
+    KERNEL void multiply_##rows##x##vectors(const tbi_strip *strip, const tbi_outlet *outlet, \
+                                            int64_t column, int64_t panels) {                 \
+        multiply_panels(rows, vectors, strip, outlet, column, panels);                        \
+    }
+#define PANEL_ENTRY(rows, vectors) [(vectors)-1][(rows)-1] = multiply_##rows##x##vectors,
+#define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
+#if PANEL_VECTORS == 2
+#define EACH_BLOCK(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#else
+#define EACH_BLOCK(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
+#endif
+
+EACH_BLOCK(PANEL_KERNEL)
+static const panel_kernel panel_kernels[PANEL_VECTORS][TBI_STRIP_ROWS] = {EACH_BLOCK(PANEL_ENTRY)};
+
+/* The last columns, when they end inside a vector: summed into a buffer and delivered from it. */
+KERNEL void multiply_ragged(const tbi_strip *strip, const tbi_outlet *outlet, int64_t column) {
+    float block[TBI_STRIP_ROWS][PANEL];
+    int64_t count = strip->columns - column;
+    tbi_strip last = *strip;
+    last.weights = (const float *)strip->weights + column * strip->taps * strip->depth;
+    panel_kernels[(count - 1) / LANES][strip->rows - 1](
+        &last, &(tbi_outlet){.out = block, .pitch = PANEL}, 0, 1);
+    for (int64_t r = 0; r < strip->rows; r++)
+        for (int64_t c = 0; c < count; c += LANES)
+            deliver_part(load(&block[r][c]), tbi_min(count - c, LANES), outlet, r, column + c);
+}
+
+KERNEL void multiply(const tbi_strip *strip, const tbi_outlet *outlet) {
+    int64_t panels = strip->columns / PANEL, rest = strip->columns % PANEL;
+    if (panels)
+        panel_kernels[PANEL_VECTORS - 1][strip->rows - 1](strip, outlet, 0, panels);
+    if (rest % LANES)
+        multiply_ragged(strip, outlet, panels * PANEL);
+    else if (rest)
+        panel_kernels[rest / LANES - 1][strip->rows - 1](strip, outlet, panels * PANEL, 1);
+}

@@ -1,0 +1,66 @@
+/* The f32 micro-kernels. They are written once, in the headers of this folder, and compiled for
+ * each instruction set by a .c file that defines a few vector primitives and includes kernels.h. */
+#ifndef TOMBAC_CPU_SIMD_SIMD_H
+#define TOMBAC_CPU_SIMD_SIMD_H
+
+#include "cpu/loop/routines.h"
+
+enum { TBI_STRIP_ROWS = 6, TBI_DEPTHWISE_PIXELS = 7 };
+
+/* Where a block of sums goes: out = clamp((sum + bias) * scale + residual). All pointers are at
+ * the block's first element, and NULL for a step that is left out. Pitches count elements. */
+typedef struct tbi_outlet {
+    void *out;
+    int64_t pitch;
+    const float *bias, *scale; /* one for each column */
+    const float *residual;
+    int64_t residual_pitch;
+    bool clamps;
+    float low, high;
+} tbi_outlet;
+
+/* A few rows of a product. The inner axis is `taps` runs of `depth` elements, and each row has its
+ * own pointer for each run, so a convolution reads its input where it lies. */
+typedef struct tbi_strip {
+    int64_t rows, columns, taps, depth;
+    const void *const *inputs; /* [taps][TBI_STRIP_ROWS] */
+    const void *weights;       /* [panels][taps * depth][panel] */
+    /* Weights that are needed later are fetched meanwhile: the address moves on by `ahead_step`
+     * bytes for every 256 bytes of `weights`. It may point anywhere. */
+    uintptr_t ahead, ahead_step;
+} tbi_strip;
+
+typedef void (*tbi_strip_kernel)(const tbi_strip *strip, const tbi_outlet *outlet);
+
+/* Part of one output row of a depthwise convolution. */
+typedef struct tbi_depthwise_row {
+    int64_t pixels, channels;
+    int64_t size, stride, dilation; /* of the window, along the row */
+    int64_t first;                  /* the input pixel under the first tap; may be negative */
+    int64_t width, pixel_step;      /* of an input row */
+    /* The window's rows that lie in the input, each with its weights [size][channels]. */
+    int64_t lines;
+    const float *const *inputs, *const *weights;
+} tbi_depthwise_row;
+
+/* Reduces each row of a dense matrix. */
+typedef void (*tbi_row_fold)(int64_t rows, int64_t columns, float *out, const float *in);
+
+typedef struct tbi_simd {
+    const char *name;
+    int lanes, panel; /* floats in a vector, and columns in a panel of packed weights */
+    tbi_routine routines[OP_COUNT]; /* where NULL, the plain loop serves */
+    tbi_routine from_f16, to_f16;   /* likewise */
+    tbi_row_fold row_folds[TB_MIN + 1];
+    tbi_strip_kernel multiply;
+    void (*depthwise)(const tbi_depthwise_row *row, const tbi_outlet *outlet);
+} tbi_simd;
+
+extern const tbi_simd tbi_simd_portable, tbi_simd_avx2, tbi_simd_avx512, tbi_simd_neon;
+
+/* The best that the processor has and TOMBAC_MAX_ISA allows. It never changes in a process. */
+const tbi_simd *tbi_simd_in_use(void);
+/* Fails if TOMBAC_MAX_ISA names no instruction set. */
+tb_status tbi_simd_status(void);
+
+#endif

@@ -1,0 +1,72 @@
+/* Vectors of LANES floats, in the compiler's vector extension. An instruction set defines LANES,
+ * PANEL_VECTORS and TARGET (its function attribute), includes this, and then defines what is only
+ * declared here. */
+#ifndef TOMBAC_CPU_SIMD_VECTOR_H
+#define TOMBAC_CPU_SIMD_VECTOR_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/ints.h"
+#include "cpu/simd/simd.h"
+
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define KERNEL static __attribute__((noinline)) TARGET
+#define UNROLLED _Pragma("GCC unroll 32")
+
+enum { PANEL = LANES * PANEL_VECTORS };
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+/* a * b + c, fused where the processor can. */
+INLINE vec mul_add(vec a, vec b, vec c);
+/* These keep a NaN in `x`. */
+INLINE vec at_least(vec x, vec bound);
+INLINE vec at_most(vec x, vec bound);
+INLINE vec square_root(vec x);
+/* The first `count` lanes, 0 to LANES; the others read as zero, and their memory is not touched. */
+INLINE vec load_part(const float *from, int64_t count);
+INLINE void store_part(float *to, vec x, int64_t count);
+
+INLINE vec splat(float x) {
+    return x - (vec){0};
+}
+
+INLINE vec load(const float *from) {
+    return *(const unaligned_vec *)from;
+}
+
+INLINE void store(float *to, vec x) {
+    *(unaligned_vec *)to = x;
+}
+
+/* `mask` is a comparison's result. */
+INLINE vec choose(ivec mask, vec yes, vec no) {
+    return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+}
+
+INLINE ivec lanes_below(int64_t count) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes < (int32_t)count;
+}
+
+#if LANES == 4
+INLINE vec load_part(const float *from, int64_t count) {
+    return (vec){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,
+                 count > 3 ? from[3] : 0};
+}
+
+INLINE void store_part(float *to, vec x, int64_t count) {
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (i < count)
+            to[i] = x[i];
+    }
+}
+#endif
+
+#endif

@@ -1,0 +1,198 @@
+#include "cpu/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+#include "base/ints.h"
+
+enum {
+    MAX_WORKERS = 511,
+    MAX_SHARES = 64,
+    LINE = 128,               /* keeps what different threads write on different cache lines */
+    STACK_BYTES = 1 << 20,    /* some C libraries give threads far less */
+    PAUSES = 256,             /* before a waiting thread starts to yield its core */
+    AWAKE_NS = 500000,        /* long enough to bridge the steps of a run */
+    CYCLES_PER_THREAD = 10000 /* below this, handing work over costs more than it saves */
+};
+
+typedef struct job {
+    tbi_task task;
+    const void *context;
+    int share_count;
+    atomic_int joined, left; /* workers */
+    struct {
+        alignas(LINE) _Atomic int64_t next;
+        int64_t end;
+    } shares[MAX_SHARES];
+} job;
+
+/* A caller puts its job into an empty mailbox. Either the worker accepts it, and empties the
+ * mailbox when it is done, or the caller finishes first and takes the job back. */
+typedef struct worker {
+    alignas(LINE) _Atomic(job *) mailbox;
+    atomic_bool asleep;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+} worker;
+
+static job accepted; /* only its address is used */
+static worker workers[MAX_WORKERS];
+static atomic_int worker_count;
+static pthread_mutex_t hiring = PTHREAD_MUTEX_INITIALIZER;
+
+static void wait_a_little(int round) {
+    if (round >= PAUSES) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static void work_on(job *j, int id) {
+    for (int i = 0; i < j->share_count; i++) {
+        int s = (id + i) % j->share_count;
+        while (atomic_load_explicit(&j->shares[s].next, memory_order_relaxed) < j->shares[s].end) {
+            int64_t index = atomic_fetch_add_explicit(&j->shares[s].next, 1, memory_order_relaxed);
+            if (index < j->shares[s].end)
+                j->task(j->context, index, id);
+        }
+    }
+}
+
+/* May return NULL, if the job was taken back. */
+static job *await_job(worker *self) {
+    int64_t deadline = nanoseconds() + AWAKE_NS;
+    for (int round = 0; round < PAUSES || nanoseconds() < deadline; round++) {
+        job *j = atomic_load(&self->mailbox);
+        if (j)
+            return j;
+        wait_a_little(round);
+    }
+    pthread_mutex_lock(&self->lock);
+    atomic_store(&self->asleep, true);
+    if (!atomic_load(&self->mailbox))
+        pthread_cond_wait(&self->wake, &self->lock);
+    atomic_store(&self->asleep, false);
+    pthread_mutex_unlock(&self->lock);
+    return atomic_load(&self->mailbox);
+}
+
+static void *serve(void *argument) {
+    worker *self = argument;
+    for (;;) {
+        job *j = await_job(self);
+        if (!j || !atomic_compare_exchange_strong(&self->mailbox, &j, &accepted))
+            continue;
+        work_on(j, atomic_fetch_add(&j->joined, 1) + 1);
+        atomic_store(&self->mailbox, NULL);
+        atomic_fetch_add(&j->left, 1); /* the job may be gone after this */
+    }
+    return NULL;
+}
+
+/* A child process has none of its parent's threads. */
+static void forget_workers(void) {
+    atomic_store(&worker_count, 0);
+    pthread_mutex_init(&hiring, NULL);
+}
+
+static void watch_for_fork(void) {
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+static bool start_worker(worker *w) {
+    atomic_store(&w->mailbox, NULL);
+    atomic_store(&w->asleep, false);
+    pthread_attr_t attributes;
+    if (pthread_mutex_init(&w->lock, NULL) || pthread_cond_init(&w->wake, NULL) ||
+        pthread_attr_init(&attributes))
+        return false;
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    /* Signals sent to the process are for the program's own threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = !pthread_create(&thread, &attributes, serve, w);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
+/* Returns how many workers there are, which is fewer than `wanted` if the system refuses. */
+static int hire(int wanted) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (atomic_load(&worker_count) < wanted) {
+        pthread_once(&once, watch_for_fork);
+        pthread_mutex_lock(&hiring);
+        while (worker_count < wanted && start_worker(&workers[worker_count]))
+            worker_count++;
+        pthread_mutex_unlock(&hiring);
+    }
+    return atomic_load(&worker_count);
+}
+
+static bool invite(worker *w, job *j) {
+    job *empty = NULL;
+    if (!atomic_compare_exchange_strong(&w->mailbox, &empty, j))
+        return false;
+    if (atomic_load(&w->asleep)) {
+        pthread_mutex_lock(&w->lock);
+        pthread_mutex_unlock(&w->lock);
+        pthread_cond_signal(&w->wake);
+    }
+    return true;
+}
+
+void tbi_parallel(int threads, int64_t count, tbi_task task, const void *context) {
+    int wanted = (int)tbi_min(tbi_min(threads, count) - 1, MAX_WORKERS);
+    if (wanted <= 0) {
+        for (int64_t i = 0; i < count; i++)
+            task(context, i, 0);
+        return;
+    }
+    job j;
+    j.task = task;
+    j.context = context;
+    j.share_count = (int)tbi_min(wanted + 1, MAX_SHARES);
+    atomic_init(&j.joined, 0);
+    atomic_init(&j.left, 0);
+    for (int s = 0; s < j.share_count; s++) {
+        atomic_init(&j.shares[s].next, count * s / j.share_count);
+        j.shares[s].end = count * (s + 1) / j.share_count;
+    }
+
+    int available = hire(wanted), asked = 0, helping = 0;
+    while (asked < available && helping < wanted)
+        helping += invite(&workers[asked++], &j);
+    work_on(&j, 0);
+    for (int i = 0; i < asked; i++) {
+        job *unread = &j;
+        helping -= atomic_compare_exchange_strong(&workers[i].mailbox, &unread, NULL);
+    }
+    for (int round = 0; atomic_load(&j.left) < helping; round += round < PAUSES)
+        wait_a_little(round);
+}
+
+int tbi_threads_for(int threads, double cycles) {
+    double worth = cycles / CYCLES_PER_THREAD;
+    return worth >= threads ? threads : worth < 1 ? 1 : (int)worth;
+}
