@@ -21,10 +21,10 @@ int tbi_param_slot(tbi_draft *draft, int param) {
     return slot_of(draft, TBI_STEP_PARAM, param);
 }
 
-tbi_workspace tbi_workspace_for(tbi_draft *draft, int threads, int64_t bytes) {
+tbi_scratch tbi_scratch_for(tbi_draft *draft, int threads, int64_t bytes) {
     bytes = tbi_round_up(tbi_max(bytes, 1), 256);
     int buffer = tbi_plan_add_buffer(draft->plan, TBI_BUFFER_SCRATCH, TB_U8, threads * bytes);
-    return (tbi_workspace){tbi_buffer_slot(draft, buffer), threads, bytes};
+    return (tbi_scratch){tbi_buffer_slot(draft, buffer), threads, bytes};
 }
 
 tb_status tbi_draft_finish(tbi_draft *draft, const char *name, tbi_host_step run, const void *state,

@@ -11,28 +11,28 @@ typedef struct tbi_draft {
 } tbi_draft;
 
 /* Scratch memory with a part for each worker. */
-typedef struct tbi_workspace {
+typedef struct tbi_scratch {
     int slot, threads;
     int64_t bytes; /* of one part */
-} tbi_workspace;
+} tbi_scratch;
 
 /* If memory runs out, these return slot 0 and tbi_draft_finish fails. */
 int tbi_buffer_slot(tbi_draft *draft, int buffer);
 int tbi_param_slot(tbi_draft *draft, int param);
-tbi_workspace tbi_workspace_for(tbi_draft *draft, int threads, int64_t bytes);
+tbi_scratch tbi_scratch_for(tbi_draft *draft, int threads, int64_t bytes);
 
 /* Adds the step to the plan, with a copy of `state`. */
 tb_status tbi_draft_finish(tbi_draft *draft, const char *name, tbi_host_step run, const void *state,
                            size_t state_size);
 
-static inline char *tbi_workspace_part(const tbi_workspace *space, void *const *args, int worker) {
+static inline char *tbi_scratch_part(const tbi_scratch *space, void *const *args, int worker) {
     return (char *)args[space->slot] + worker * space->bytes;
 }
 
 /* What a step hands to its tasks. */
-typedef struct tbi_run {
+typedef struct tbi_step_run {
     const void *state;
     void *const *args;
-} tbi_run;
+} tbi_step_run;
 
 #endif

@@ -16,15 +16,15 @@ tb_value tbi_with_dense_rows(tb_graph *graph, tb_value x, tb_dtype dtype);
 tb_value tbi_without_repeats(tb_graph *graph, tb_value x, int64_t axes);
 
 /* The first element of an anchor's operand. */
-typedef struct tbi_operand {
+typedef struct tbi_start {
     int slot;
     int64_t offset; /* bytes */
-} tbi_operand;
+} tbi_start;
 
-tbi_operand tbi_operand_of(tbi_draft *draft, int number);
+tbi_start tbi_start_of(tbi_draft *draft, int number);
 tb_dtype tbi_operand_dtype(const tbi_draft *draft, int number);
 
-static inline const char *tbi_operand_data(tbi_operand operand, void *const *args) {
+static inline const char *tbi_start_in(tbi_start operand, void *const *args) {
     return (const char *)args[operand.slot] + operand.offset;
 }
 

@@ -14,11 +14,11 @@ typedef struct entry {
 
 typedef struct argsort {
     tbi_along along;
-    tbi_operand input;
+    tbi_start input;
     tb_dtype dtype;
     bool descending;
     int out;
-    tbi_workspace workspace;
+    tbi_scratch workspace;
 } argsort;
 
 static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
@@ -69,12 +69,12 @@ static entry *radix_sort(entry *from, entry *to, int64_t count) {
 }
 
 static void sort_line(const void *context, int64_t line, int worker) {
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const argsort *a = run->state;
     int64_t length = a->along.length, inner = a->along.inner;
     int64_t start = line / inner * length * inner + line % inner;
-    entry *entries = (entry *)tbi_workspace_part(&a->workspace, run->args, worker);
-    const char *in = tbi_operand_data(a->input, run->args);
+    entry *entries = (entry *)tbi_scratch_part(&a->workspace, run->args, worker);
+    const char *in = tbi_start_in(a->input, run->args);
     for (int64_t i = 0; i < length; i++) {
         uint64_t key = key_of(a->dtype, tbi_scalar_load(a->dtype, in, start + i * inner));
         entries[i] = (entry){a->descending ? ~key : key, i};
@@ -92,19 +92,19 @@ static void run_argsort(const void *state, void *const *args, int threads) {
     int64_t lines = a->along.outer * a->along.inner;
     threads = (int)tbi_min(threads, a->workspace.threads);
     tbi_parallel(tbi_threads_for(threads, 40.0 * (double)(lines * a->along.length)), lines,
-                 sort_line, &(tbi_run){state, args});
+                 sort_line, &(tbi_step_run){state, args});
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     tbi_draft draft = {.plan = plan, .kernel = kernel};
     const tbi_node *node = kernel->anchor;
     argsort a = {.along = tbi_along_axis(&node->shape, node->attr.along.axis),
-                 .input = tbi_operand_of(&draft, 0),
+                 .input = tbi_start_of(&draft, 0),
                  .dtype = tbi_operand_dtype(&draft, 0),
                  .descending = node->attr.along.descending};
     a.out = tbi_buffer_slot(&draft, kernel->result);
     int threads = (int)tbi_min(target->threads, a.along.outer * a.along.inner);
-    a.workspace = tbi_workspace_for(&draft, threads, 2 * a.along.length * (int64_t)sizeof(entry));
+    a.workspace = tbi_scratch_for(&draft, threads, 2 * a.along.length * (int64_t)sizeof(entry));
     return tbi_draft_finish(&draft, "argsort", run_argsort, &a, sizeof a);
 }
 

@@ -3,7 +3,7 @@
 
 typedef struct depthwise {
     tbi_line_walk walk;
-    tbi_operand weights;
+    tbi_start weights;
     const tbi_simd *simd;
 } depthwise;
 
@@ -40,8 +40,8 @@ static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_v
 static void compute(const void *state, const tbi_line_piece *piece) {
     const depthwise *d = state;
     const tbi_window *w = &d->walk.window;
-    const float *input = (const float *)tbi_operand_data(d->walk.input, piece->args);
-    const float *weights = (const float *)tbi_operand_data(d->weights, piece->args);
+    const float *input = (const float *)tbi_start_in(d->walk.input, piece->args);
+    const float *weights = (const float *)tbi_start_in(d->weights, piece->args);
     const float **pointers = (const float **)piece->pointers;
     for (int64_t i = 0; i < piece->line_count; i++) {
         pointers[i] = input + piece->lines[i].offset;
@@ -66,7 +66,7 @@ static void compute(const void *state, const tbi_line_piece *piece) {
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     tbi_draft draft = {.plan = plan, .kernel = kernel};
     depthwise d = {.walk = {.window = kernel->anchor->attr.conv.window, .compute = compute},
-                   .weights = tbi_operand_of(&draft, 1),
+                   .weights = tbi_start_of(&draft, 1),
                    .simd = tbi_simd_in_use()};
     return tbi_emit_line_walk(&draft, target->threads, true, &d.walk, sizeof d);
 }

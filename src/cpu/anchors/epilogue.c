@@ -95,7 +95,8 @@ tb_status tbi_epilogue_compile(tbi_draft *draft, int64_t columns, bool outlets,
         match_outlet(&m, epilogue);
     if (epilogue->out.slot >= 0)
         return TB_OK;
-    return tbi_program_compile(draft, (tbi_program_options){TILE, false, m.value}, &epilogue->rest);
+    return tbi_tile_program_compile(draft, (tbi_tile_program_options){TILE, false, m.value},
+                                    &epilogue->rest);
 }
 
 static float *element_of(const tbi_matrix *matrix, void *const *args, const tbi_result_block *b) {
@@ -121,7 +122,7 @@ tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *e, void *const *args,
 void tbi_epilogue_finish(const tbi_epilogue *e, void *const *args, const tbi_result_block *block) {
     if (e->out.slot >= 0)
         return;
-    const tbi_program *program = &e->rest;
+    const tbi_tile_program *program = &e->rest;
     int64_t columns = tbi_min(block->columns, program->capacity);
     int64_t rows = program->capacity / columns;
     tbi_frame frame;
@@ -132,7 +133,7 @@ void tbi_epilogue_finish(const tbi_epilogue *e, void *const *args, const tbi_res
                                     tbi_min(rows, block->rows - r), e->columns,
                                     tbi_min(columns, block->columns - c)};
             frame.result = (char *)block->buffer + (r * block->columns + c) * program->result_size;
-            tbi_program_run(program, program->stages.items, &frame);
+            tbi_tile_program_run(program, program->stages.items, &frame);
         }
     }
 }

@@ -17,7 +17,7 @@ typedef struct tbi_epilogue {
     tbi_matrix out; /* where the micro-kernel stores, if nothing else is left to do */
     bool clamps;
     float low, high;
-    tbi_program rest;
+    tbi_tile_program rest;
 } tbi_epilogue;
 
 /* Without `outlets`, all the work is left to tbi_epilogue_finish. */

@@ -10,10 +10,10 @@ static int64_t block_bytes(const tbi_line_walk *walk) {
 }
 
 static void run_pieces(const void *context, int64_t task, int worker) {
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const tbi_line_walk *walk = run->state;
     const tbi_window *w = &walk->window;
-    char *space = tbi_workspace_part(&walk->workspace, run->args, worker);
+    char *space = tbi_scratch_part(&walk->workspace, run->args, worker);
     tbi_window_line *lines = (tbi_window_line *)(space + block_bytes(walk));
     tbi_line_piece piece = {.args = run->args,
                             .lines = lines,
@@ -36,7 +36,7 @@ static void run_walk(const void *state, void *const *args, int threads) {
     const tbi_line_walk *walk = state;
     tbi_parallel(tbi_threads_for((int)tbi_min(threads, walk->workspace.threads), walk->cycles),
                  tbi_ceil_div(walk->pieces, walk->pieces_per_task), run_pieces,
-                 &(tbi_run){state, args});
+                 &(tbi_step_run){state, args});
 }
 
 tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_line_walk *walk,
@@ -46,7 +46,7 @@ tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_li
     int64_t lines = w->size[0] * w->size[1];
     int64_t groups = tbi_max(PIECE_ELEMENTS / (TBI_DEPTHWISE_PIXELS * w->channels), 1);
     walk->steps = tbi_image_steps_of(&draft->kernel->operands[0].view);
-    walk->input = tbi_operand_of(draft, 0);
+    walk->input = tbi_start_of(draft, 0);
     walk->size = (int64_t)tb_dtype_size(tbi_operand_dtype(draft, 0));
     walk->pixels = tbi_min(groups * TBI_DEPTHWISE_PIXELS, w->out[2]);
     walk->pieces_per_line = tbi_ceil_div(w->out[2], walk->pixels);
@@ -55,7 +55,7 @@ tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_li
     walk->pieces_per_task = (int64_t)(TASK_CYCLES * (double)walk->pieces / walk->cycles) + 1;
     size_t line_bytes = sizeof(tbi_window_line) + 2 * sizeof(void *);
     walk->workspace =
-        tbi_workspace_for(draft, threads, block_bytes(walk) + lines * (int64_t)line_bytes);
+        tbi_scratch_for(draft, threads, block_bytes(walk) + lines * (int64_t)line_bytes);
     TBI_TRY(tbi_epilogue_compile(draft, w->channels, outlets, &walk->epilogue));
     return tbi_draft_finish(draft, anchor->impl->name, run_walk, walk, state_size);
 }

@@ -21,10 +21,10 @@ typedef struct tbi_line_walk {
     void (*compute)(const void *state, const tbi_line_piece *piece);
 
     tbi_image_steps steps;
-    tbi_operand input;
+    tbi_start input;
     int64_t size, pixels; /* bytes an element, and pixels in a piece */
     int64_t pieces_per_line, pieces, pieces_per_task;
-    tbi_workspace workspace;
+    tbi_scratch workspace;
     tbi_epilogue epilogue;
     double cycles;
 } tbi_line_walk;

@@ -29,10 +29,10 @@ tb_dtype tbi_operand_dtype(const tbi_draft *draft, int number) {
     return draft->plan->buffers.items[draft->kernel->operands[number].buffer].dtype;
 }
 
-tbi_operand tbi_operand_of(tbi_draft *draft, int number) {
+tbi_start tbi_start_of(tbi_draft *draft, int number) {
     const tbi_access *access = &draft->kernel->operands[number];
     int64_t size = (int64_t)tb_dtype_size(tbi_operand_dtype(draft, number));
-    return (tbi_operand){tbi_buffer_slot(draft, access->buffer), access->view.offset * size};
+    return (tbi_start){tbi_buffer_slot(draft, access->buffer), access->view.offset * size};
 }
 
 tbi_along tbi_along_axis(const tbi_shape *shape, int64_t axis) {

@@ -36,7 +36,7 @@ static void join_tap(const pool *p, int64_t count, char *out, const char *in) {
 static void compute(const void *state, const tbi_line_piece *piece) {
     const pool *p = state;
     const tbi_window *w = &p->walk.window;
-    const char *input = tbi_operand_data(p->walk.input, piece->args);
+    const char *input = tbi_start_in(p->walk.input, piece->args);
     int64_t size = p->walk.size, pixels = piece->block.rows;
     char *out = piece->block.buffer;
     tbi_fill((int)size, pixels * w->channels, out, &p->identity);

@@ -70,7 +70,7 @@ tb_value tbi_pack_panels(tb_graph *graph, tb_value weights) {
 static const char *weights_of(const tbi_product *p, void *const *args, int64_t task) {
     int64_t part = task / (p->column_blocks * p->row_blocks) % p->parts;
     int64_t column = task % p->column_blocks * p->block_columns;
-    return tbi_operand_data(p->weights, args) +
+    return tbi_start_in(p->weights, args) +
            (tbi_view_at(p->panels, part) + column * p->taps * p->depth) * p->size;
 }
 
@@ -79,11 +79,11 @@ static int64_t block_bytes(const tbi_product *p) {
 }
 
 static void run_block(const void *context, int64_t task, int worker) {
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const tbi_product *p = run->state;
-    char *space = tbi_workspace_part(&p->workspace, run->args, worker);
+    char *space = tbi_scratch_part(&p->workspace, run->args, worker);
     const void **inputs = (const void **)(space + 2 * block_bytes(p));
-    const char *data = tbi_operand_data(p->input, run->args);
+    const char *data = tbi_start_in(p->input, run->args);
     int64_t row_block = task / p->column_blocks % p->row_blocks;
     int64_t part = task / p->column_blocks / p->row_blocks;
     int64_t column = task % p->column_blocks * p->block_columns;
@@ -122,7 +122,8 @@ static void run_block(const void *context, int64_t task, int worker) {
 static void run_product(const void *state, void *const *args, int threads) {
     const tbi_product *p = state;
     tbi_parallel(tbi_threads_for((int)tbi_min(threads, p->workspace.threads), p->cycles),
-                 p->parts * p->row_blocks * p->column_blocks, run_block, &(tbi_run){state, args});
+                 p->parts * p->row_blocks * p->column_blocks, run_block,
+                 &(tbi_step_run){state, args});
 }
 
 static void choose_blocks(tbi_product *p, int threads) {
@@ -154,8 +155,8 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
     const tbi_simd *simd = tbi_simd_in_use();
     if (!p->layout || !p->panels)
         return tbi_out_of_memory();
-    p->input = tbi_operand_of(draft, 0);
-    p->weights = tbi_operand_of(draft, 1);
+    p->input = tbi_start_of(draft, 0);
+    p->weights = tbi_start_of(draft, 1);
     p->size = (int64_t)tb_dtype_size(dtype);
     p->panel = panel_of(dtype);
     p->multiply = dtype == TB_F32   ? simd->multiply
@@ -168,7 +169,7 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
     choose_blocks(p, threads);
     int64_t pointers = tbi_max(p->taps, 1) * TBI_STRIP_ROWS;
     p->workspace =
-        tbi_workspace_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));
+        tbi_scratch_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));
     TBI_TRY(tbi_epilogue_compile(draft, p->columns * (p->side_by_side ? p->parts : 1),
                                  dtype == TB_F32, &p->epilogue));
     return tbi_draft_finish(draft, name, run_product, p, sizeof *p);

@@ -20,12 +20,12 @@ struct tbi_product {
     const void *layout;     /* for `find_rows`; in the plan's arena */
     const tbi_view *panels; /* a part's number to the offset of its weights; likewise */
 
-    tbi_operand input, weights;
+    tbi_start input, weights;
     int64_t size, panel; /* bytes an element, and columns a panel */
     tbi_strip_kernel multiply;
     tbi_routine narrow; /* integers are summed in 64 bits */
     int64_t strips, row_blocks, column_blocks, block_columns;
-    tbi_workspace workspace;
+    tbi_scratch workspace;
     tbi_epilogue epilogue;
     double cycles;
 };

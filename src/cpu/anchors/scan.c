@@ -34,7 +34,7 @@ static const line_scan line_sums[TBI_DTYPE_COUNT] = {
 
 typedef struct scan {
     tbi_along along;
-    tbi_operand input;
+    tbi_start input;
     int64_t size, band, bands;
     tbi_routine join;
     line_scan line; /* optional */
@@ -50,7 +50,7 @@ static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_v
 
 static void scan_band(const void *context, int64_t task, int worker) {
     (void)worker;
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const scan *s = run->state;
     uint64_t values[BLOCK], carry[BAND];
     tbi_result_block block = {.column = task % s->bands * s->band, .buffer = values};
@@ -62,7 +62,7 @@ static void scan_band(const void *context, int64_t task, int worker) {
         block.row = task / s->bands * s->along.length + done;
         block.rows = tbi_min(BLOCK / block.columns, s->along.length - done);
         const char *in =
-            tbi_operand_data(s->input, run->args) + block.row * pitch + block.column * s->size;
+            tbi_start_in(s->input, run->args) + block.row * pitch + block.column * s->size;
         if (s->line) {
             s->line(block.rows, values, in, carry);
         } else {
@@ -82,7 +82,7 @@ static void run_scan(const void *state, void *const *args, int threads) {
     const scan *s = state;
     double cycles = (double)(s->along.outer * s->along.length * s->along.inner);
     tbi_parallel(tbi_threads_for(threads, cycles), s->along.outer * s->bands, scan_band,
-                 &(tbi_run){state, args});
+                 &(tbi_step_run){state, args});
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -92,7 +92,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     tb_dtype dtype = tbi_operand_dtype(&draft, 0);
     tb_reduce_op op = (tb_reduce_op)node->attr.along.op;
     scan s = {.along = tbi_along_axis(&node->shape, node->attr.along.axis),
-              .input = tbi_operand_of(&draft, 0),
+              .input = tbi_start_of(&draft, 0),
               .size = (int64_t)tb_dtype_size(dtype),
               .join = tbi_routine_of(tbi_op_of_reduction(op), dtype)};
     s.band = tbi_min(s.along.inner, BAND);

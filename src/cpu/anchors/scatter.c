@@ -12,7 +12,7 @@ enum { BAND = 256 };
 typedef struct scatter {
     tbi_along along;
     int64_t update_count, size, bands; /* updates along the axis, and bytes an element */
-    tbi_operand input, indices, updates;
+    tbi_start input, indices, updates;
     int out, fault;
     bool wide_indices;
     tbi_routine join;          /* NULL to replace */
@@ -46,16 +46,16 @@ static int64_t index_at(const scatter *s, const void *indices, int64_t at) {
 
 static void scatter_band(const void *context, int64_t task, int worker) {
     (void)worker;
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const scatter *s = run->state;
     int64_t length = s->along.length, inner = s->along.inner, outer = task / s->bands;
     int64_t column = task % s->bands * BAND, columns = tbi_min(BAND, inner - column);
     int64_t start = (outer * length * inner + column) * s->size;
     char *out = (char *)run->args[s->out] + start;
-    const char *indices = tbi_operand_data(s->indices, run->args);
-    const char *updates = tbi_operand_data(s->updates, run->args);
+    const char *indices = tbi_start_in(s->indices, run->args);
+    const char *updates = tbi_start_in(s->updates, run->args);
     tbi_copy_block((int)s->size, length, columns, (tbi_block){out, inner, 1},
-                   (tbi_block){(void *)(tbi_operand_data(s->input, run->args) + start), inner, 1});
+                   (tbi_block){(void *)(tbi_start_in(s->input, run->args) + start), inner, 1});
     for (int64_t u = 0; u < s->update_count; u++) {
         int64_t at = (outer * s->update_count + u) * inner + column;
         /* Neighbours with one index, as when whole rows are scattered, go together. */
@@ -79,7 +79,7 @@ static void run_scatter(const void *state, void *const *args, int threads) {
     double cycles = (double)(s->along.outer * s->along.inner) *
                     (0.3 * (double)s->along.length + 4.0 * (double)s->update_count);
     tbi_parallel(tbi_threads_for(threads, cycles), s->along.outer * s->bands, scatter_band,
-                 &(tbi_run){state, args});
+                 &(tbi_step_run){state, args});
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -92,9 +92,9 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
                  .size = (int64_t)tb_dtype_size(node->dtype),
                  .wide_indices = tbi_operand_dtype(&draft, 1) == TB_I64};
     s.bands = tbi_ceil_div(s.along.inner, BAND);
-    s.input = tbi_operand_of(&draft, 0);
-    s.indices = tbi_operand_of(&draft, 1);
-    s.updates = tbi_operand_of(&draft, 2);
+    s.input = tbi_start_of(&draft, 0);
+    s.indices = tbi_start_of(&draft, 1);
+    s.updates = tbi_start_of(&draft, 2);
     s.out = tbi_buffer_slot(&draft, kernel->result);
     s.fault = tbi_buffer_slot(&draft, kernel->fault);
     if (op != TB_REDUCE_NONE)

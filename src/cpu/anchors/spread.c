@@ -9,7 +9,7 @@ enum { TASK_BYTES = 128 << 10 };
 typedef struct spread {
     tbi_along along; /* of the result */
     int64_t sources, size, slices_per_task;
-    tbi_operand input, ends;
+    tbi_start input, ends;
     int out;
 } spread;
 
@@ -33,14 +33,14 @@ static int64_t source_of(const int64_t *ends, int64_t count, int64_t slice) {
 
 static void spread_slices(const void *context, int64_t task, int worker) {
     (void)worker;
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const spread *s = run->state;
-    const int64_t *ends = (const int64_t *)tbi_operand_data(s->ends, run->args);
+    const int64_t *ends = (const int64_t *)tbi_start_in(s->ends, run->args);
     int64_t length = s->along.length, inner = s->along.inner, bytes = inner * s->size;
     int64_t first = task * s->slices_per_task;
     int64_t last = tbi_min(first + s->slices_per_task, s->along.outer * length);
     for (int64_t outer = first / length; outer * length < last; outer++) {
-        const char *in = tbi_operand_data(s->input, run->args) + outer * s->sources * bytes;
+        const char *in = tbi_start_in(s->input, run->args) + outer * s->sources * bytes;
         char *out = (char *)run->args[s->out] + outer * length * bytes;
         int64_t at = tbi_max(first - outer * length, 0);
         int64_t end = tbi_min(last - outer * length, length);
@@ -62,7 +62,7 @@ static void spread_slices(const void *context, int64_t task, int worker) {
 static void run_spread(const void *state, void *const *args, int threads) {
     const spread *s = state;
     tbi_parallel(threads, tbi_ceil_div(s->along.outer * s->along.length, s->slices_per_task),
-                 spread_slices, &(tbi_run){state, args});
+                 spread_slices, &(tbi_step_run){state, args});
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -75,8 +75,8 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     if (!s.sources)
         return tbi_fail(TB_ERROR_ARGUMENT, "an empty axis cannot be repeated to a size above 0");
     s.slices_per_task = tbi_ceil_div(TASK_BYTES, s.along.inner * s.size);
-    s.input = tbi_operand_of(&draft, 0);
-    s.ends = tbi_operand_of(&draft, 1);
+    s.input = tbi_start_of(&draft, 0);
+    s.ends = tbi_start_of(&draft, 1);
     s.out = tbi_buffer_slot(&draft, kernel->result);
     return tbi_draft_finish(&draft, "spread", run_spread, &s, sizeof s);
 }

@@ -14,7 +14,7 @@ typedef struct forms {
 
 typedef struct compiler {
     tbi_draft *draft;
-    tbi_program *program;
+    tbi_tile_program *program;
     const tbi_instr *instrs;
     int count, result, loans;
     tb_status status;
@@ -249,7 +249,8 @@ static void choose_shortcuts(compiler *c, const int *last_use) {
 
 /* Numbers the registers, then turns the numbers into offsets. A full register is free again after
  * its last use; a reduced one never, since sweeps read it repeatedly. */
-static void place_registers(tbi_program *program, const int *last_use, int *holder, int64_t limit) {
+static void place_registers(tbi_tile_program *program, const int *last_use, int *holder,
+                            int64_t limit) {
     tbi_action *actions = program->actions.items;
     int full = 0, reduced = 0, widest = 1;
     for (int i = 0; i < program->actions.count; i++) {
@@ -297,9 +298,10 @@ static tb_status allocate(compiler *c, int64_t limit) {
     return TB_OK;
 }
 
-tb_status tbi_program_compile(tbi_draft *draft, tbi_program_options options, tbi_program *program) {
+tb_status tbi_tile_program_compile(tbi_draft *draft, tbi_tile_program_options options,
+                                   tbi_tile_program *program) {
     const tbi_kernel *kernel = draft->kernel;
-    *program = (tbi_program){.along_rows = kernel->inner == 1};
+    *program = (tbi_tile_program){.along_rows = kernel->inner == 1};
     if (kernel->fault >= 0)
         program->fault_slot = tbi_buffer_slot(draft, kernel->fault);
     compiler c = {.draft = draft,

@@ -14,7 +14,7 @@ typedef struct cut {
 
 /* The domain is a matrix with `pitch` columns. */
 typedef struct elementwise {
-    tbi_program program;
+    tbi_tile_program program;
     int64_t pitch, tiles, tiles_per_task;
     cut down, across;
     double cycles;
@@ -33,7 +33,7 @@ static int64_t place_tile(const cut *c, int64_t index, int64_t *size) {
 
 static void run_tiles(const void *context, int64_t task, int worker) {
     (void)worker;
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const elementwise *e = run->state;
     tbi_frame frame;
     frame.args = run->args;
@@ -43,14 +43,14 @@ static void run_tiles(const void *context, int64_t task, int worker) {
         int64_t row = place_tile(&e->down, i / e->across.count, &frame.tile.rows);
         int64_t column = place_tile(&e->across, i % e->across.count, &frame.tile.columns);
         frame.tile.start = row * e->pitch + column;
-        tbi_program_run(&e->program, e->program.stages.items, &frame);
+        tbi_tile_program_run(&e->program, e->program.stages.items, &frame);
     }
 }
 
 static void run_elementwise(const void *state, void *const *args, int threads) {
     const elementwise *e = state;
     tbi_parallel(tbi_threads_for(threads, e->cycles), tbi_ceil_div(e->tiles, e->tiles_per_task),
-                 run_tiles, &(tbi_run){state, args});
+                 run_tiles, &(tbi_step_run){state, args});
 }
 
 static int64_t common_divisor(int64_t a, int64_t b) {
@@ -95,7 +95,8 @@ static void choose_tiles(elementwise *e, int64_t count) {
 tb_status tbi_emit_elementwise(tbi_draft *draft) {
     int64_t count = draft->kernel->outer * draft->kernel->inner;
     elementwise e;
-    TBI_TRY(tbi_program_compile(draft, (tbi_program_options){TILE, false, -1}, &e.program));
+    TBI_TRY(
+        tbi_tile_program_compile(draft, (tbi_tile_program_options){TILE, false, -1}, &e.program));
     choose_tiles(&e, count);
     e.cycles = 0.2 * (double)count * e.program.actions.count;
     return tbi_draft_finish(draft, "loop", run_elementwise, &e, sizeof e);

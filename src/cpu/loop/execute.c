@@ -4,7 +4,7 @@
 #include "cpu/loop/copy.h"
 #include "cpu/loop/program.h"
 
-static void raise_fault(const tbi_program *program, const tbi_frame *frame, uint64_t fault) {
+static void raise_fault(const tbi_tile_program *program, const tbi_frame *frame, uint64_t fault) {
     __atomic_store_n((uint32_t *)frame->args[program->fault_slot], (uint32_t)fault,
                      __ATOMIC_RELAXED);
 }
@@ -23,7 +23,7 @@ static void fold_down(const tbi_action *action, int64_t rows, int64_t columns, c
     }
 }
 
-static void fold(const tbi_program *program, const tbi_action *action, const tbi_tile *tile,
+static void fold(const tbi_tile_program *program, const tbi_action *action, const tbi_tile *tile,
                  char *out, const char *in) {
     if (!program->along_rows)
         fold_down(action, tile->rows, tile->columns, out, in);
@@ -36,7 +36,7 @@ static void fold(const tbi_program *program, const tbi_action *action, const tbi
 }
 
 /* Returns where the value is: `out`, unless it could stay where it was. */
-static const void *perform(const tbi_program *program, const tbi_action *action,
+static const void *perform(const tbi_tile_program *program, const tbi_action *action,
                            const tbi_frame *frame, const void *const *in, void *out) {
     const tbi_tile *tile = action->reduced ? &frame->reduced : &frame->tile;
     int64_t count = tile->rows * tile->columns;
@@ -77,7 +77,8 @@ static const void *perform(const tbi_program *program, const tbi_action *action,
     return out;
 }
 
-void tbi_program_run(const tbi_program *program, const tbi_stage *stage, tbi_frame *frame) {
+void tbi_tile_program_run(const tbi_tile_program *program, const tbi_stage *stage,
+                          tbi_frame *frame) {
     const tbi_action *actions = program->actions.items;
     for (int i = stage->first; i < stage->end; i++) {
         const tbi_action *action = &actions[i];

@@ -46,13 +46,13 @@ typedef struct tbi_stage {
     bool sweep;
 } tbi_stage;
 
-typedef struct tbi_program {
+typedef struct tbi_tile_program {
     TBI_LIST(tbi_action) actions;
     TBI_LIST(tbi_stage) stages;
     int64_t capacity, reduced_capacity; /* elements in a register */
     bool along_rows;                    /* `length` runs along a tile's rows, else down it */
     int fault_slot, result_size;
-} tbi_program;
+} tbi_tile_program;
 
 /* Full registers come first in the file. One thread owns a frame, on its stack. */
 typedef struct tbi_frame {
@@ -64,13 +64,15 @@ typedef struct tbi_frame {
     bool continues;         /* whether earlier tiles have been accumulated */
 } tbi_frame;
 
-typedef struct tbi_program_options {
+typedef struct tbi_tile_program_options {
     int64_t capacity; /* the most that is wanted */
     bool sweeps;      /* the reductions do not fit one tile; otherwise there is one stage */
     int result;       /* the instruction whose value the frame's `result` holds, or -1 */
-} tbi_program_options;
+} tbi_tile_program_options;
 
-tb_status tbi_program_compile(tbi_draft *draft, tbi_program_options options, tbi_program *program);
-void tbi_program_run(const tbi_program *program, const tbi_stage *stage, tbi_frame *frame);
+tb_status tbi_tile_program_compile(tbi_draft *draft, tbi_tile_program_options options,
+                                   tbi_tile_program *program);
+void tbi_tile_program_run(const tbi_tile_program *program, const tbi_stage *stage,
+                          tbi_frame *frame);
 
 #endif

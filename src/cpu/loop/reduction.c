@@ -20,7 +20,7 @@ enum {
 };
 
 typedef struct reduction {
-    tbi_program program;
+    tbi_tile_program program;
     int64_t outer, length, inner;
     int64_t width;  /* reductions in a group */
     int64_t chunk;  /* of `length`, in a tile */
@@ -28,7 +28,7 @@ typedef struct reduction {
     int64_t groups, groups_per_task;
     /* Too few groups to keep threads busy are each swept in parts, which are then joined. */
     int64_t parts, part_length;
-    tbi_workspace partials;
+    tbi_scratch partials;
     double cycles;
 } reduction;
 
@@ -51,7 +51,7 @@ static void sweep(const reduction *r, const tbi_stage *stage, int64_t first, int
         frame->tile = r->inner == 1 ? (tbi_tile){start, width, r->length, size}
                                     : (tbi_tile){start, size, r->inner, width};
         frame->continues = at > first;
-        tbi_program_run(&r->program, stage, frame);
+        tbi_tile_program_run(&r->program, stage, frame);
     }
 }
 
@@ -71,7 +71,7 @@ static void sweep_part(const void *context, int64_t part, int worker) {
     memcpy(frame.file + TBI_FULL_BYTES, s->owner->file + TBI_FULL_BYTES, TBI_REDUCED_BYTES);
     sweep(r, s->stage, part * r->part_length, tbi_min((part + 1) * r->part_length, r->length),
           &frame);
-    memcpy(tbi_workspace_part(&r->partials, frame.args, (int)part), frame.file + TBI_FULL_BYTES,
+    memcpy(tbi_scratch_part(&r->partials, frame.args, (int)part), frame.file + TBI_FULL_BYTES,
            TBI_REDUCED_BYTES);
 }
 
@@ -79,13 +79,13 @@ static void sweep_in_parts(const reduction *r, const tbi_stage *stage, tbi_frame
                            int threads) {
     tbi_parallel(threads, r->parts, sweep_part, &(split_sweep){r, stage, frame});
     char *reduced = frame->file + TBI_FULL_BYTES;
-    memcpy(reduced, tbi_workspace_part(&r->partials, frame->args, 0), TBI_REDUCED_BYTES);
+    memcpy(reduced, tbi_scratch_part(&r->partials, frame->args, 0), TBI_REDUCED_BYTES);
     for (int i = stage->first; i < stage->end; i++) {
         const tbi_action *action = &r->program.actions.items[i];
         int at = action->place - TBI_FULL_BYTES;
         for (int part = 1; action->kind == TBI_DO_ACCUMULATE && part < r->parts; part++)
             tbi_apply(action->routine, frame->reduced.columns, reduced + at, reduced + at,
-                      tbi_workspace_part(&r->partials, frame->args, part) + at);
+                      tbi_scratch_part(&r->partials, frame->args, part) + at);
     }
 }
 
@@ -98,7 +98,7 @@ static void run_groups(const reduction *r, void *const *args, int64_t first, int
         for (int i = 0; i < r->program.stages.count; i++) {
             const tbi_stage *stage = &r->program.stages.items[i];
             if (!stage->sweep)
-                tbi_program_run(&r->program, stage, &frame);
+                tbi_tile_program_run(&r->program, stage, &frame);
             else if (r->parts > 1)
                 sweep_in_parts(r, stage, &frame, threads);
             else
@@ -109,7 +109,7 @@ static void run_groups(const reduction *r, void *const *args, int64_t first, int
 
 static void run_task(const void *context, int64_t task, int worker) {
     (void)worker;
-    const tbi_run *run = context;
+    const tbi_step_run *run = context;
     const reduction *r = run->state;
     run_groups(r, run->args, task * r->groups_per_task,
                tbi_min((task + 1) * r->groups_per_task, r->groups), 1);
@@ -122,10 +122,10 @@ static void run_reduction(const void *state, void *const *args, int threads) {
     else
         tbi_parallel(tbi_threads_for(threads, r->cycles),
                      tbi_ceil_div(r->groups, r->groups_per_task), run_task,
-                     &(tbi_run){state, args});
+                     &(tbi_step_run){state, args});
 }
 
-static bool reads_with_gaps(const tbi_program *program) {
+static bool reads_with_gaps(const tbi_tile_program *program) {
     for (int i = 0; i < program->actions.count; i++) {
         const tbi_action *action = &program->actions.items[i];
         if (action->kind == TBI_DO_LOAD && !action->reduced && action->map.axes[0].stride > 1)
@@ -151,9 +151,11 @@ tb_status tbi_emit_reduction(tbi_draft *draft) {
     const tbi_kernel *k = draft->kernel;
     reduction r = {.outer = k->outer, .length = k->length, .inner = k->inner, .parts = 1};
     int64_t wanted = k->length > TILE ? LARGEST_TILE : TILE;
-    TBI_TRY(tbi_program_compile(draft, (tbi_program_options){wanted, false, -1}, &r.program));
+    TBI_TRY(
+        tbi_tile_program_compile(draft, (tbi_tile_program_options){wanted, false, -1}, &r.program));
     if (!choose_tiles(&r)) {
-        TBI_TRY(tbi_program_compile(draft, (tbi_program_options){TILE, true, -1}, &r.program));
+        TBI_TRY(tbi_tile_program_compile(draft, (tbi_tile_program_options){TILE, true, -1},
+                                         &r.program));
         choose_tiles(&r);
     }
     r.across = tbi_ceil_div(r.inner, r.width);
@@ -164,7 +166,7 @@ tb_status tbi_emit_reduction(tbi_draft *draft) {
         int64_t parts = tbi_min(r.width * r.length / PART_ELEMENTS, MAX_PARTS);
         r.part_length = tbi_round_up(tbi_ceil_div(r.length, parts), r.chunk);
         r.parts = tbi_ceil_div(r.length, r.part_length);
-        r.partials = tbi_workspace_for(draft, (int)r.parts, TBI_REDUCED_BYTES);
+        r.partials = tbi_scratch_for(draft, (int)r.parts, TBI_REDUCED_BYTES);
     }
     return tbi_draft_finish(draft, "reduce", run_reduction, &r, sizeof r);
 }
