@@ -1,10 +1,13 @@
 /* Opens a model file by what it holds, whatever its name. */
 #include "formats/file.h"
 #include "formats/onnx/onnx.h"
+#include "formats/tombac/file.h"
 
 static tb_status load(const char *path, const tb_options *options, tb_model **model) {
     tbi_file file;
     TBI_TRY(tbi_file_map(path, &file));
+    if (tbi_is_tombac_file(&file))
+        return tbi_tombac_load(file, options, model);
     const char *kind = tbi_file_kind(file.data, file.size);
     if (kind) {
         tbi_file_unmap(&file);

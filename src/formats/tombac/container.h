@@ -1,0 +1,31 @@
+/* The outside of a .tombac file: a header, aligned blobs, the index and a checksum. */
+#ifndef TOMBAC_FORMATS_TOMBAC_CONTAINER_H
+#define TOMBAC_FORMATS_TOMBAC_CONTAINER_H
+
+#include "base/arena.h"
+#include "formats/file.h"
+#include "tombac.pb-c.h"
+
+#define tbi_damaged(...) tbi_context(tbi_fail(TB_ERROR_FORMAT, __VA_ARGS__), "the file is damaged")
+
+/* Checks the header and the checksum, and unpacks the index into `arena`. */
+tb_status tbi_container_read(const tbi_file *file, int threads, tbi_arena *arena,
+                             Tbi__Saved__Model **index);
+/* Checks that the blob is aligned and lies inside the file. */
+tb_status tbi_container_blob(const tbi_file *file, const Tbi__Saved__Blob *blob, const void **data);
+
+/* A file to be. Running out of memory sticks to the arena, which also holds the index. */
+typedef struct tbi_container {
+    tbi_arena arena;
+    TBI_LIST(tbi_file) blobs;
+    uint64_t size; /* of the blobs, with their padding */
+} tbi_container;
+
+/* A message of the index with its defaults, or NULL. */
+void *tbi_container_message(tbi_container *container, const ProtobufCMessageDescriptor *type);
+/* `data` is borrowed until the file has been written. */
+Tbi__Saved__Blob *tbi_container_add(tbi_container *container, const void *data, size_t size);
+tb_status tbi_container_write(tbi_container *container, const Tbi__Saved__Model *index,
+                              const char *path);
+
+#endif

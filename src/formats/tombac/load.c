@@ -1,0 +1,146 @@
+/* Makes a model of a .tombac file. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/onnx/onnx.h"
+#include "formats/tombac/attributes.h"
+#include "formats/tombac/file.h"
+#include "formats/tombac/graph.h"
+#include "runtime/model.h"
+
+enum { MAX_ITEMS = 1 << 24 };
+
+/* A source that keeps the file alive for the source inside it. */
+typedef struct opened {
+    tbi_file file;
+    tbi_arena arena;
+    Tbi__Saved__Model *index;
+    tbi_model_source inner;
+    tbi_stash stash;
+} opened;
+
+static tb_status build(void *user, tb_graph *graph, const tb_value *inputs) {
+    const opened *o = user;
+    return o->inner.build(o->inner.user, graph, inputs);
+}
+
+static void release(void *user) {
+    opened *o = user;
+    if (o->inner.release)
+        o->inner.release(o->inner.user);
+    tbi_arena_free(&o->arena);
+    tbi_file_unmap(&o->file);
+    free(o);
+}
+
+static tb_status open_graph(opened *o, tbi_model_source *source) {
+    tb_graph *graph = tb_graph_create();
+    tb_status status = tbi_read_graph(&o->file, o->index->graph, graph);
+    if (status == TB_OK)
+        return tbi_graph_source(graph, source);
+    tb_graph_free(graph);
+    return status;
+}
+
+static tb_status open_onnx(opened *o, tbi_model_source *source) {
+    size_t count = o->index->n_onnx_files;
+    if (!count || count > MAX_ITEMS)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "it holds no model of a kind that tombac %s knows",
+                        TB_VERSION);
+    tbi_source_file *files = TBI_NEW(&o->arena, tbi_source_file, count);
+    if (!files)
+        return tbi_out_of_memory();
+    for (size_t i = 0; i < count; i++) {
+        const Tbi__Saved__File *saved = o->index->onnx_files[i];
+        files[i] = (tbi_source_file){.name = saved->name, .size = saved->content->size};
+        TBI_TRY(tbi_container_blob(&o->file, saved->content, &files[i].data));
+    }
+    return tbi_onnx_source_from_files((int)count, files, source);
+}
+
+static tb_status read_stash(opened *o, const Tbi__Saved__Compiled *compiled) {
+    for (size_t i = 0; i < compiled->n_items; i++) {
+        const Tbi__Saved__Item *saved = compiled->items[i];
+        tbi_stashed item = {.size = saved->content->size};
+        if (saved->key.len != sizeof item.key)
+            return tbi_damaged("a kernel's key has %zu bytes", saved->key.len);
+        memcpy(&item.key, saved->key.data, sizeof item.key);
+        TBI_TRY(tbi_container_blob(&o->file, saved->content, &item.data));
+        TBI_TRY(tbi_stash_add(&o->stash, &o->arena, item));
+    }
+    tbi_stash_sort(&o->stash);
+    o->stash.tuned = compiled->tuned;
+    return TB_OK;
+}
+
+/* The caller's options win where they say anything. */
+static tb_status open_model(opened *o, tb_options *options) {
+    int threads =
+        options->threads ? options->threads : tbi_device_properties(tbi_host_device())->cores;
+    TBI_TRY(tbi_container_read(&o->file, threads, &o->arena, &o->index));
+    int precision =
+        tbi_find_name(o->index->precision, TBI_COUNT(tbi_precision_names), tbi_precision_names);
+    if (precision < 0)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "tombac %s lacks the precision \"%s\"", TB_VERSION,
+                        o->index->precision);
+    options->precision = options->precision ? options->precision : (tb_precision)precision;
+    options->no_fusion |= o->index->no_fusion != 0;
+
+    tbi_model_source inner;
+    TBI_TRY(o->index->graph ? open_graph(o, &inner) : open_onnx(o, &inner));
+    o->inner = inner;
+    const Tbi__Saved__Compiled *compiled = o->index->compiled;
+    bool usable = compiled && !options->ignore_saved_code && !strcmp(compiled->version, TB_VERSION);
+    return usable ? read_stash(o, compiled) : TB_OK;
+}
+
+/* On the kind of device that it was saved from, a model comes back with its latest plan. */
+static tb_status prepare_as_saved(opened *o, tb_model *model) {
+    const Tbi__Saved__Compiled *compiled = o->index->compiled;
+    tb_device_info info = {.size = sizeof info};
+    TBI_TRY(tb_device_get_info(tb_model_device(model), &info));
+    if (!compiled || !compiled->n_shapes || strcmp(compiled->arch, info.arch) != 0)
+        return TB_OK;
+    if (compiled->n_shapes != (size_t)o->inner.input_count)
+        return tbi_damaged("it has shapes for %zu inputs", compiled->n_shapes);
+    tb_port *ports = TBI_NEW(&o->arena, tb_port, compiled->n_shapes);
+    if (!ports)
+        return tbi_out_of_memory();
+    for (size_t i = 0; i < compiled->n_shapes; i++) {
+        const Tbi__Saved__Shape *shape = compiled->shapes[i];
+        if (shape->n_dims > TB_MAX_RANK)
+            return tbi_damaged("a shape has %zu axes", shape->n_dims);
+        ports[i] =
+            (tb_port){.size = sizeof *ports, .rank = (int)shape->n_dims, .shape = shape->dims};
+    }
+    return tb_model_prepare(model, o->inner.input_count, ports);
+}
+
+tb_status tbi_tombac_load(tbi_file file, const tb_options *given, tb_model **model) {
+    opened *o = calloc(1, sizeof *o);
+    if (!o) {
+        tbi_file_unmap(&file);
+        return tbi_out_of_memory();
+    }
+    o->file = file;
+    tb_options options;
+    tb_status status = tbi_read_options(given, &options);
+    if (status == TB_OK)
+        status = open_model(o, &options);
+    if (status != TB_OK) {
+        release(o);
+        return status;
+    }
+    tbi_model_source source = o->inner;
+    source.build = build;
+    source.release = release;
+    source.user = o;
+    source.stash = &o->stash;
+    TBI_TRY(tbi_model_from_source(&source, &options, model));
+    status = prepare_as_saved(o, *model);
+    if (status != TB_OK) {
+        tb_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}

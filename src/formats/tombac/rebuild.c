@@ -1,0 +1,279 @@
+#include "formats/tombac/rebuild.h"
+
+/* Each function below gives TB_NO_VALUE for a node that breaks its op's rules. */
+typedef struct rebuilder {
+    tb_graph *graph;
+    const tbi_node *node;
+    const tbi_node *in[4]; /* the harmless node where there is no such input */
+    tb_value value[4];
+} rebuilder;
+
+static bool computes_alike(tb_dtype a, tb_dtype b) {
+    return tbi_compute_dtype(a) == tbi_compute_dtype(b);
+}
+
+static bool is_index(const tbi_node *node) {
+    return node->dtype == TB_I32 || node->dtype == TB_I64;
+}
+
+static bool within(int64_t x, int64_t least, int64_t greatest) {
+    return x >= least && x <= greatest;
+}
+
+static bool product_fits(int64_t a, int64_t b) {
+    int64_t product;
+    return !__builtin_mul_overflow(a, b, &product) &&
+           within(product, -TBI_MAX_COUNT, TBI_MAX_COUNT);
+}
+
+/* The axes from `first` up to `end` may differ. */
+static bool equal_but(const tbi_shape *a, const tbi_shape *b, int64_t first, int64_t end) {
+    bool equal = a->rank == b->rank;
+    for (int i = 0; equal && i < a->rank; i++)
+        equal = (i >= first && i < end) || a->dims[i] == b->dims[i];
+    return equal;
+}
+
+static bool obeys(tbi_dtype_rule rule, tb_dtype dtype) {
+    switch (rule) {
+    case TBI_NUMERIC: return tbi_is_float(dtype) || tbi_is_integer(dtype);
+    case TBI_FLOATS: return tbi_is_float(dtype);
+    case TBI_BITS: return tbi_is_integer(dtype) || dtype == TB_BOOL;
+    default: return dtype != TB_C64;
+    }
+}
+
+static tb_value scalar(const rebuilder *r) {
+    const tbi_node *node = r->node, *const *in = r->in;
+    const tbi_op_info *info = &tbi_ops[node->op];
+    bool ok = true;
+    for (int i = 0; i < node->input_count; i++)
+        ok &= tbi_shape_equal(&in[i]->shape, &node->shape);
+    switch (node->op) {
+    case OP_COPY: ok &= computes_alike(in[0]->dtype, node->dtype); break;
+    case OP_CAST: ok &= in[0]->dtype != TB_C64 && node->dtype != TB_C64; break;
+    case OP_WHERE:
+        ok &= in[0]->dtype == TB_BOOL && computes_alike(in[1]->dtype, node->dtype) &&
+              computes_alike(in[2]->dtype, node->dtype);
+        break;
+    case OP_CHECK:
+        return ok && in[1]->dtype == TB_BOOL
+                   ? tbi_check(r->graph, r->value[0], r->value[1], (tbi_fault)node->attr.fault)
+                   : TB_NO_VALUE;
+    default:
+        ok &= obeys(info->rule, in[0]->dtype) &&
+              computes_alike(in[0]->dtype, in[node->input_count - 1]->dtype) &&
+              computes_alike(node->dtype, info->rule == TBI_PREDICATE ? TB_BOOL : in[0]->dtype);
+    }
+    return ok ? tbi_scalar_op(r->graph, node->op, node->dtype, r->value[0], r->value[1],
+                              r->value[2])
+              : TB_NO_VALUE;
+}
+
+static tb_value view(const rebuilder *r) {
+    tbi_view map = r->node->attr.view;
+    map.shape = r->node->shape;
+    bool ok = within(map.offset, 0, TBI_MAX_COUNT);
+    for (int i = 0; i < map.shape.rank; i++)
+        ok &=
+            product_fits(1, map.strides[i]) && product_fits(map.shape.dims[i] - 1, map.strides[i]);
+    if (ok && tbi_shape_count(&map.shape)) {
+        int64_t least, greatest;
+        tbi_view_bounds(&map, &least, &greatest);
+        ok = least >= 0 && greatest < r->in[0]->count;
+    }
+    return ok ? tbi_view_of(r->graph, r->value[0], &map) : TB_NO_VALUE;
+}
+
+static tb_value pad(const rebuilder *r) {
+    const tbi_node *node = r->node, *x = r->in[0];
+    const int64_t *before = node->attr.pad.before;
+    int64_t after[TBI_MAX_RANK] = {0};
+    bool ok = x->shape.rank == node->shape.rank;
+    for (int i = 0; ok && i < x->shape.rank; i++) {
+        int64_t growth = node->shape.dims[i] - x->shape.dims[i];
+        ok = within(before[i], 0, growth);
+        after[i] = ok ? growth - before[i] : 0;
+    }
+    tbi_scalar fill = node->attr.pad.fill;
+    if (!tbi_is_float(node->dtype) && node->dtype != TB_C64)
+        ok &= tbi_scalar_cast(fill, TB_I64, node->dtype).u == fill.u;
+    return ok ? tbi_pad(r->graph, r->value[0], before, after, fill) : TB_NO_VALUE;
+}
+
+static tb_value concat(const rebuilder *r, int64_t axis) {
+    const tbi_node *node = r->node;
+    int64_t left = node->shape.dims[axis];
+    for (int i = 0; i < node->input_count; i++) {
+        const tbi_node *part = tbi_node_of(r->graph, node->inputs[i]);
+        left -= part->shape.dims[axis];
+        if (left < 0 || !equal_but(&part->shape, &node->shape, axis, axis + 1) ||
+            !computes_alike(part->dtype, node->dtype))
+            return TB_NO_VALUE;
+    }
+    return tbi_concat(r->graph, node->dtype, node->input_count, node->inputs, axis);
+}
+
+static tb_value along_an_axis(const rebuilder *r) {
+    tb_graph *g = r->graph;
+    const tbi_node *node = r->node, *x = r->in[0], *second = r->in[1];
+    const tb_value *v = r->value;
+    int64_t axis = node->attr.along.axis;
+    tb_reduce_op by = (tb_reduce_op)node->attr.along.op;
+    if (!within(axis, 0, x->shape.rank - 1) || x->shape.rank != node->shape.rank)
+        return TB_NO_VALUE;
+    /* A bad index reads element 0, so there has to be one. */
+    bool indexes = is_index(second) && equal_but(&x->shape, &second->shape, axis, axis + 1) &&
+                   (x->count || !second->count);
+    bool computes = x->dtype != TB_C64;
+    switch (node->op) {
+    case OP_CONCAT: return concat(r, axis);
+    case OP_GATHER: return indexes ? tbi_gather(g, v[0], v[1], axis) : TB_NO_VALUE;
+    case OP_SCATTER:
+        return indexes && tbi_shape_equal(&second->shape, &r->in[2]->shape) &&
+                       r->in[2]->dtype == x->dtype && (computes || !by)
+                   ? tbi_scatter(g, v[0], v[1], v[2], axis, by)
+                   : TB_NO_VALUE;
+    case OP_SPREAD:
+        return second->dtype == TB_I64 && second->shape.rank == 1 &&
+                       second->count == x->shape.dims[axis] &&
+                       equal_but(&x->shape, &node->shape, axis, axis + 1) &&
+                       (x->count || !tbi_shape_count(&node->shape))
+                   ? tbi_spread(g, v[0], v[1], axis, node->shape.dims[axis])
+                   : TB_NO_VALUE;
+    case OP_SCAN: return computes && by ? tbi_scan(g, by, v[0], axis) : TB_NO_VALUE;
+    case OP_ARGSORT:
+        return computes ? tbi_argsort(g, v[0], axis, node->attr.along.descending) : TB_NO_VALUE;
+    default: return tbi_is_float(x->dtype) ? tbi_softmax(g, v[0], axis) : TB_NO_VALUE;
+    }
+}
+
+static tb_value reduce(const rebuilder *r) {
+    const tbi_node *node = r->node;
+    tb_reduce_op by = (tb_reduce_op)node->attr.reduce.op;
+    return by && node->dtype != TB_C64 && computes_alike(node->dtype, r->in[0]->dtype) &&
+                   node->shape.rank == r->in[0]->shape.rank
+               ? tbi_reduce(r->graph, by, node->dtype, r->value[0], node->attr.reduce.axes)
+               : TB_NO_VALUE;
+}
+
+static bool can_multiply(const rebuilder *r) {
+    return r->in[0]->dtype == r->in[1]->dtype && obeys(TBI_NUMERIC, r->in[0]->dtype);
+}
+
+static tb_value matmul(const rebuilder *r) {
+    const tbi_shape *a = &r->in[0]->shape, *b = &r->in[1]->shape, *result = &r->node->shape;
+    int64_t last = a->rank - 1;
+    return can_multiply(r) && last >= 1 && equal_but(a, b, last - 1, last + 1) &&
+                   a->dims[last] == b->dims[last - 1] && equal_but(a, result, last, last + 1) &&
+                   result->dims[last] == b->dims[last]
+               ? tbi_matmul(r->graph, r->value[0], r->value[1])
+               : TB_NO_VALUE;
+}
+
+/* Adds what the shapes say to the stored part of a window. */
+static bool complete_window(const rebuilder *r, tbi_window *w) {
+    const tbi_shape *x = &r->in[0]->shape, *result = &r->node->shape;
+    int64_t missing = 5 - x->rank, taps = 1;
+    if (!within(missing, 0, 2) || !equal_but(x, result, 1, x->rank))
+        return false;
+    w->batch = x->dims[0];
+    w->channels = x->dims[x->rank - 1];
+    for (int i = 0; i < 3; i++) {
+        w->in[i] = i < missing ? 1 : x->dims[1 + i - missing];
+        w->out[i] = i < missing ? 1 : result->dims[1 + i - missing];
+        if (w->size[i] < 1 || w->stride[i] < 1 || w->dilation[i] < 1 ||
+            !product_fits(w->out[i] + 1, w->stride[i]) || !product_fits(taps, w->size[i]) ||
+            !product_fits(w->size[i], w->dilation[i]) || !product_fits(1, w->pad[i]) ||
+            (i < missing && (w->size[i] != 1 || w->pad[i])))
+            return false;
+        taps *= w->size[i];
+    }
+    return true;
+}
+
+static tb_value conv(const rebuilder *r) {
+    tbi_window w = r->node->attr.conv.window;
+    const tbi_shape *weights = &r->in[1]->shape, *result = &r->node->shape;
+    int64_t groups = r->node->attr.conv.groups, last = result->rank - 1;
+    bool ok = can_multiply(r) && complete_window(r, &w) && weights->rank == result->rank &&
+              groups >= 1 && w.channels % groups == 0 && weights->dims[0] % groups == 0 &&
+              weights->dims[last] == w.channels / groups && weights->dims[0] == result->dims[last];
+    for (int64_t axis = 1; ok && axis < last; axis++)
+        ok = weights->dims[axis] == w.size[3 - last + axis];
+    return ok ? tbi_conv(r->graph, r->value[0], r->value[1], &w, groups) : TB_NO_VALUE;
+}
+
+static tb_value pool(const rebuilder *r) {
+    const tbi_node *node = r->node;
+    tbi_window w = node->attr.pool.window;
+    tb_reduce_op by = (tb_reduce_op)node->attr.pool.op;
+    return (by == TB_MAX || by == TB_SUM) && obeys(TBI_NUMERIC, node->dtype) &&
+                   computes_alike(node->dtype, r->in[0]->dtype) && complete_window(r, &w) &&
+                   w.channels == node->shape.dims[node->shape.rank - 1]
+               ? tbi_pool(r->graph, by, node->dtype, r->value[0], &w)
+               : TB_NO_VALUE;
+}
+
+static tb_value attention(const rebuilder *r) {
+    const tbi_node *node = r->node, *q = r->in[0], *k = r->in[1], *v = r->in[2], *mask = r->in[3];
+    bool ok = tbi_is_float(q->dtype) && k->dtype == q->dtype && v->dtype == q->dtype &&
+              q->shape.rank == 4 && equal_but(&q->shape, &k->shape, 2, 3) &&
+              equal_but(&k->shape, &v->shape, 3, 4) && equal_but(&q->shape, &node->shape, 3, 4) &&
+              node->shape.dims[3] == v->shape.dims[3] &&
+              product_fits(tbi_shape_span(&q->shape, 0, 3), k->shape.dims[2]);
+    if (r->value[3])
+        ok &= tbi_is_float(mask->dtype) && equal_but(&q->shape, &mask->shape, 3, 4) &&
+              mask->shape.dims[3] == k->shape.dims[2];
+    return ok ? tbi_attention(r->graph, r->value[0], r->value[1], r->value[2], r->value[3],
+                              node->attr.attention.scale, node->attr.attention.causal)
+              : TB_NO_VALUE;
+}
+
+static tb_value iota(const rebuilder *r) {
+    return tbi_iota(r->graph, r->node->shape.dims[0]);
+}
+
+typedef struct rule {
+    tb_value (*rebuild)(const rebuilder *r);
+    int least_inputs, most_inputs;
+} rule;
+
+static const rule rules[OP_COUNT] = {
+    [OP_IOTA] = {iota, 0, 0},
+    [OP_VIEW] = {view, 1, 1},
+    [OP_COPY] = {scalar, 1, 1},
+    [OP_CAST] = {scalar, 1, 1},
+    [OP_WHERE] = {scalar, 3, 3},
+    [OP_CHECK] = {scalar, 2, 2},
+    [OP_PAD] = {pad, 1, 1},
+    [OP_GATHER] = {along_an_axis, 2, 2},
+    [OP_REDUCE] = {reduce, 1, 1},
+    [OP_CONCAT] = {along_an_axis, 1, INT32_MAX},
+    [OP_MATMUL] = {matmul, 2, 2},
+    [OP_CONV] = {conv, 2, 2},
+    [OP_POOL] = {pool, 1, 1},
+    [OP_SCAN] = {along_an_axis, 1, 1},
+    [OP_ARGSORT] = {along_an_axis, 1, 1},
+    [OP_SCATTER] = {along_an_axis, 3, 3},
+    [OP_SPREAD] = {along_an_axis, 2, 2},
+    [OP_SOFTMAX] = {along_an_axis, 1, 1},
+    [OP_ATTENTION] = {attention, 3, 4},
+};
+
+tb_status tbi_rebuild_node(tb_graph *graph, const tbi_node *node, tb_value *value) {
+    int arity = tbi_ops[node->op].arity;
+    rule found = arity ? (rule){scalar, arity, arity} : rules[node->op];
+    rebuilder r = {.graph = graph, .node = node};
+    for (int i = 0; i < TBI_COUNT(r.in); i++) {
+        r.value[i] = i < node->input_count ? node->inputs[i] : TB_NO_VALUE;
+        r.in[i] = tbi_node_of(graph, r.value[i]);
+    }
+    bool ok = found.rebuild && within(node->input_count, found.least_inputs, found.most_inputs);
+    *value = ok ? found.rebuild(&r) : TB_NO_VALUE;
+    TBI_TRY(tb_graph_status(graph));
+    const tbi_node *made = tbi_node_of(graph, *value);
+    if (!*value || made->dtype != node->dtype || !tbi_shape_equal(&made->shape, &node->shape))
+        return tbi_fail(TB_ERROR_FORMAT, "its operands, attributes and result do not fit together");
+    return TB_OK;
+}
