@@ -17,3 +17,8 @@ foreach(program IN LISTS programs)
         ${CMOCKA} m)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+target_compile_definitions(test_saved_models PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+foreach(function malloc calloc realloc posix_memalign free)
+    target_link_options(test_allocations PRIVATE LINKER:--wrap=${function})
+endforeach()

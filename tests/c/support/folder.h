@@ -1,0 +1,9 @@
+/* A folder for the files that a test writes. */
+#ifndef TOMBAC_TESTS_FOLDER_H
+#define TOMBAC_TESTS_FOLDER_H
+
+/* Makes a new one the working folder. Leaving removes it with all that it holds. */
+const char *enter_scratch_folder(void);
+void leave_scratch_folder(void);
+
+#endif
