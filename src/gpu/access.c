@@ -3,7 +3,7 @@
 #include "base/ints.h"
 
 static const tbi_access *access_of(const tbi_gpu_source *s, int index) {
-    return &s->kernel->accesses[s->kernel->instrs[index].access];
+    return &s->accesses[s->kernel->instrs[index].access];
 }
 
 /* Lanes that move as one piece. */

@@ -53,15 +53,14 @@ static void find_exact(const tbi_kernel *kernel, bool *exact) {
 }
 
 /* Whether all lanes have the same value, given that of the instructions before. */
-static bool is_uniform(const tbi_kernel *kernel, const tbi_gpu_part *part, int index,
+static bool is_uniform(const tbi_gpu_source *s, const tbi_gpu_part *part, int index,
                        const bool *uniform) {
-    const tbi_instr *instr = &kernel->instrs[index];
+    const tbi_instr *instr = &s->kernel->instrs[index];
     if (part->instead[index] || instr->op == OP_PAD)
         return false;
     bool same = true;
     if (instr->access >= 0) {
-        tbi_gpu_lanes lanes =
-            tbi_gpu_lanes_of(&part->domain, &kernel->accesses[instr->access].view);
+        tbi_gpu_lanes lanes = tbi_gpu_lanes_of(&part->domain, &s->accesses[instr->access].view);
         same = lanes.even && lanes.stride == 0;
     }
     for (int j = 0; j < 3; j++)
@@ -83,7 +82,7 @@ static const char *value_of(tbi_gpu_source *s, const tbi_gpu_part *part, int ind
             s, instr->dtype,
             tbi_gpu_from_bits(s, instr->dtype, tbi_gpu_parameter(s, (int)instr->imm.i)));
     case OP_IOTA:
-        return tbi_gpu_lane_offset(s, &part->domain, &s->kernel->accesses[instr->access].view,
+        return tbi_gpu_lane_offset(s, &part->domain, &s->accesses[instr->access].view,
                                    tbi_gpu_format(s, "o%d", index));
     case OP_LOAD:
     case OP_PAD: return tbi_gpu_widen(s, instr->dtype, tbi_gpu_format(s, "in->m%d.lane[l]", index));
@@ -92,6 +91,7 @@ static const char *value_of(tbi_gpu_source *s, const tbi_gpu_part *part, int ind
                              tbi_gpu_gather(s, &part->domain, index, uniform[instr->in[0]]));
     case OP_CAST: return tbi_gpu_cast(s, in[0], from, instr->dtype);
     case OP_WHERE: return tbi_gpu_fill(s, "$0 ? $1 : $2", in);
+    case OP_REDUCE: return in[0]; /* over one element */
     case OP_CHECK:
         return tbi_gpu_format(s, "(%s ? 0 : (*%s = %d), %s)", in[1],
                               tbi_gpu_pointer(s, s->kernel->fault, true), (int)instr->imm.i, in[0]);
@@ -149,7 +149,7 @@ void tbi_gpu_print_compute(tbi_gpu_source *s, const tbi_gpu_part *part, const ch
         const tbi_instr *instr = &kernel->instrs[i];
         const char *value_type = tbi_gpu_value_type(s, instr->dtype), *instead = part->instead[i];
         if (instr->op != OP_STORE) {
-            uniform[i] = is_uniform(kernel, part, i, uniform);
+            uniform[i] = is_uniform(s, part, i, uniform);
             tbi_text_printf(&lane, "        %s v%d = %s;\n", value_type, i,
                             instead ? instead : value_of(s, part, i, !exact[i], uniform));
             continue;

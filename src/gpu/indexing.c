@@ -38,6 +38,10 @@ const char *tbi_gpu_number(tbi_gpu_source *s, int64_t value) {
     return tbi_gpu_format(s, "%" PRId64, value);
 }
 
+void tbi_gpu_define_number(tbi_gpu_source *s, const char *macro, int64_t value) {
+    tbi_gpu_print(s, "#define %s (%s)\n", macro, tbi_gpu_number(s, value));
+}
+
 static const char *quotient(tbi_gpu_source *s, const char *index, int64_t divisor) {
     if (divisor == 1)
         return tbi_gpu_format(s, "(tb_uindex)%s", index);

@@ -29,6 +29,8 @@ const char *tbi_gpu_lane_offset(tbi_gpu_source *s, const tbi_gpu_domain *domain,
                                 const tbi_view *view, const char *name);
 /* A size, stride or offset: a literal, or an argument if the source serves any size. */
 const char *tbi_gpu_number(tbi_gpu_source *s, int64_t value);
+/* Declares a macro for such a number. */
+void tbi_gpu_define_number(tbi_gpu_source *s, const char *macro, int64_t value);
 /* Declares the macro `name`(index): the offset that `view` gives, less its own. */
 void tbi_gpu_map(tbi_gpu_source *s, const char *name, const tbi_view *view);
 

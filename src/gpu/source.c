@@ -20,6 +20,7 @@ void tbi_gpu_begin(tbi_gpu_source *s, const tbi_target *target, tbi_plan *plan,
     *s = (tbi_gpu_source){.target = target,
                           .plan = plan,
                           .kernel = kernel,
+                          .accesses = kernel->accesses,
                           .name = name,
                           .dialect = tbi_gpu_dialect_of(target->device),
                           .wide = kernel->outer * kernel->length * kernel->inner > narrow_limit};
@@ -165,4 +166,13 @@ tb_status tbi_gpu_finish(tbi_gpu_source *s, const tbi_geometry *geometry) {
     tbi_step step;
     TBI_TRY(tbi_gpu_make_step(s, geometry, &step));
     return tbi_plan_add_step(s->plan, s->kernel, &step);
+}
+
+tb_status tbi_gpu_launch(tbi_gpu_source *s, const char *file, int64_t blocks, int threads) {
+    if (blocks > INT32_MAX)
+        s->status = tbi_fail(TB_ERROR_UNSUPPORTED, "%s needs more than 2^31 work groups", s->name);
+    tbi_gpu_define(s, "THREADS", threads);
+    tbi_gpu_include(s, file);
+    return tbi_gpu_finish(
+        s, &(tbi_geometry){.grid = {(uint32_t)blocks}, .block = {(uint32_t)threads}});
 }

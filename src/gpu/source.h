@@ -24,6 +24,7 @@ typedef struct tbi_gpu_source {
     const tbi_target *target;
     tbi_plan *plan;
     const tbi_kernel *kernel;
+    const tbi_access *accesses; /* the kernel's, unless a loop has reordered them */
     const char *name;
     const tbi_gpu_dialect *dialect;
     bool wide;     /* indices need 64 bits; may be set until code is generated */
@@ -91,5 +92,7 @@ void tbi_gpu_epilogue(tbi_gpu_source *s, const tbi_gpu_epilogue_desc *desc);
 tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi_step *step);
 /* The same, and adds the step to the plan. */
 tb_status tbi_gpu_finish(tbi_gpu_source *s, const tbi_geometry *geometry);
+/* Defines THREADS, appends `file`, and finishes with a grid of one axis. */
+tb_status tbi_gpu_launch(tbi_gpu_source *s, const char *file, int64_t blocks, int threads);
 
 #endif

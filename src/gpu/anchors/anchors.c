@@ -1,0 +1,61 @@
+#include "gpu/anchors/anchors.h"
+
+tbi_gpu_axis tbi_gpu_axis_of(const tbi_shape *shape, int64_t axis) {
+    return (tbi_gpu_axis){tbi_shape_span(shape, 0, axis), shape->dims[axis],
+                          tbi_shape_span(shape, axis + 1, shape->rank)};
+}
+
+static double bytes_of(const tbi_node *node) {
+    return (double)node->count * (double)tb_dtype_size(node->dtype);
+}
+
+double tbi_gpu_streaming_cost(const tbi_target *target, const tb_graph *graph,
+                              const tbi_node *node) {
+    double bytes = bytes_of(node);
+    for (int i = 0; i < node->input_count; i++)
+        bytes += bytes_of(tbi_node_of(graph, node->inputs[i]));
+    return tbi_gpu_copy_seconds(target, bytes);
+}
+
+void tbi_gpu_strided_operand(tbi_gpu_source *s, const char *name, int index) {
+    const tbi_access *operand = &s->kernel->operands[index];
+    tbi_gpu_operand(s, name, index);
+    tbi_gpu_element(s, tbi_gpu_format(s, "%s_type", name),
+                    s->plan->buffers.items[operand->buffer].dtype);
+    tbi_gpu_map(s, tbi_gpu_format(s, "%s_at", name), &operand->view);
+}
+
+void tbi_gpu_define_window(tbi_gpu_source *s, const tbi_window *window) {
+    const struct {
+        const char *name;
+        const int64_t *values;
+    } rows[] = {{"IN", window->in},         {"OUT", window->out},           {"SIZE", window->size},
+                {"STRIDE", window->stride}, {"DILATION", window->dilation}, {"PAD", window->pad}};
+    for (int i = 0; i < TBI_COUNT(rows); i++)
+        for (int axis = 0; axis < 3; axis++)
+            tbi_gpu_define(s, tbi_gpu_format(s, "%s_%c", rows[i].name, "DHW"[axis]),
+                           rows[i].values[axis]);
+    tbi_gpu_define(s, "CHANNELS", window->channels);
+    tbi_gpu_include(s, "window.cl");
+}
+
+void tbi_gpu_define_sum(tbi_gpu_source *s, tb_dtype dtype) {
+    tbi_gpu_check_computes(s, dtype);
+    if (tbi_is_float(dtype))
+        tbi_gpu_print(s, "typedef %s sum;\n#define add_product tb_multiply_add\n",
+                      tbi_gpu_value_type(s, dtype));
+    else
+        tbi_gpu_print(s, "typedef %s sum;\n#define add_product(a, b, c) ((a) * (b) + (c))\n",
+                      tb_dtype_size(dtype) == 8 ? "ulong" : "uint");
+}
+
+void tbi_gpu_pack_conv(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
+                       tb_value *operands) {
+    (void)target;
+    (void)attr;
+    int64_t rank = tbi_node_of(graph, operands[1])->shape.rank, order[TBI_MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++)
+        order[i] = (i + 1) % rank;
+    operands[0] = tbi_dense(graph, operands[0]);
+    operands[1] = tbi_dense(graph, tbi_permute(graph, operands[1], order));
+}

@@ -1,0 +1,54 @@
+/* Running sums, products and extremes. */
+#include "gpu/anchors/anchors.h"
+
+enum { RUN = 4 }; /* neighbours that a thread scans by itself */
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_node *node = kernel->anchor;
+    tbi_gpu_axis axis = tbi_gpu_axis_of(&node->shape, node->attr.along.axis);
+    int64_t lines = axis.outer * axis.inner, cores = target->device->cores;
+    int threads = tbi_gpu_threads(target, 256);
+    int64_t across = tbi_min(tbi_min(tbi_power_above(axis.inner), 32), threads);
+    int64_t team = tbi_min(tbi_power_above(tbi_ceil_div(axis.length, RUN)), threads / across);
+    while (across > 1 && team > 1 && lines * team > cores * 2048)
+        team /= 2;
+    int64_t blocks = tbi_ceil_div(lines, threads / team);
+
+    /* Few long lines are split: one launch totals each part, and the next starts from those. */
+    int64_t trips = tbi_ceil_div(axis.length, team * RUN), splits = 1;
+    if (trips > 4 && blocks < 2 * cores) {
+        int64_t each = tbi_ceil_div(trips, 8 * cores / blocks);
+        splits = tbi_ceil_div(trips, each);
+        trips = each;
+    }
+    int partials = splits == 1
+                       ? -1
+                       : tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH,
+                                             tbi_compute_dtype(node->dtype), lines * splits);
+
+    const tbi_view *view = &kernel->operands[0].view;
+    int64_t size = tbi_gpu_size_of(node->dtype);
+    bool packed = axis.inner == 1 && axis.length % RUN == 0 && tbi_view_is_dense(view) &&
+                  view->offset % RUN == 0;
+    for (int scans = splits == 1; scans <= 1; scans++) {
+        tbi_gpu_source s;
+        tbi_gpu_begin(&s, target, plan, kernel, scans ? "scan" : "scan_totals");
+        tbi_gpu_strided_operand(&s, "x", 0);
+        if (scans)
+            tbi_gpu_buffer(&s, "result", kernel->result, 0, true);
+        if (splits > 1)
+            tbi_gpu_buffer(&s, "partials", partials, 0, !scans);
+        tbi_gpu_combiner(&s, "join", (tb_reduce_op)node->attr.along.op, node->dtype);
+        tbi_gpu_print(&s, "typedef %s piece;\n", tbi_gpu_piece_type(tbi_min(RUN * size, 16)));
+        const char *const names[] = {"SCANS",  "PACKED", "LINES", "LENGTH", "INNER", "RUN",
+                                     "ACROSS", "TEAM",   "TRIPS", "SPLITS", "WARP"};
+        const int64_t values[] = {scans,  packed, lines, axis.length, axis.inner,     RUN,
+                                  across, team,   trips, splits,      s.dialect->warp};
+        for (int i = 0; i < TBI_COUNT(names); i++)
+            tbi_gpu_define(&s, names[i], values[i]);
+        TBI_TRY(tbi_gpu_launch(&s, "scan.cl", blocks * splits, threads));
+    }
+    return TB_OK;
+}
+
+const tbi_impl tbi_gpu_scan = {"scan", OP_SCAN, false, tbi_gpu_streaming_cost, NULL, emit};

@@ -1,0 +1,38 @@
+/* Scatter. Updates to one element apply in their order, with no atomics. */
+#include "gpu/anchors/anchors.h"
+
+/* With this few updates on a line, each element can look through them all. */
+enum { MOST_UNSORTED = 32 };
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_node *node = kernel->anchor;
+    const tbi_shape *shape = &kernel->operands[1].view.shape;
+    tbi_gpu_axis axis = tbi_gpu_axis_of(&node->shape, node->attr.along.axis);
+    int64_t updates = shape->dims[node->attr.along.axis];
+    int order = -1;
+    if (updates > MOST_UNSORTED) {
+        order = tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, TB_I64, tbi_shape_count(shape));
+        TBI_TRY(tbi_gpu_sort(target, plan, kernel, 1, axis.length, order));
+    }
+    tbi_gpu_source s;
+    tbi_gpu_begin(&s, target, plan, kernel, "scatter");
+    tbi_gpu_strided_operand(&s, "x", 0);
+    tbi_gpu_strided_operand(&s, "indices", 1);
+    tbi_gpu_strided_operand(&s, "updates", 2);
+    tbi_gpu_buffer(&s, "result", kernel->result, 0, true);
+    tbi_gpu_buffer(&s, "fault", kernel->fault, 0, true);
+    if (updates > MOST_UNSORTED)
+        tbi_gpu_buffer(&s, "order", order, 0, false);
+    tbi_gpu_use(&s, "position", TB_DTYPE_NONE);
+    tbi_gpu_combiner(&s, "join", (tb_reduce_op)node->attr.along.op, node->dtype);
+    tbi_gpu_define(&s, "SORTED", updates > MOST_UNSORTED);
+    tbi_gpu_define(&s, "COUNT", node->count);
+    tbi_gpu_define(&s, "LENGTH", axis.length);
+    tbi_gpu_define(&s, "INNER", axis.inner);
+    tbi_gpu_define(&s, "UPDATES", updates);
+    tbi_gpu_define(&s, "BAD_INDEX", TBI_FAULT_INDEX);
+    int threads = tbi_gpu_threads(target, 256);
+    return tbi_gpu_launch(&s, "scatter.cl", tbi_ceil_div(node->count, threads), threads);
+}
+
+const tbi_impl tbi_gpu_scatter = {"scatter", OP_SCATTER, false, tbi_gpu_streaming_cost, NULL, emit};

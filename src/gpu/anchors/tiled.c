@@ -1,0 +1,180 @@
+/* Matrix products, and convolution as one, on the ordinary multipliers. */
+#include <math.h>
+
+#include "gpu/anchors/anchors.h"
+
+/* `batch` products of [m, k] by [k, n]. A convolution has one for each group. */
+typedef struct product {
+    int64_t batch, m, n, k;
+    tb_dtype dtype;
+} product;
+
+typedef struct tiling {
+    int m, n, k;        /* of a block */
+    int each_m, each_n; /* of a thread */
+    double share;       /* of the multipliers' rate that its inner loop reaches */
+    int64_t splits;     /* blocks along k, whose sums a second launch adds */
+    double seconds;
+} tiling;
+
+static const tiling tilings[] = {
+    {128, 128, 8, 8, 8, .share = 0.74}, {128, 64, 8, 8, 8, .share = 0.70},
+    {64, 64, 16, 8, 4, .share = 0.58},  {128, 32, 16, 8, 4, .share = 0.50},
+    {64, 64, 16, 4, 4, .share = 0.48},  {32, 32, 16, 4, 4, .share = 0.38},
+    {16, 64, 16, 4, 4, .share = 0.34},  {16, 32, 8, 4, 4, .share = 0.25},
+};
+
+static product product_of(const tbi_node *node) {
+    const tbi_attr *a = &node->attr;
+    if (node->op == OP_MATMUL)
+        return (product){a->matmul.batch, a->matmul.m, a->matmul.n, a->matmul.k, node->dtype};
+    const int64_t *size = a->conv.window.size;
+    return (product){
+        a->conv.groups, node->count / a->conv.filters, a->conv.filters / a->conv.groups,
+        size[0] * size[1] * size[2] * a->conv.window.channels / a->conv.groups, node->dtype};
+}
+
+static int threads_of(const tiling *t) {
+    return t->m / t->each_m * (t->n / t->each_n);
+}
+
+static int64_t tiles_of(const product *p, const tiling *t) {
+    return p->batch * tbi_ceil_div(p->m, t->m) * tbi_ceil_div(p->n, t->n);
+}
+
+static int64_t sum_bytes(const product *p) {
+    return tbi_max(tbi_gpu_size_of(p->dtype), 4);
+}
+
+/* Large thread tiles need registers, and a copy of the epilogue for each vector of results. */
+static bool fits(const tbi_target *target, const product *p, const tiling *t) {
+    bool plain = sum_bytes(p) == 4 && p->n % 4 == 0;
+    return tbi_gpu_threads(target, threads_of(t)) == threads_of(t) && (plain || t->each_m == 4) &&
+           2 * sum_bytes(p) * t->k * (t->m + t->n + 8) <= tbi_gpu_shared_bytes(target);
+}
+
+/* A core's blocks take turns at its multipliers, and those that fit at once hide each other's
+ * waits for memory. */
+static double seconds_of(const tbi_target *target, const product *p, const tiling *t) {
+    int64_t turns = tbi_ceil_div(tiles_of(p, t) * t->splits, target->device->cores);
+    int64_t resident = 65536 / (threads_of(t) * (t->each_m * t->each_n + 64));
+    double steps = (double)tbi_ceil_div(p->k, t->k * t->splits) + 32.0 / t->k;
+    double work = (double)(t->m * t->n * t->k) / (TBI_GPU_CORE_MULTIPLY_ADDS * t->share);
+    double step = hypot((double)turns * work, (double)tbi_ceil_div(turns, resident) * 4e-7);
+    double partial_bytes = (double)(p->batch * p->m * p->n * sum_bytes(p)) * (double)t->splits;
+    return steps * step + (t->splits > 1 ? tbi_gpu_copy_seconds(target, 2 * partial_bytes) : 0);
+}
+
+/* Its `seconds` are negative if the device can run none. */
+static tiling best_tiling(const tbi_target *target, const product *p) {
+    tiling best = {.seconds = -1};
+    for (int i = 0; i < TBI_COUNT(tilings); i++) {
+        tiling t = tilings[i];
+        int64_t steps = tbi_ceil_div(p->k, t.k), most = tbi_min(tbi_max(steps / 2, 1), 256);
+        for (int64_t splits = 1; splits <= most && fits(target, p, &t); splits += 1 + splits / 4) {
+            t.splits = splits > 1 ? tbi_ceil_div(steps, tbi_ceil_div(steps, splits)) : 1;
+            t.seconds = seconds_of(target, p, &t);
+            if (best.seconds < 0 || t.seconds < best.seconds)
+                best = t;
+            if (tiles_of(p, &t) * splits > 8 * (int64_t)target->device->cores)
+                break;
+        }
+    }
+    return best;
+}
+
+static double cost(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    product p = product_of(node);
+    double seconds = best_tiling(target, &p).seconds;
+    return seconds < 0 ? -1 : hypot(seconds, tbi_gpu_streaming_cost(target, graph, node));
+}
+
+/* An operand's loads are vectors of up to four elements, along k or along its other axis. */
+static void define_loads(tbi_gpu_source *s, const char *name, bool along_k, int64_t multiples) {
+    int64_t size = tbi_gpu_size_of(s->kernel->anchor->dtype);
+    int width = tbi_power_dividing(multiples, tbi_min(4, 16 / size));
+    tbi_gpu_print(s, "#define %s_ALONG_K %d\n#define %s_WIDTH %d\n#define %s_PIECE %s\n", name,
+                  along_k, name, width, name, tbi_gpu_piece_type(width * size));
+}
+
+static void define_matrix(tbi_gpu_source *s, const char *name, int operand) {
+    tbi_view view = s->kernel->operands[operand].view;
+    int64_t rank = view.shape.rank, k = rank - 1 - operand, other = rank - 2 + operand;
+    int64_t fast = view.strides[other] == 1 && view.shape.dims[other] > 1 ? other : k;
+    int64_t multiples = view.offset | view.shape.dims[fast] | (view.strides[fast] != 1);
+    for (int i = 0; i < rank; i++)
+        multiples |= i != fast && view.shape.dims[i] > 1 ? view.strides[i] : 0;
+    define_loads(s, name, fast == k, multiples);
+    tbi_gpu_define(s, tbi_gpu_format(s, "%s_STRIDE_K", name), view.strides[k]);
+    tbi_gpu_define(s, tbi_gpu_format(s, "%s_STRIDE", name), view.strides[other]);
+    view.shape.dims[k] = view.shape.dims[other] = 1;
+    tbi_gpu_map(s, tbi_gpu_format(s, "%s_BATCH", name), &view);
+}
+
+static void define_conv(tbi_gpu_source *s, const product *p) {
+    const tbi_window *window = &s->kernel->anchor->attr.conv.window;
+    tbi_gpu_define_window(s, window);
+    tbi_gpu_define(s, "DEPTH", window->channels / p->batch);
+    define_loads(s, "A", true, window->channels / p->batch);
+    define_loads(s, "B", false, p->n);
+}
+
+static void define_result(tbi_gpu_source *s, const product *p, int64_t columns, bool finishes) {
+    int width = tbi_power_dividing(p->n, 4);
+    tbi_gpu_element(s, "element", p->dtype);
+    tbi_gpu_define_sum(s, p->dtype);
+    if (finishes)
+        tbi_gpu_epilogue(s, &(tbi_gpu_epilogue_desc){.columns = columns, .width = width});
+    tbi_gpu_print(s, "#define SUM_PIECE %s\n",
+                  tbi_gpu_piece_type(tbi_min(width * sum_bytes(p), 16)));
+    tbi_gpu_define(s, "WIDTH", width);
+    tbi_gpu_define(s, "COLUMNS", columns);
+    tbi_gpu_define(s, "COUNT", s->kernel->outer);
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    bool conv = kernel->anchor->op == OP_CONV;
+    product p = product_of(kernel->anchor);
+    tiling t = best_tiling(target, &p);
+    int64_t columns = conv ? p.batch * p.n : p.n;
+    tbi_gpu_source s;
+    tbi_gpu_begin(&s, target, plan, kernel, conv ? "conv_tiled" : "matmul_tiled");
+    tbi_gpu_operand(&s, "a", 0);
+    tbi_gpu_operand(&s, "b", 1);
+    int partials = -1;
+    if (t.splits > 1) {
+        tb_dtype sum = tbi_is_float(p.dtype) ? tbi_compute_dtype(p.dtype)
+                       : sum_bytes(&p) == 8  ? TB_U64
+                                             : TB_U32;
+        partials = tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, sum, t.splits * kernel->outer);
+        tbi_gpu_buffer(&s, "partials", partials, 0, true);
+    }
+    define_result(&s, &p, columns, t.splits == 1);
+    if (conv) {
+        define_conv(&s, &p);
+    } else {
+        define_matrix(&s, "A", 0);
+        define_matrix(&s, "B", 1);
+    }
+    const char *const names[] = {"BATCH",  "M",      "N",      "K",      "TILE_M",
+                                 "TILE_N", "TILE_K", "EACH_M", "EACH_N", "SPLITS"};
+    const int64_t values[] = {p.batch, p.m, p.n, p.k, t.m, t.n, t.k, t.each_m, t.each_n, t.splits};
+    for (int i = 0; i < TBI_COUNT(names); i++)
+        tbi_gpu_define(&s, names[i], values[i]);
+    if (t.each_n == 8)
+        tbi_gpu_define(&s, "TB_MIN_BLOCKS", 512 / threads_of(&t));
+    TBI_TRY(tbi_gpu_launch(&s, "tiled.cl", tiles_of(&p, &t) * t.splits, threads_of(&t)));
+    if (t.splits == 1)
+        return TB_OK;
+
+    tbi_gpu_begin(&s, target, plan, kernel, "add_splits");
+    tbi_gpu_buffer(&s, "partials", partials, 0, false);
+    define_result(&s, &p, columns, true);
+    tbi_gpu_define(&s, "SPLITS", t.splits);
+    int threads = tbi_gpu_threads(target, 128);
+    int64_t vectors = kernel->outer / tbi_power_dividing(p.n, 4);
+    return tbi_gpu_launch(&s, "add_splits.cl", tbi_ceil_div(vectors, threads), threads);
+}
+
+const tbi_impl tbi_gpu_tiled_matmul = {"matmul_tiled", OP_MATMUL, true, cost, NULL, emit};
+const tbi_impl tbi_gpu_tiled_conv = {"conv_tiled", OP_CONV, true, cost, tbi_gpu_pack_conv, emit};

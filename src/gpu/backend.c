@@ -1,0 +1,27 @@
+/* The registry of GPU kernels. */
+#include "gpu/anchors/anchors.h"
+#include "gpu/loops/loops.h"
+
+static const tbi_impl *const impls[] = {
+    &tbi_gpu_tiled_matmul, &tbi_gpu_tiled_conv, &tbi_gpu_direct_conv, &tbi_gpu_pool, &tbi_gpu_scan,
+    &tbi_gpu_argsort,      &tbi_gpu_scatter,    &tbi_gpu_spread,      NULL,
+};
+
+static tb_status emit_kernel(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    if (kernel->anchor)
+        return kernel->anchor->impl->emit(target, plan, kernel);
+    return kernel->length > 1 ? tbi_gpu_emit_reduction(target, plan, kernel)
+                              : tbi_gpu_emit_elementwise(target, plan, kernel);
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan) {
+    for (int i = 0; i < plan->kernels.count; i++) {
+        const tbi_kernel *kernel = &plan->kernels.items[i];
+        tb_status status = emit_kernel(target, plan, kernel);
+        if (status != TB_OK)
+            return *kernel->label ? tbi_context(status, "%s", kernel->label) : status;
+    }
+    return TB_OK;
+}
+
+const tbi_backend tbi_gpu_backend = {impls, emit};

@@ -1,0 +1,98 @@
+/* Loops with no reduction: flat, or in tiles where a load crosses the store. */
+#include <stdlib.h>
+
+#include "gpu/loops/loops.h"
+
+static const tbi_view *first_store(const tbi_gpu_source *s) {
+    const tbi_instr *store = s->kernel->instrs;
+    while (store->op != OP_STORE)
+        store++;
+    return &s->accesses[store->access].view;
+}
+
+static tb_status emit_flat(tbi_gpu_source *s) {
+    const tbi_kernel *kernel = s->kernel;
+    int64_t count = kernel->outer;
+    tbi_gpu_part part = {.domain = {.rank = 1, .sizes = {count}, .width = tbi_gpu_loop_width(s)}};
+    /* Lanes that are stored one by one would spoil the coalescing across threads. */
+    int *width = &part.domain.width;
+    *width = (int)tbi_min(*width, tbi_power_below(count));
+    while (tbi_gpu_lanes_of(&part.domain, first_store(s)).aligned < *width)
+        *width /= 2;
+    int threads = tbi_gpu_threads(s->target, 128);
+    int64_t vectors = count / *width;
+    bool large = vectors >= (int64_t)s->target->device->cores * 4096;
+    int64_t unroll = large && kernel->instr_count <= 32 ? *width < 4 ? 4 : 2 : 1;
+
+    tbi_gpu_want_stores(kernel, &part, false);
+    tbi_gpu_print_part(s, &part, "body", "", "");
+    tbi_gpu_define(s, "WIDTH", *width);
+    tbi_gpu_define(s, "UNROLL", unroll);
+    tbi_gpu_define_number(s, "COUNT", count);
+    if (count % *width) {
+        *width = 1;
+        tbi_gpu_print_part(s, &part, "tail", "", "");
+        tbi_gpu_define(s, "HAS_TAIL", 1);
+    }
+    return tbi_gpu_launch(s, "elementwise.cl", tbi_ceil_div(vectors, threads * unroll), threads);
+}
+
+/* The domain is (batch, a, b): the store runs along b, and the staged loads along a. */
+static tb_status emit_tiled(tbi_gpu_source *s, int64_t a, int64_t b) {
+    const tbi_kernel *kernel = s->kernel;
+    int width = tbi_gpu_loop_width(s), threads = tbi_gpu_threads(s->target, 256);
+    int64_t batch = kernel->outer / (a * b), staged_bytes = 0;
+    tbi_gpu_part body = {.domain = {3, {batch, a, b}, 2, tbi_power_dividing(b, width)}};
+    tbi_gpu_part across = {.domain = {3, {batch, a, b}, 1, tbi_power_dividing(a, width)}};
+    const char *staged = "";
+    for (int i = 0; i < kernel->instr_count; i++) {
+        const tbi_instr *instr = &kernel->instrs[i];
+        if (instr->op != OP_LOAD && instr->op != OP_PAD)
+            continue;
+        const tbi_view *view = &s->accesses[instr->access].view;
+        const int64_t *strides = view->strides + view->shape.rank - 2;
+        if (strides[0] != 1 || llabs(strides[1]) <= 1)
+            continue;
+        across.wanted[i] = true;
+        staged_bytes += tbi_gpu_size_of(instr->dtype);
+        staged = tbi_gpu_format(s, "%s X(%d, %s)", staged, i, tbi_gpu_stored_type(s, instr->dtype));
+    }
+
+    int64_t area = threads * tbi_min(16, 4 * body.domain.width);
+    while (area > threads && (area * staged_bytes * 3 / 2 > tbi_gpu_shared_bytes(s->target) ||
+                              kernel->outer < area * s->target->device->cores))
+        area /= 2;
+    if (area * staged_bytes * 3 / 2 > tbi_gpu_shared_bytes(s->target) || area < 256)
+        return emit_flat(s);
+    int64_t tile_a = tbi_min(tbi_power_above(a), area >= 2048 ? 64 : area >= 512 ? 32 : 16);
+    int64_t tile_b = tbi_min(tbi_power_above(b), area / tile_a);
+    tile_a = tbi_min(tbi_power_above(a), area / tile_b);
+
+    s->name = "transpose";
+    tbi_gpu_print_loads(s, &across, "across_loads");
+    tbi_gpu_print_fetch(s, &across, "across_fetch", "across_loads");
+    tbi_gpu_want_stores(kernel, &body, false);
+    tbi_gpu_print_loads(s, &body, "body_loads");
+    tbi_gpu_print_compute(s, &body, "body_compute", "body_loads", "", "");
+    for (int i = 0; i < kernel->instr_count; i++)
+        body.wanted[i] &= !across.wanted[i];
+    tbi_gpu_print_fetch(s, &body, "body_fetch", "body_loads");
+    tbi_gpu_print(s, "#define STAGED(X)%s\n", staged);
+    tbi_gpu_define_number(s, "A", a);
+    tbi_gpu_define_number(s, "B", b);
+    tbi_gpu_define(s, "TILE_A", tile_a);
+    tbi_gpu_define(s, "TILE_B", tile_b);
+    tbi_gpu_define(s, "WIDTH_A", across.domain.width);
+    tbi_gpu_define(s, "WIDTH_B", body.domain.width);
+    return tbi_gpu_launch(s, "transpose.cl",
+                          batch * tbi_ceil_div(a, tile_a) * tbi_ceil_div(b, tile_b), threads);
+}
+
+tb_status tbi_gpu_emit_elementwise(const tbi_target *target, tbi_plan *plan,
+                                   const tbi_kernel *kernel) {
+    tbi_gpu_source s;
+    tbi_gpu_begin(&s, target, plan, kernel, "elementwise");
+    s.any_size = target->any_size;
+    int64_t a = 0, b = tbi_gpu_order_elementwise(&s, &a);
+    return b ? emit_tiled(&s, a, b) : emit_flat(&s);
+}

@@ -1,0 +1,48 @@
+/* What the portable kernels know of a device when they choose their shapes and state their costs.
+ */
+#ifndef TOMBAC_GPU_SIZING_H
+#define TOMBAC_GPU_SIZING_H
+
+#include "base/ints.h"
+#include "plan/backend.h"
+
+/* Rough figures of one core, taken on an H100. Costs only rank kernels on one device. */
+#define TBI_GPU_LAUNCH_SECONDS 2e-6
+#define TBI_GPU_CORE_BYTES 22e9
+#define TBI_GPU_CORE_MULTIPLY_ADDS 220e9
+
+static inline int64_t tbi_power_above(int64_t n) {
+    return n <= 1 ? 1 : (int64_t)1 << (64 - __builtin_clzll((uint64_t)n - 1));
+}
+
+static inline int64_t tbi_power_below(int64_t n) {
+    return tbi_power_above(n + 1) / 2;
+}
+
+/* The greatest power of two that divides `n`, up to the power of two `most`. */
+static inline int tbi_power_dividing(int64_t n, int64_t most) {
+    return (int)((n | most) & -(n | most));
+}
+
+/* `wanted`, a power of two, or as many as a work group may have. OpenCL drivers often allow a
+ * kernel no more than 256, whatever the device's limit. */
+static inline int tbi_gpu_threads(const tbi_target *target, int64_t wanted) {
+    const tbi_properties *device = target->device;
+    int64_t most = tbi_min(device->max_threads, device->kind == TB_DEVICE_CUDA ? 1024 : 256);
+    return (int)tbi_min(wanted, tbi_power_below(most));
+}
+
+/* Bytes that a kernel may declare with TB_SHARED. */
+static inline int64_t tbi_gpu_shared_bytes(const tbi_target *target) {
+    return tbi_min(target->device->max_shared, 48 << 10) - 256;
+}
+
+static inline double tbi_gpu_copy_seconds(const tbi_target *target, double bytes) {
+    return TBI_GPU_LAUNCH_SECONDS + bytes / (TBI_GPU_CORE_BYTES * target->device->cores);
+}
+
+static inline int64_t tbi_gpu_size_of(tb_dtype dtype) {
+    return (int64_t)tb_dtype_size(dtype);
+}
+
+#endif
