@@ -107,10 +107,21 @@ tb_status tbi_rewrite(tb_graph **graph, const tbi_target *target, const tbi_pass
     return status;
 }
 
+/* A reshape that needed a copy may be undone by the views after it. */
+static tb_value view_past_copy(tb_graph *graph, tb_value x, const tbi_view *view) {
+    tb_value plain = tbi_view_of(graph, x, view);
+    tbi_view outer, inner;
+    const tbi_node *copy = tbi_node_of(graph, tbi_source(graph, plain, &outer));
+    if (copy->op != OP_COPY)
+        return plain;
+    tb_value source = tbi_source(graph, copy->inputs[0], &inner);
+    return tbi_view_compose(&outer, &inner, &inner) ? tbi_view_of(graph, source, &inner) : plain;
+}
+
 tb_value tbi_keep(tbi_rewriter *r, const tbi_node *node) {
     switch (node->op) {
     case OP_INPUT: return tbi_input(r->graph, "", node->dtype, &node->shape);
-    case OP_VIEW: return tbi_view_of(r->graph, node->inputs[0], &node->attr.view);
+    case OP_VIEW: return view_past_copy(r->graph, node->inputs[0], &node->attr.view);
     case OP_CONSTANT:
         /* A number that a pass made goes away with that pass's graph. */
         if (node->shape.rank == 0)

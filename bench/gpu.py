@@ -1,0 +1,242 @@
+"""Checks tombac's results on a CUDA GPU, then times it beside PyTorch at its best.
+
+Every row compiles in a process of its own, side by side; then they are timed one at a time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import multiprocessing
+import statistics
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import models
+import torch
+import torch.fx.experimental.optimization
+import torch.nn.functional as functional
+
+import tombac
+
+Run = Callable[[], Any]
+
+# Kernel size, stride, dilation, groups, input channels, filters, input side; all at batch 64.
+CONVOLUTIONS = (
+    (7, 2, 1, 1, 3, 64, 224),
+    (3, 1, 1, 1, 64, 64, 56),
+    (3, 1, 1, 1, 256, 256, 14),
+    (1, 1, 1, 1, 256, 1024, 14),
+    (3, 1, 2, 1, 256, 256, 28),
+    (3, 1, 1, 32, 256, 256, 28),
+    (3, 1, 1, 144, 144, 144, 56),
+    (7, 1, 1, 96, 96, 96, 56),
+)
+# m, n, k: a large square, and ViT-B/16's four products at batch 64.
+MATMULS = (
+    (8192, 8192, 8192),
+    (12608, 2304, 768),
+    (12608, 768, 768),
+    (12608, 3072, 768),
+    (12608, 768, 3072),
+)
+TOLERANCE = 1e-2
+
+
+@dataclass
+class Case:
+    """One row: how to get tombac's model, what it must give, and the peers' ways to do the same."""
+
+    source: object
+    argument: torch.Tensor
+    expected: torch.Tensor
+    peers: dict[str, Run] = field(default_factory=dict)
+
+
+def compiled(function: Callable[..., Any], argument: torch.Tensor) -> Run:
+    return partial(torch.compile(function, options={"freezing": True}), argument)
+
+
+def channels_last(x: torch.Tensor) -> torch.Tensor:
+    return x.half().contiguous(memory_format=torch.channels_last)
+
+
+def network(name: str, batch: int) -> Case:
+    """tombac takes the ONNX file's fp32 NCHW input; the peers get theirs cast and reordered."""
+    path = models.export(name)
+    module = models.build(name).cuda()
+    x = torch.randn(batch, 3, models.SIDE, models.SIDE, device="cuda")
+    case = Case(path, x, module(x))
+    if any(isinstance(m, torch.nn.BatchNorm2d) for m in module.modules()):
+        module = torch.fx.experimental.optimization.fuse(module)
+    module = module.half().to(memory_format=torch.channels_last)
+    half = channels_last(x)
+    case.peers = {"eager": partial(module, half), "compile": compiled(module, half)}
+    return case
+
+
+def convolution(sizes: tuple[int, ...]) -> Case:
+    size, stride, dilation, groups, channels, filters, side = sizes
+    padding = dilation * (size // 2)
+    layer = torch.nn.Conv2d(channels, filters, size, stride, padding, dilation, groups).cuda()
+    x = channels_last(torch.randn(64, channels, side, side, device="cuda"))
+    expected = layer(x.float()).relu()
+    layer = layer.half().to(memory_format=torch.channels_last)
+    weight, bias = layer.weight.detach(), layer.bias.detach()  # type: ignore[union-attr]
+    graph = tombac.Graph()
+    y = tombac.conv2d(
+        graph.input("x", x.shape, "float16"),
+        *(t.cpu().contiguous().numpy() for t in (weight, bias)),
+        stride,
+        padding,
+        dilation,
+        groups,
+    )
+    graph.output("y", tombac.relu(y))
+    geometry = ([stride] * 2, [padding] * 2, [dilation] * 2, groups)
+    peers: dict[str, Run] = {
+        "cudnn": partial(torch.cudnn_convolution_relu, x, weight, bias, *geometry),
+        "compile": compiled(torch.nn.Sequential(layer, torch.nn.ReLU()), x),
+    }
+    return Case(graph, x, expected, peers)
+
+
+def matmul(m: int, n: int, k: int) -> Case:
+    x = torch.randn(m, k, device="cuda").half()
+    weight = (torch.randn(n, k, device="cuda") / math.sqrt(k)).half()
+    graph = tombac.Graph()
+    graph.output("y", tombac.linear(graph.input("x", x.shape, "float16"), weight.cpu().numpy()))
+    expected = functional.linear(x.float(), weight.float())
+    return Case(graph, x, expected, {"cublas": partial(functional.linear, x, weight)})
+
+
+def all_rows() -> dict[str, Callable[[], Case]]:
+    rows: dict[str, Callable[[], Case]] = {}
+    for name in models.NAMES:
+        for batch in (1, 64):
+            rows[f"model {name} batch {batch}"] = partial(network, name, batch)
+    for sizes in CONVOLUTIONS:
+        label = "conv {0}x{0} stride {1} dilation {2} groups {3} {4}>{5} side {6}".format(*sizes)
+        rows[label] = partial(convolution, sizes)
+    for m, n, k in MATMULS:
+        rows[f"matmul {m}x{n}x{k}"] = partial(matmul, m, n, k)
+    return rows
+
+
+def captured(run: Run) -> Run:
+    """Warms a peer up, which compiles and tunes it, and records it as one CUDA graph."""
+    for _ in range(3):
+        run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        run()
+    return graph.replay
+
+
+def microseconds(run: Run, repeats: int = 20) -> list[float]:
+    """Times runs that were all queued behind a pause, so that the host is never waited for."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
+    torch.cuda._sleep(20_000_000)
+    for event in events:
+        run()
+        event.record()
+    torch.cuda.synchronize()
+    return [1000 * a.elapsed_time(b) for a, b in zip(events, events[1:], strict=False)]
+
+
+def ours(case: Case, tune: bool) -> tuple[Run, float, int]:
+    """tombac's run, once it has given the right result; its error; its number of kernels."""
+    model = tombac.compile(case.source, "cuda", "fp16", tune=tune)
+    result = torch.full_like(case.expected, math.nan, dtype=case.argument.dtype)
+    run = partial(model.run, [case.argument], out=[result])
+    run()
+    error = float((result.float() - case.expected).norm() / case.expected.norm())
+    if not error < TOLERANCE:
+        raise RuntimeError(f"tombac's relative L2 error is {error:.3g}")
+    return run, error, model.stats()["kernels"]
+
+
+def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any, results: Any) -> None:
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(2)
+    torch.backends.cudnn.allow_tf32 = False
+    row: dict[str, Any] = {"row": name}
+    try:
+        try:
+            case = all_rows()[name]()
+            runs = {}
+            runs["tombac"], row["error"], row["kernels"] = ours(case, tune=False)
+            wanted = {peer: run for peer, run in case.peers.items() if peer not in options.without}
+            # cuDNN picks its algorithms by timing them, which needs the GPU to itself. What it
+            # picks meanwhile is cached under this flag, and so is not used later.
+            torch.backends.cudnn.deterministic = True
+            if "compile" in wanted:
+                wanted["compile"]()
+        finally:
+            ready.wait()
+        with turn:
+            torch.backends.cudnn.deterministic = False
+            torch.backends.cudnn.benchmark = True
+            runs |= {peer: captured(run) for peer, run in wanted.items()}
+            if options.tune:
+                runs["tombac tuned"] = ours(case, tune=True)[0]
+            samples: dict[str, list[float]] = {who: [] for who in runs}
+            for _ in range(3):
+                for who, run in runs.items():
+                    samples[who] += microseconds(run)
+        row["times"] = {who: statistics.median(times) for who, times in samples.items()}
+    except Exception:
+        row["failure"] = traceback.format_exc()
+    results.put(row)
+
+
+def describe(row: dict[str, Any]) -> str:
+    if "failure" in row:
+        return f"{row['row']}: FAILED\n{row['failure']}"
+    times = row["times"]
+    peers = [time for who, time in times.items() if not who.startswith("tombac")]
+    ratio = f"{min(peers) / times['tombac']:.2f}x" if peers else ""
+    listed = "  ".join(f"{who} {time:.1f}" for who, time in times.items())
+    return f"{row['row']:<62}{ratio:>6}  {listed}  ({row['kernels']} kernels, error {row['error']:.1e})"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="e.g. compile")
+    parser.add_argument("--tune", action="store_true", help="also time tombac with tuning")
+    parser.add_argument("--json", type=Path, help="write the rows to this file")
+    options = parser.parse_args()
+    names = [name for name in all_rows() if any(part in name for part in options.rows or [""])]
+    if not names:
+        parser.error(f"no row matches; the rows are: {', '.join(all_rows())}")
+    device = tombac.device("cuda")
+
+    # Nothing here has used PyTorch's CUDA, but tombac has started the driver: so no plain fork.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "torchvision", "torch._inductor.compile_fx"])
+    ready, turn, results = context.Barrier(len(names)), context.Lock(), context.Queue()
+    workers = [
+        context.Process(target=measure, args=(name, options, ready, turn, results))
+        for name in names
+    ]
+    for worker in workers:
+        worker.start()
+    rows = sorted((results.get() for _ in workers), key=lambda row: names.index(row["row"]))
+    for worker in workers:
+        worker.join()
+    print(f"{device.name}, PyTorch {torch.__version__}; fp16, median microseconds")
+    print("\n".join(map(describe, rows)))
+    if options.json:
+        options.json.write_text(json.dumps(rows, indent=1))
+    return any("failure" in row for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

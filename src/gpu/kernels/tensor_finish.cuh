@@ -1,0 +1,70 @@
+/* Runs the epilogue on a thread's sums, straight from registers to global memory.
+ *
+ * A tensor core leaves each thread two neighbouring columns out of every eight. The weights'
+ * columns are permuted when they are packed, so that a thread's share of each chunk of 32 is eight
+ * neighbours instead: one 16-byte store of halves, with no trip through shared memory.
+ *
+ * Two of the epilogue's loads may be made before the main loop, to hide their latency: `bias`, a
+ * value a column, and `residual`, a value an element. */
+
+#if EARLY_BIAS || EARLY_RESIDUAL
+#define CALL_EPILOGUE(row, column, result, given) TB_EPILOGUE(row, column, result, given, nullptr)
+#else
+#define CALL_EPILOGUE(row, column, result, given) TB_EPILOGUE(row, column, result)
+#endif
+
+/* These are macros because the epilogue needs the kernel's arguments in scope. Each warp has
+ * FRAGMENTS tiles of 16 rows by CHUNKS of 32 columns; a thread has two rows of each. */
+#define DECLARE_FINISH                                                     \
+    int rows[2 * FRAGMENTS];  /* negative where there is nothing to do */  \
+    int column, group_column; /* the first: in the result, in its group */ \
+    packed<BIAS_KIND, 8> biases[CHUNKS];                                   \
+    packed<RESIDUAL_KIND, 8> residuals[2 * FRAGMENTS][CHUNKS]
+
+#define SET_COLUMNS(group, first)                   \
+    group_column = (first) + 8 * (threadIdx.x % 4); \
+    column = (group)*FILTERS + group_column
+
+/* The kernel says in WHOLE_TILES whether every row of every tile exists. */
+#define HAS_ROW(r) (WHOLE_TILES || rows[r] >= 0)
+#define HAS_COLUMN(offset) (FILTERS % TILE_N == 0 || group_column + (offset) < FILTERS)
+
+#if EARLY_BIAS
+#define FETCH_BIASES                                                                       \
+    UNROLL for (int c = 0; c < CHUNKS; c++) biases[c].load_or_zero(bias + column + 32 * c, \
+                                                                   HAS_COLUMN(32 * c))
+#else
+#define FETCH_BIASES
+#endif
+
+#if EARLY_RESIDUAL
+#define FETCH_RESIDUALS                                                                    \
+    UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {                                       \
+        const auto *from = residual + (long long)rows[r] * RESIDUAL_PITCH + column;        \
+        UNROLL for (int c = 0; c < CHUNKS; c++) {                                          \
+            residuals[r][c].load_or_zero(from + 32 * c, HAS_ROW(r) && HAS_COLUMN(32 * c)); \
+        }                                                                                  \
+    }
+#else
+#define FETCH_RESIDUALS
+#endif
+
+/* Column i of a thread's eight, in its row r and chunk c. */
+#define SUM_OF(sums, r, c, i) (sums)[(r) / 2][16 * (c) + 4 * ((i) / 2) + 2 * ((r) % 2) + (i) % 2]
+
+#define FINISH(sums)                                                              \
+    UNROLL for (int n = 0; n < 2 * FRAGMENTS * CHUNKS; n++) {                     \
+        const int c = n / (2 * FRAGMENTS), r = n % (2 * FRAGMENTS);               \
+        float result[8], given[16];                                               \
+        UNROLL for (int i = 0; i < 8; i++) {                                      \
+            result[i] = SUM_OF(sums, r, c, i);                                    \
+            if (EARLY_BIAS)                                                       \
+                given[i] = biases[c][i];                                          \
+            if (EARLY_RESIDUAL)                                                   \
+                given[8 * EARLY_BIAS + i] = residuals[r][c][i];                   \
+        }                                                                         \
+        UNROLL for (int i = 0; i < 8; i += WIDTH) {                               \
+            if (HAS_ROW(r) && HAS_COLUMN(32 * c + i))                             \
+                CALL_EPILOGUE(rows[r], column + 32 * c + i, (result + i), given); \
+        }                                                                         \
+    }

@@ -1,0 +1,102 @@
+/* The host side of tensor_finish.cuh. */
+#include "gpu/tensor/tensor.h"
+
+/* Roughly, with a special-function instruction counted as the four that it holds up. */
+static double instructions_of(const tbi_instr *instr) {
+    switch (instr->op) {
+    case OP_RESULT:
+    case OP_CONSTANT:
+    case OP_PARAM: return 0;
+    case OP_LOAD:
+    case OP_STORE: return 0.7;
+    case OP_HARD_SIGMOID:
+    case OP_HARD_SWISH: return 3;
+    case OP_GELU:
+    case OP_GELU_TANH: return 12;
+    default: return tbi_ops[instr->op].rule == TBI_FLOATS ? 8 : 1;
+    }
+}
+
+/* Whether the load reads whole vectors of floats from rows at one pitch. */
+static bool pitch_of(const tbi_kernel *kernel, const tbi_instr *instr, const tbi_finish *finish,
+                     int64_t *pitch) {
+    tbi_view rows;
+    if (instr->op != OP_LOAD || tbi_compute_dtype(instr->dtype) != TB_F32 ||
+        !tbi_has_aligned_rows(&kernel->accesses[instr->access].view, finish->columns, finish->width,
+                              &rows))
+        return false;
+    *pitch = rows.strides[0];
+    return rows.shape.rank <= 1;
+}
+
+tbi_finish tbi_study_finish(const tbi_job *job, int64_t columns, int width) {
+    const tbi_kernel *k = job->kernel;
+    tbi_finish finish = {.columns = columns, .width = width};
+    for (const tbi_instr *instr = k->instrs; instr < k->instrs + k->instr_count; instr++) {
+        finish.instructions += instructions_of(instr);
+        if (instr->access < 0 || instr->op == OP_IOTA)
+            continue;
+        const tbi_buffer *buffer = &job->plan->buffers.items[k->accesses[instr->access].buffer];
+        int64_t pitch = 0;
+        bool regular = pitch_of(k, instr, &finish, &pitch);
+        if (regular && pitch == 0 && buffer->kind == TBI_BUFFER_CONSTANT) {
+            finish.bias = finish.bias ? finish.bias : instr;
+            continue;
+        }
+        if (regular && tbi_is_half(instr->dtype) && !finish.residual)
+            finish.residual = instr;
+        if (buffer->count >= k->outer)
+            finish.bytes += (double)tb_dtype_size(instr->dtype);
+    }
+    return finish;
+}
+
+static void add_early_load(tbi_gpu_source *s, const char *name, const tbi_instr *load,
+                           tbi_gpu_epilogue_desc *desc) {
+    if (!load)
+        return;
+    const tbi_access *access = &s->kernel->accesses[load->access];
+    tbi_gpu_buffer(s, name, access->buffer,
+                   access->view.offset * (int64_t)tb_dtype_size(load->dtype), false);
+    desc->given[desc->given_count++] = load;
+}
+
+void tbi_add_finish(tbi_gpu_source *s, const tbi_finish *finish) {
+    tbi_gpu_epilogue_desc desc = {.columns = finish->columns, .width = finish->width};
+    add_early_load(s, "bias", finish->bias, &desc);
+    add_early_load(s, "residual", finish->residual, &desc);
+    int64_t pitch = 0;
+    if (finish->residual)
+        pitch_of(s->kernel, finish->residual, finish, &pitch);
+    tbi_gpu_epilogue(s, &desc);
+    tbi_gpu_define(s, "WIDTH", finish->width);
+    tbi_gpu_define(s, "EARLY_BIAS", finish->bias != NULL);
+    tbi_gpu_define(s, "BIAS_KIND", finish->bias ? tbi_tensor_kind(finish->bias->dtype) : 0);
+    tbi_gpu_define(s, "EARLY_RESIDUAL", finish->residual != NULL);
+    tbi_gpu_define(s, "RESIDUAL_KIND",
+                   finish->residual ? tbi_tensor_kind(finish->residual->dtype) : 0);
+    tbi_gpu_define(s, "RESIDUAL_PITCH", pitch);
+    tbi_gpu_include(s, "tensor_finish.cuh");
+}
+
+tbi_finish tbi_study_tile_finish(const tbi_job *job, int64_t filters, int64_t groups) {
+    int width = (int)tbi_min(8, filters & -filters);
+    tbi_finish finish = tbi_study_finish(job, filters * groups, width);
+    if (width < 8)
+        finish.bias = finish.residual = NULL;
+    return finish;
+}
+
+int tbi_fit_early_loads(tbi_finish *finish, int spare, int fragments, int columns) {
+    int for_residual = fragments * columns / 4;
+    int for_bias = finish->bias && tbi_is_half(finish->bias->dtype) ? columns / 8 : columns / 4;
+    if (finish->residual && for_residual <= spare)
+        spare -= for_residual;
+    else
+        finish->residual = NULL;
+    if (finish->bias && for_bias <= spare)
+        spare -= for_bias;
+    else
+        finish->bias = NULL;
+    return spare;
+}

@@ -1,0 +1,160 @@
+/* The host side of tensor_stem.cu. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "gpu/tensor/tensor.h"
+
+enum { TILE_W = 16 };
+
+typedef struct stem_variant {
+    tbi_variant variant;
+    int warps, fragments;
+} stem_variant;
+
+/* Halves a pixel of the patch: every window must start on a whole word. */
+static int64_t pixel_of(const tbi_window *w) {
+    return w->stride[2] % 2 ? tbi_round_up(w->channels, 2) : w->channels;
+}
+
+static int64_t run_of(const tbi_window *w) {
+    return tbi_round_up(w->size[2] * pixel_of(w), 8);
+}
+
+static int64_t tile_n_of(int64_t filters) {
+    return filters <= 96 ? tbi_round_up(filters, 32) : 64;
+}
+
+static int64_t patch_bytes(const tbi_window *w, int64_t tile_h) {
+    return 2 * ((tile_h - 1) * w->stride[1] + (w->size[1] - 1) * w->dilation[1] + 1) *
+           ((TILE_W - 1) * w->stride[2] * pixel_of(w) + run_of(w));
+}
+
+/* The input as [batch, height, width, channels], from before any cast: the kernel makes that. */
+static tb_value picture_of(tb_graph *g, tb_value x, const tbi_window *w) {
+    tbi_view view;
+    const tbi_node *source = tbi_node_of(g, tbi_source(g, x, &view));
+    if (source->op == OP_CAST &&
+        tbi_compute_dtype(tbi_node_of(g, source->inputs[0])->dtype) == TB_F32)
+        x = tbi_view_of(g, source->inputs[0], &view);
+    x = tbi_reshape(g, x, TBI_SHAPE(w->batch, w->in[1], w->in[2], w->channels));
+    tbi_source(g, x, &view);
+    /* Offsets within a picture are 32-bit. */
+    int64_t reach = 0;
+    for (int i = 1; i < 4; i++)
+        reach += llabs(view.strides[i]) * view.shape.dims[i];
+    return reach < 1 << 30 ? x : tbi_dense(g, x);
+}
+
+static double stem_cost(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    const tbi_window *w = &node->attr.conv.window;
+    int64_t filters = node->attr.conv.filters, inputs = tbi_node_of(graph, node->inputs[0])->count;
+    if (!tbi_has_sm80(target) || !tbi_is_half(node->dtype) || node->attr.conv.groups != 1 ||
+        w->channels > 4 || w->in[0] * w->out[0] * w->size[0] != 1 || w->pad[0] || w->out[1] < 4 ||
+        w->size[1] > 11 || w->size[2] > 11 || w->dilation[2] != 1 || patch_bytes(w, 16) > 32768 ||
+        llabs(w->pad[1]) > 1024 || llabs(w->pad[2]) > 1024 || inputs / w->batch > 1 << 26 ||
+        node->count / filters > 1 << 30 || filters > 4096)
+        return -1;
+    /* Half the roofline, since the general kernel would need a padded copy of the input first. */
+    double flops = 2.0 * (double)node->count * (double)(w->size[1] * run_of(w));
+    return tbi_roofline(target, flops, 0.5, 2.0 * (double)(node->count + inputs)) / 2;
+}
+
+static void pack_stem(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_value *operands) {
+    (void)target;
+    const tbi_window *w = &attr->conv.window;
+    operands[0] = picture_of(g, operands[0], w);
+    int64_t filters = attr->conv.filters, tile_n = tile_n_of(filters),
+            tiles = tbi_ceil_div(filters, tile_n);
+    int64_t steps = tbi_ceil_div(w->size[1] * run_of(w), 16);
+    tb_value k =
+        tbi_reshape(g, operands[1], TBI_SHAPE(filters, w->size[1], w->size[2], w->channels));
+    k = tbi_reshape(g, tbi_pad_to(g, k, 3, pixel_of(w)),
+                    TBI_SHAPE(filters, w->size[1], w->size[2] * pixel_of(w)));
+    k = tbi_reshape(g, tbi_pad_to(g, k, 2, run_of(w)), TBI_SHAPE(filters, w->size[1] * run_of(w)));
+    k = tbi_pad_to(g, tbi_pad_to(g, k, 1, 16 * steps), 0, tiles * tile_n);
+    /* A lane loads 16 bytes: its fragments of one step for two blocks of eight filters. */
+    k = tbi_reshape(g, k, TBI_SHAPE(tiles, tile_n / 32, 4, 2, 2, 2, steps, 2, 4, 2));
+    operands[1] = tbi_dense(g, tbi_permute(g, k, (const int64_t[]){0, 6, 1, 3, 2, 5, 8, 4, 7, 9}));
+}
+
+static int64_t blocks_of(const tbi_window *w, const stem_variant *v) {
+    return w->batch * tbi_ceil_div(w->out[1], (int64_t)v->warps * v->fragments) *
+           tbi_ceil_div(w->out[2], TILE_W);
+}
+
+static tb_status make_stem(const void *problem, const tbi_variant *variant, tbi_step *step) {
+    const tbi_job *job = problem;
+    const stem_variant *v = (const stem_variant *)variant;
+    const tbi_node *node = job->kernel->anchor;
+    const tbi_window *w = &node->attr.conv.window;
+    const tbi_access *x = &job->kernel->operands[0];
+    int64_t filters = node->attr.conv.filters, tile_n = tile_n_of(filters);
+    int64_t shared = patch_bytes(w, (int64_t)v->warps * v->fragments);
+    tbi_finish finish = tbi_study_tile_finish(job, filters, 1);
+    finish.residual = NULL;
+    if (v->fragments > 1)
+        finish.bias = NULL;
+
+    tbi_gpu_source s;
+    tbi_tensor_begin(
+        &s, job, tbi_arena_printf(&job->plan->arena, "stem_warps%d_rows%d", v->warps, v->fragments),
+        node->dtype);
+    tbi_gpu_operand(&s, "activations", 0);
+    tbi_gpu_operand(&s, "weights", 1);
+    tbi_add_finish(&s, &finish);
+    tbi_define_order(&s);
+    tbi_define_window(&s, w);
+    tbi_gpu_define(&s, "INPUT_KIND", tbi_tensor_kind(job->plan->buffers.items[x->buffer].dtype));
+    tbi_gpu_define(&s, "IMAGE_PITCH", x->view.strides[0]);
+    tbi_gpu_define(&s, "Y_PITCH", x->view.strides[1]);
+    tbi_gpu_define(&s, "X_PITCH", x->view.strides[2]);
+    tbi_gpu_define(&s, "CHANNEL_PITCH", x->view.strides[3]);
+    tbi_gpu_define(&s, "CHANNELS_LAST", x->view.strides[3] == 1);
+    tbi_gpu_define(&s, "CHANNELS", w->channels);
+    tbi_gpu_define(&s, "FILTERS", filters);
+    tbi_gpu_define(&s, "PIXEL", pixel_of(w));
+    tbi_gpu_define(&s, "RUN", run_of(w));
+    tbi_gpu_define(&s, "TILE_N", tile_n);
+    tbi_gpu_define(&s, "WARPS", v->warps);
+    tbi_gpu_define(&s, "FRAGMENTS", v->fragments);
+    /* Left alone, the compiler takes every register to load all weights ahead. */
+    tbi_gpu_define(&s, "TB_MIN_BLOCKS",
+                   (v->fragments * tile_n > 128  ? 8
+                    : v->fragments * tile_n > 64 ? 16
+                                                 : 24) /
+                       v->warps);
+    tbi_gpu_define(&s, "SHARED_BYTES", shared);
+    tbi_gpu_include(&s, "tensor_stem.cu");
+    tbi_geometry geometry = {
+        .grid = {(uint32_t)blocks_of(w, v), (uint32_t)tbi_ceil_div(filters, tile_n)},
+        .block = {32 * (uint32_t)v->warps},
+        .shared = (uint32_t)shared};
+    return tbi_gpu_make_step(&s, &geometry, step);
+}
+
+static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_attr *attr = &kernel->anchor->attr;
+    const tbi_window *w = &attr->conv.window;
+    const double tile_n = (double)tile_n_of(attr->conv.filters),
+                 steps = (double)(w->size[1] * run_of(w)) / 16;
+    static const int shapes[][2] = {{4, 1}, {8, 1}, {2, 2}, {4, 2}, {8, 2}, {2, 4}, {4, 4}};
+    stem_variant variants[TBI_COUNT(shapes)];
+    int count = 0;
+    for (int i = 0; i < TBI_COUNT(shapes); i++) {
+        stem_variant v = {.warps = shapes[i][0], .fragments = shapes[i][1]};
+        if (v.fragments * tile_n > 256)
+            continue;
+        /* Clocks for a block: its patch, its reads of shared memory and weights, its results. */
+        double block = (double)patch_bytes(w, (int64_t)v.warps * v.fragments) / 16 +
+                       v.warps * (steps * (4 * v.fragments + tile_n / 4) + v.fragments * tile_n);
+        double blocks = ceil((double)blocks_of(w, &v) / target->device->cores);
+        v.variant.seconds =
+            (blocks * block + block * 4 / v.warps) * (v.fragments > 2 ? 1.2 : 1) / TBI_CLOCK +
+            TBI_LAUNCH_SECONDS;
+        variants[count++] = v;
+    }
+    tbi_job job = {target, plan, kernel};
+    return tbi_emit_fastest(&job, &job, variants, count, sizeof *variants, make_stem);
+}
+
+const tbi_impl tbi_tensor_stem = {"tensor_stem", OP_CONV, true, stem_cost, pack_stem, emit_stem};

@@ -1,0 +1,125 @@
+#include "gpu/tensor/tensor.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool tbi_has_sm80(const tbi_target *target) {
+    return target->device->kind == TB_DEVICE_CUDA && target->device->arch >= 80;
+}
+
+bool tbi_suits_tensor_cores(const tbi_target *target, tb_dtype dtype) {
+    return tbi_has_sm80(target) &&
+           (tbi_is_half(dtype) || (dtype == TB_F32 && target->precision == TB_PRECISION_TF32));
+}
+
+double tbi_overlapped(double a, double b) {
+    return cbrt(a * a * a + b * b * b);
+}
+
+double tbi_roofline(const tbi_target *target, double flops, double efficiency, double bytes) {
+    double clocks = fmax(flops / (4096 * efficiency), bytes / TBI_MEMORY_BYTES_A_CLOCK);
+    return TBI_LAUNCH_SECONDS + clocks / target->device->cores / TBI_CLOCK;
+}
+
+bool tbi_has_aligned_rows(const tbi_view *view, int64_t width, int64_t unit, tbi_view *rows) {
+    tbi_view across;
+    if (width % unit || view->offset % unit || !tbi_view_split(view, width, rows, &across) ||
+        !tbi_view_is_dense(&across))
+        return false;
+    for (int i = 0; i < rows->shape.rank; i++)
+        if (rows->strides[i] % unit)
+            return false;
+    return true;
+}
+
+int tbi_tensor_kind(tb_dtype dtype) {
+    return dtype == TB_F16 ? 1 : dtype == TB_BF16 ? 2 : 0;
+}
+
+void tbi_tensor_begin(tbi_gpu_source *s, const tbi_job *job, const char *name, tb_dtype dtype) {
+    tbi_gpu_begin(s, job->target, job->plan, job->kernel, name ? name : "kernel");
+    tbi_gpu_define(s, "OPERAND", tbi_tensor_kind(dtype));
+    tbi_gpu_include(s, "tensor_base.cuh");
+}
+
+void tbi_define_window(tbi_gpu_source *s, const tbi_window *w) {
+    const char *const names[] = {"IN", "OUT", "SIZE", "STRIDE", "DILATION", "PAD"};
+    const int64_t *const values[] = {w->in, w->out, w->size, w->stride, w->dilation, w->pad};
+    for (int i = 0; i < 3 * TBI_COUNT(names); i++) {
+        char macro[16];
+        snprintf(macro, sizeof macro, "%s_%c", names[i / 3], "DHW"[i % 3]);
+        tbi_gpu_define(s, macro, values[i / 3][i % 3]);
+    }
+}
+
+static bool can_turn(const tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_impl *impl = kernel->anchor ? kernel->anchor->impl : NULL;
+    if (impl != &tbi_tensor_conv && impl != &tbi_tensor_matmul && impl != &tbi_tensor_depthwise)
+        return false;
+    const tbi_buffer *input = &plan->buffers.items[kernel->operands[0].buffer];
+    return input->count + kernel->anchor->count > 8 << 20;
+}
+
+void tbi_define_order(tbi_gpu_source *s) {
+    const tbi_buffer *weights = &s->plan->buffers.items[s->kernel->operands[1].buffer];
+    tbi_gpu_define(s, "CONSTANT_WEIGHTS", weights->kind == TBI_BUFFER_CONSTANT);
+    int index = (int)(s->kernel - s->plan->kernels.items), run = 0;
+    while (run < index && can_turn(s->plan, s->kernel - run))
+        run++;
+    tbi_gpu_define(s, "BACKWARDS", run % 2);
+}
+
+static int by_seconds(const void *a, const void *b) {
+    double x = ((const tbi_variant *)a)->seconds, y = ((const tbi_variant *)b)->seconds;
+    return (x > y) - (x < y);
+}
+
+enum { MAX_TRIED = 64, TUNED = 12 };
+
+/* Fills `tried` with up to `wanted` variants, the fastest estimate first. */
+static int shortlist(const char *variants, int count, size_t size, int wanted, double slowest,
+                     const tbi_variant **tried) {
+    int taken = 0;
+    for (int round = 0; round < wanted; round++) {
+        for (int i = 0; i < count && taken < wanted; i++) {
+            const tbi_variant *variant = (const tbi_variant *)(variants + (size_t)i * size);
+            int kin = 0;
+            bool listed = false;
+            for (int j = 0; j < taken; j++) {
+                kin += tried[j]->family == variant->family;
+                listed |= tried[j] == variant;
+            }
+            if (!listed && kin == round && variant->seconds <= slowest)
+                tried[taken++] = variant;
+        }
+    }
+    return taken;
+}
+
+tb_status tbi_emit_fastest(const tbi_job *job, const void *problem, void *variants, int count,
+                           size_t size, tbi_make_step make) {
+    if (count == 0)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "no form of %s fits this GPU's shared memory",
+                        job->kernel->anchor->impl->name);
+    qsort(variants, (size_t)count, size, by_seconds);
+    const tbi_variant *tried[MAX_TRIED];
+    const char *forced = getenv("TOMBAC_TILING");
+    int taken = 1;
+    if (forced) {
+        unsigned listed = (unsigned)shortlist(variants, count, size, MAX_TRIED, INFINITY, tried);
+        tried[0] = tried[strtoul(forced, NULL, 10) % listed];
+    } else {
+        double slowest = 1.6 * ((const tbi_variant *)variants)->seconds;
+        taken = shortlist(variants, count, size, job->target->tune ? TUNED : 1, slowest, tried);
+    }
+    tbi_step *steps = TBI_NEW(&job->plan->arena, tbi_step, taken);
+    if (!steps)
+        return tbi_out_of_memory();
+    for (int i = 0; i < taken; i++)
+        TBI_TRY(make(problem, tried[i], &steps[i]));
+    steps->rival_count = taken - 1;
+    steps->rivals = steps + 1;
+    return tbi_plan_add_step(job->plan, job->kernel, steps);
+}

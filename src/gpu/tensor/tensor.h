@@ -1,0 +1,74 @@
+/* The kernels for NVIDIA GPUs from sm_80 on, and what their host sides share. */
+#ifndef TOMBAC_GPU_TENSOR_TENSOR_H
+#define TOMBAC_GPU_TENSOR_TENSOR_H
+
+#include "base/ints.h"
+#include "gpu/source.h"
+
+extern const tbi_impl tbi_tensor_matmul, tbi_tensor_conv, tbi_tensor_stem, tbi_tensor_depthwise,
+    tbi_tensor_attention;
+
+/* Estimates are in seconds on an H100, scaled by the number of multiprocessors. Only their order
+ * matters, which changes little from one GPU to the next. */
+#define TBI_CLOCK 1.7e9
+#define TBI_MEMORY_BYTES_A_CLOCK 12.5 /* for each multiprocessor */
+#define TBI_LAUNCH_SECONDS 1.5e-6
+
+typedef struct tbi_job {
+    const tbi_target *target;
+    tbi_plan *plan;
+    const tbi_kernel *kernel;
+} tbi_job;
+
+bool tbi_has_sm80(const tbi_target *target);
+/* Whether tensor cores may multiply operands of this dtype. */
+bool tbi_suits_tensor_cores(const tbi_target *target, tb_dtype dtype);
+/* The longer of two times that overlap, and a little of the shorter. */
+double tbi_overlapped(double a, double b);
+/* Seconds for `flops` at a share `efficiency` of the tensor cores' peak and `bytes` of memory. */
+double tbi_roofline(const tbi_target *target, double flops, double efficiency, double bytes);
+
+/* Whether the view is rows of `width` neighbours that start on multiples of `unit` elements; if
+ * so, `rows` maps a row's number to its start. */
+bool tbi_has_aligned_rows(const tbi_view *view, int64_t width, int64_t unit, tbi_view *rows);
+
+/* Starts a source with tensor_base.cuh, for operands of `dtype`. */
+void tbi_tensor_begin(tbi_gpu_source *s, const tbi_job *job, const char *name, tb_dtype dtype);
+/* The value of a KIND_ macro. */
+int tbi_tensor_kind(tb_dtype dtype);
+/* Defines IN_, OUT_, SIZE_, STRIDE_, DILATION_ and PAD_, each with D, H and W. */
+void tbi_define_window(tbi_gpu_source *s, const tbi_window *window);
+/* Defines CONSTANT_WEIGHTS, and BACKWARDS: whether to start at the end, where the kernel before
+ * has just written and the cache still holds its results. */
+void tbi_define_order(tbi_gpu_source *s);
+
+/* What an epilogue costs, and which of its loads a template can make early. */
+typedef struct tbi_finish {
+    int64_t columns;
+    int width;
+    const tbi_instr *bias, *residual; /* may be NULL */
+    double instructions, bytes;       /* for each element */
+} tbi_finish;
+
+tbi_finish tbi_study_finish(const tbi_job *job, int64_t columns, int width);
+/* The same for the tiles of a tensor core, with `filters` columns in each group. */
+tbi_finish tbi_study_tile_finish(const tbi_job *job, int64_t filters, int64_t groups);
+/* Gives up the early loads for which a warp's tile has no `spare` registers; returns the rest. */
+int tbi_fit_early_loads(tbi_finish *finish, int spare, int fragments, int columns);
+/* Adds the epilogue and tensor_finish.cuh, with those early loads that are not NULL. */
+void tbi_add_finish(tbi_gpu_source *s, const tbi_finish *finish);
+
+/* One way to run a kernel. Each kind's own struct starts with this. */
+typedef struct tbi_variant {
+    double seconds;
+    int family; /* tuning tries the best of each family before the second best of any */
+} tbi_variant;
+
+typedef tb_status (*tbi_make_step)(const void *problem, const tbi_variant *variant, tbi_step *step);
+
+/* Adds the step of the fastest of `count` variants of `size` bytes, which it reorders. When tuning,
+ * the next ones become its rivals. */
+tb_status tbi_emit_fastest(const tbi_job *job, const void *problem, void *variants, int count,
+                           size_t size, tbi_make_step make);
+
+#endif

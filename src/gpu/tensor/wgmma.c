@@ -1,0 +1,313 @@
+/* The host side of tensor_wgmma.cu: which tilings fit, what each should take, and its launch. */
+#include <math.h>
+
+#include "gpu/tensor/product.h"
+
+enum {
+    MAX_STAGES = 24,
+    BARRIER_BYTES = 2048,
+    WORKING_REGISTERS = 40, /* what a consumer needs beside its sums and early loads */
+    PRODUCER_REGISTERS = 40
+};
+
+/* What follows from a tiling. */
+typedef struct layout {
+    int64_t grid[3];
+    int64_t tile_m, a_rows, a_bytes, b_bytes, inbox;
+    int64_t loads, steps; /* of activations and of weights, for one block's share of a tile */
+    int64_t tiles_n, tiles;
+    int consumers, cluster;
+} layout;
+
+static bool is_pointwise(const tbi_window *w) {
+    bool pointwise = true;
+    for (int i = 0; i < 3; i++)
+        pointwise &= w->size[i] == 1 && w->pad[i] == 0 && w->in[i] == w->out[i] &&
+                     (w->stride[i] == 1 || w->in[i] == 1);
+    return pointwise;
+}
+
+/* With a halo, the padding after one row is the padding before the next. */
+static void grid_of(const tbi_window *w, bool halo, int64_t *grid) {
+    for (int i = 0; i < 3; i++) {
+        int64_t reach = w->out[i] + (w->size[i] - 1) * w->dilation[i] - w->pad[i];
+        grid[i] = halo ? tbi_max(tbi_max(w->in[i] + w->pad[i], w->out[i]), reach) : w->out[i];
+    }
+}
+
+static int64_t upper_corner(const tbi_window *w, const int64_t *grid, int axis) {
+    return (grid[axis] - 1) * w->stride[axis] + 1 - w->pad[axis] - w->in[axis];
+}
+
+/* The limits of the copy engine's im2col mode. */
+static bool copies_can_follow(const tbi_window *w, bool halo) {
+    int64_t grid[3];
+    grid_of(w, halo, grid);
+    bool can = w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->pad[0] == 0;
+    for (int i = 1; i < 3; i++) {
+        int64_t upper = upper_corner(w, grid, i);
+        can &= w->stride[i] <= (halo ? 1 : 8) && w->pad[i] >= 0 && w->pad[i] < 128 &&
+               upper > -128 && upper < 128 && (w->size[i] - 1) * w->dilation[i] < 256;
+    }
+    return can;
+}
+
+static layout layout_of(const tbi_product *p, const tbi_tiling *t) {
+    const tbi_window *w = &p->window;
+    layout l = {.consumers = t->teams * t->team, .cluster = t->paired ? 2 : t->split};
+    grid_of(w, t->halo, l.grid);
+    l.a_rows = l.tile_m = (int64_t)64 * t->fragments * t->team;
+    if (t->halo)
+        l.a_rows +=
+            (w->size[1] - 1) * w->dilation[1] * l.grid[2] + (w->size[2] - 1) * w->dilation[2];
+    l.a_bytes = tbi_round_up(l.a_rows * p->block_bytes, 1024);
+    l.b_bytes = (int64_t)t->tile_n * p->block_bytes;
+    if (t->split > 1)
+        l.inbox = tbi_round_up(l.tile_m / 8, t->split) * t->tile_n * 32;
+    l.loads = tbi_ceil_div(p->channel_blocks * (t->halo ? 1 : p->taps), t->split);
+    l.steps = l.loads * (t->halo ? p->taps : 1);
+    l.tiles_n = p->groups * tbi_ceil_div(p->filters, t->tile_n);
+    l.tiles = p->batch * l.tiles_n *
+              tbi_ceil_div(w->batch * l.grid[0] * l.grid[1] * l.grid[2], l.tile_m << t->paired);
+    return l;
+}
+
+/* With one block a core, two or three consumers take over the producers' registers. */
+static int raised_registers(int consumers, int blocks_a_core) {
+    return blocks_a_core > 1 ? 0 : consumers == 2 ? 232 : consumers == 3 ? 152 : 0;
+}
+
+static int registers_of(int consumers, int blocks_a_core) {
+    int raised = raised_registers(consumers, blocks_a_core);
+    int warps_a_quarter = (int)tbi_ceil_div((int64_t)(4 * consumers + 2) * blocks_a_core, 4);
+    return raised ? raised : (int)tbi_min(248, 512 / warps_a_quarter / 8 * 8);
+}
+
+/* Shares the memory out between the rings. A ring that is refilled needs two stages. */
+static bool fit_stages(const tbi_product *p, const layout *l, int64_t turns, tbi_tiling *t) {
+    int64_t all = (p->job.target->device->max_shared + 1024) / t->blocks_a_core - 1024;
+    int64_t room = all - BARRIER_BYTES - l->inbox, a, b;
+    if (t->resident) {
+        b = l->steps;
+        a = (room - b * l->b_bytes) / l->a_bytes;
+    } else if (t->halo) {
+        a = tbi_min(2, l->loads * turns);
+        b = (room - a * l->a_bytes) / l->b_bytes;
+    } else {
+        a = b = room / (l->a_bytes + l->b_bytes);
+    }
+    t->a_stages = (int)tbi_min(tbi_min(a, MAX_STAGES), l->loads * turns);
+    t->b_stages = (int)tbi_min(tbi_min(b, (int64_t)3 * MAX_STAGES), l->steps * turns);
+    t->shared =
+        (int)(t->a_stages * l->a_bytes + t->b_stages * l->b_bytes + l->inbox + BARRIER_BYTES);
+    return t->a_stages >= tbi_min(t->halo ? 2 : 3, l->loads * turns) &&
+           t->b_stages >= (t->resident ? l->steps : tbi_min(3, l->steps * turns));
+}
+
+static double estimate(const tbi_product *p, const tbi_tiling *t, const layout *l, int64_t turns) {
+    const double cores = p->job.target->device->cores, block = p->block_bytes;
+    const double sharing = ceil(t->blocks / cores), busy = fmin(t->blocks, cores);
+    const double steps = (double)l->steps, elements = (double)l->tile_m * t->tile_n;
+    const double a_bytes = (double)(l->loads * l->a_bytes), b_bytes = steps * (double)l->b_bytes;
+    const double refill = t->resident ? 0 : b_bytes;
+
+    /* Clocks of a core for one tile. */
+    double products = steps * elements * block / 4096;
+    double operands =
+        (steps * t->fragments * t->team * (64 + t->tile_n) * block + a_bytes + refill) / 128;
+    double fetched = (a_bytes + refill / (1 + t->paired)) / fmin(56, 5200 / busy);
+    double waited =
+        900 * fmax((double)l->loads / t->a_stages, t->resident ? 0 : steps / t->b_stages);
+    double main = tbi_overlapped(tbi_overlapped(products, 0.8 * operands), fetched) * sharing;
+    main = fmax(main, fmax(waited, steps * 70)) + 150;
+    double finish = elements / t->split *
+                    tbi_overlapped(p->finish.instructions / 128, p->finish.bytes / 48) * sharing;
+    double alone = finish * 1.5 / sqrt(t->team * sharing) + 200 +
+                   (p->finish.bias && !t->finish.bias ? 300 : 0) +
+                   (p->finish.residual && !t->finish.residual ? 600 + elements / 16 : 0);
+    double turn = fmax(tbi_overlapped(main, finish), (main + alone) / t->teams);
+    if (t->teams == 1 && sharing > 1)
+        turn = (turn + tbi_overlapped(main, finish)) / 2;
+    double clocks = (double)(turns - 1) * turn + main + alone;
+    if (t->split > 1)
+        clocks += 700 + elements * 4 / 32;
+    /* A block that fills the core keeps the next kernel from fetching its weights meanwhile. */
+    clocks += t->shared > p->job.target->device->max_shared / 2 || t->blocks_a_core == 1 ? 1200 : 0;
+    return TBI_LAUNCH_SECONDS + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
+}
+
+/* The most tiles of columns whose weights stay in the cache together. */
+static int panel_of(const tbi_product *p, const tbi_tiling *t, const layout *l) {
+    int64_t most = tbi_max(1, p->job.target->device->cache / 3 / (l->steps * l->b_bytes));
+    int64_t panel = t->resident ? l->tiles_n : tbi_min(l->tiles_n, most);
+    while (l->tiles_n % panel)
+        panel--;
+    return (int)panel;
+}
+
+static void consider(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
+    layout l = layout_of(p, &t);
+    int spare =
+        registers_of(l.consumers, t.blocks_a_core) - t.fragments * t.tile_n / 2 - WORKING_REGISTERS;
+    int64_t workers = (int64_t)p->job.target->device->cores * t.blocks_a_core / l.cluster;
+    if (t.resident && l.tiles > workers)
+        workers = p->batch == 1 ? workers / l.tiles_n * l.tiles_n : 0;
+    /* The compiler judges one instruction by the registers that a thread starts with. */
+    bool too_wide = l.consumers == 3 && t.tile_n > 192;
+    if (spare < 0 || too_wide || workers == 0 ||
+        l.a_rows > (is_pointwise(&p->window) ? 256 : 1024) ||
+        t.split > p->channel_blocks * (t.halo ? 1 : p->taps))
+        return;
+    int64_t turns = tbi_ceil_div(l.tiles, workers);
+    if (turns < t.teams || (t.split > 1 && turns > 1) ||
+        (t.paired && (t.resident || l.steps < 4 || t.blocks_a_core > 1)) ||
+        !fit_stages(p, &l, turns, &t) ||
+        (!t.resident && !t.paired && turns == 1 && t.b_stages == l.steps))
+        return;
+    /* If it needs only half a core anyway, the same tiling is listed for two blocks a core. */
+    if (t.blocks_a_core == 1 && turns == 1 && t.shared < p->job.target->device->max_shared / 2 &&
+        registers_of(l.consumers, 2) >=
+            t.fragments * t.tile_n / 2 + WORKING_REGISTERS + t.tile_n / 2)
+        return;
+    t.blocks = (int)tbi_min(l.tiles, workers) * l.cluster;
+    t.panel = panel_of(p, &t, &l);
+    t.finish = p->finish;
+    tbi_fit_early_loads(&t.finish, spare, t.fragments, t.tile_n);
+    t.variant.seconds = estimate(p, &t, &l, turns);
+    t.variant.family =
+        t.teams + 4 * t.team + 16 * t.halo + 32 * t.paired + 64 * t.split + 1024 * t.blocks_a_core;
+    tbi_add_tiling(tilings, &t);
+}
+
+static void consider_modes(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
+    static const int splits[] = {1, 2, 3, 4, 6, 8};
+    for (int mode = 0; mode < 16; mode++) {
+        t.halo = mode & 1;
+        t.resident = mode & 2;
+        t.paired = mode & 4;
+        t.blocks_a_core = 1 + mode / 8;
+        if (t.halo ? p->taps == 1 || p->taps > 49 || !copies_can_follow(&p->window, true)
+                   : !is_pointwise(&p->window) && !copies_can_follow(&p->window, false))
+            continue;
+        for (int i = 0; i < (t.paired || t.teams > 1 ? 1 : TBI_COUNT(splits)); i++) {
+            t.split = splits[i];
+            consider(p, t, tilings);
+        }
+    }
+}
+
+void tbi_list_wgmma(const tbi_product *p, tbi_tilings *tilings) {
+    static const int teams[][2] = {{1, 1}, {2, 1}, {3, 1}, {1, 2}, {2, 2}};
+    if (p->job.target->device->arch != 90)
+        return;
+    for (int tile_n = 32; tile_n <= 256; tile_n += 32)
+        for (int i = 0; tbi_suits_columns(p, tile_n) && i < 2 * TBI_COUNT(teams); i++)
+            consider_modes(p,
+                           (tbi_tiling){.hopper = true,
+                                        .fragments = 1 + i % 2,
+                                        .tile_n = tile_n,
+                                        .teams = teams[i / 2][0],
+                                        .team = teams[i / 2][1]},
+                           tilings);
+}
+
+/* wgmma names each of its registers, so no template can spell it for every width. */
+static void define_multiply(tbi_text *text, tb_dtype dtype, int columns) {
+    const char *type = dtype == TB_F32 ? "tf32" : tb_dtype_name(dtype);
+    int count = columns / 2;
+    tbi_text_printf(text,
+                    "DEVICE void group_multiply(float (&d)[%d], address a, address b, int adds) {\n"
+                    "    asm volatile(\"{\\n.reg .pred p;\\nsetp.ne.b32 p, %%%d, 0;\\n\"\n"
+                    "        \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
+                    count, count + 2, columns, dtype == TB_F32 ? 8 : 16, type, type);
+    for (int i = 0; i < count; i++)
+        tbi_text_printf(text, "%s%%%d", i ? "," : "", i);
+    tbi_text_printf(text, "}, %%%d, %%%d, p, 1, 1%s;\\n}\"\n        :", count, count + 1,
+                    dtype == TB_F32 ? "" : ", 0, 0");
+    for (int i = 0; i < count; i++)
+        tbi_text_printf(text, "%s\"+f\"(d[%d])", i ? "," : " ", i);
+    tbi_text_add(text, "\n        : \"l\"(a), \"l\"(b), \"r\"(adds));\n}\n");
+}
+
+static tbi_tensor_map map_of(const tbi_product *p, int64_t width, int64_t rows) {
+    int size = (int)tb_dtype_size(p->dtype);
+    return (tbi_tensor_map){.element_size = size,
+                            .tf32 = p->dtype == TB_F32,
+                            .rank = 3,
+                            .dims = {(uint64_t)width},
+                            .box = {(uint32_t)(p->block_bytes / size), (uint32_t)rows, 1},
+                            .swizzle = p->block_bytes};
+}
+
+static void add_axis(tbi_tensor_map *map, int axis, int64_t size, int64_t pitch) {
+    map->dims[axis] = (uint64_t)size;
+    map->strides[axis] = (uint64_t)(pitch * map->element_size);
+}
+
+static void add_maps(tbi_gpu_source *s, const tbi_product *p, const tbi_tiling *t,
+                     const layout *l) {
+    const tbi_window *w = &p->window;
+    const tbi_access *operands = p->job.kernel->operands;
+    tbi_tensor_map x = map_of(p, w->channels, l->a_rows);
+    if (is_pointwise(w)) {
+        add_axis(&x, 1, p->rows, p->pitch);
+        add_axis(&x, 2, p->batch, p->batch_pitch);
+    } else {
+        x.rank = 4;
+        x.im2col = true;
+        add_axis(&x, 1, w->in[2], p->pitch);
+        add_axis(&x, 2, w->in[1], w->in[2] * p->pitch);
+        add_axis(&x, 3, w->batch, w->in[1] * w->in[2] * p->pitch);
+        for (int i = 0; i < 2; i++) {
+            x.steps[1 + i] = (uint32_t)w->stride[2 - i];
+            x.lower[i] = (int)-w->pad[2 - i];
+            x.upper[i] = (int)upper_corner(w, l->grid, 2 - i);
+        }
+    }
+    tbi_gpu_tensor_map(s, "activations", operands[0].buffer,
+                       operands[0].view.offset * x.element_size, &x);
+
+    int64_t block = x.box[0];
+    tbi_tensor_map weights = map_of(p, block, t->tile_n >> t->paired);
+    add_axis(&weights, 1, p->packed_filters, block);
+    add_axis(&weights, 2, p->batch * p->groups * p->channel_blocks * p->taps,
+             p->packed_filters * block);
+    tbi_gpu_tensor_map(s, "weights", operands[1].buffer, 0, &weights);
+}
+
+tb_status tbi_make_wgmma(const tbi_product *p, const tbi_tiling *t, tbi_step *step) {
+    layout l = layout_of(p, t);
+    int raised = raised_registers(l.consumers, t->blocks_a_core);
+    int threads = 128 * l.consumers + (raised ? 128 : 64);
+    const char *name = tbi_arena_printf(
+        &p->job.plan->arena, "wgmma_%dx%d_teams%dx%d_split%d_by%d%s%s%s", (int)l.tile_m, t->tile_n,
+        t->teams, t->team, t->split, t->blocks_a_core, t->halo ? "_halo" : "",
+        t->resident ? "_resident" : "", t->paired ? "_paired" : "");
+    tbi_gpu_source s;
+    tbi_product_begin(&s, p, t, name, l.grid);
+    add_maps(&s, p, t, &l);
+    tbi_gpu_define(&s, "IM2COL", !is_pointwise(&p->window));
+    tbi_gpu_define(&s, "HALO", t->halo);
+    tbi_gpu_define(&s, "RESIDENT", t->resident);
+    tbi_gpu_define(&s, "PAIRED", t->paired);
+    tbi_gpu_define(&s, "SPLIT", t->split);
+    tbi_gpu_define(&s, "TEAMS", t->teams);
+    tbi_gpu_define(&s, "TEAM", t->team);
+    tbi_gpu_define(&s, "PANEL", t->panel);
+    tbi_gpu_define(&s, "A_ROWS", l.a_rows);
+    tbi_gpu_define(&s, "A_STAGES", t->a_stages);
+    tbi_gpu_define(&s, "B_STAGES", t->b_stages);
+    tbi_gpu_define(&s, "BLOCKS", t->blocks);
+    tbi_gpu_define(&s, "THREADS", threads);
+    tbi_gpu_define(&s, "SHARED_BYTES", t->shared);
+    tbi_gpu_define(&s, "CONSUMER_REGISTERS", raised);
+    tbi_gpu_define(&s, "PRODUCER_REGISTERS", PRODUCER_REGISTERS);
+    define_multiply(&s.body, p->dtype, t->tile_n);
+    tbi_gpu_include(&s, "tensor_hopper.cuh");
+    tbi_gpu_include(&s, "tensor_wgmma.cu");
+    tbi_geometry geometry = {.grid = {(uint32_t)t->blocks},
+                             .block = {(uint32_t)threads},
+                             .cluster = l.cluster > 1 ? (uint32_t)l.cluster : 0,
+                             .shared = (uint32_t)t->shared};
+    return tbi_gpu_make_step(&s, &geometry, step);
+}

@@ -1,0 +1,162 @@
+/* The tensor-core kernels' own paths, each under many tilings. Other devices have one way to run
+ * these, which the general tests cover, so they get only the first case of each kind. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "support/harness.h"
+
+static int tiling_count(void) {
+    int count = 1;
+    for (int i = 0; test_device(i); i++) {
+        tb_device_info info = {.size = sizeof info};
+        test_assert_ok(tb_device_get_info(test_device(i), &info));
+        if (info.kind == TB_DEVICE_CUDA)
+            count =
+                (int)test_setting("TOMBAC_TEST_TILINGS", test_device_runs(test_device(i)) ? 8 : 2);
+    }
+    return count;
+}
+
+static int case_count(int all) {
+    return tiling_count() > 1 ? all : 1;
+}
+
+static test_case *begin(const char *kind, int index, int tiling, tb_dtype dtype) {
+    char number[16];
+    snprintf(number, sizeof number, "%d", tiling);
+    setenv("TOMBAC_TILING", number, 1);
+    test_case *c = case_begin("%s %d in %s, tiling %d", kind, index, tb_dtype_name(dtype), tiling);
+    c->options.precision = dtype == TB_F32 ? TB_PRECISION_TF32 : TB_PRECISION_DEFAULT;
+    return c;
+}
+
+static tb_value with_epilogue(test_case *c, tb_value y, bool residual) {
+    tb_graph *g = c->graph;
+    tb_dtype dtype = tb_value_dtype(g, y);
+    int rank = tb_value_rank(g, y);
+    const int64_t *shape = tb_value_shape(g, y);
+    y = tb_binary(g, TB_ADD, y, case_constant(c, dtype, 1, 1, &shape[rank - 1]));
+    if (residual)
+        y = tb_binary(g, TB_ADD, y, case_input(c, dtype, rank, shape));
+    return tb_unary(g, TB_RELU, y);
+}
+
+static void matmuls(void **state) {
+    (void)state;
+    static const struct {
+        tb_dtype dtype;
+        int64_t batch, m, n, k;
+    } cases[] = {
+        {TB_F16, 1, 197, 200, 520},  {TB_BF16, 1, 49, 64, 1024}, {TB_F32, 1, 130, 96, 100},
+        {TB_F16, 1, 1, 1000, 256},   {TB_F16, 3, 70, 91, 37},    {TB_F16, 1, 52000, 24, 16},
+        {TB_F16, 1, 17100, 32, 256},
+    };
+    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            test_case *c = begin("matmul", i, tiling, cases[i].dtype);
+            int64_t batch = cases[i].batch, n = cases[i].n, k = cases[i].k;
+            tb_value a = case_input(c, cases[i].dtype, TB_DIMS(batch, cases[i].m, k));
+            tb_value b = batch > 1 ? case_input(c, cases[i].dtype, TB_DIMS(batch, k, n))
+                                   : case_constant(c, cases[i].dtype, 0.1, TB_DIMS(k, n));
+            case_check(c, with_epilogue(c, tb_matmul(c->graph, a, b), i % 2 == 0), SUMS, "y");
+            case_run(c);
+        }
+    }
+}
+
+typedef struct conv_case {
+    tb_dtype dtype;
+    int64_t batch, height, width, channels, filters, groups, size, stride, dilation, pad;
+} conv_case;
+
+static void run_convolutions(const char *kind, const conv_case *cases, int count) {
+    for (int i = 0; i < case_count(count); i++) {
+        const conv_case *k = &cases[i];
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            test_case *c = begin(kind, i, tiling, k->dtype);
+            tb_value x =
+                case_input(c, k->dtype, TB_DIMS(k->batch, k->height, k->width, k->channels));
+            tb_value w = case_constant(
+                c, k->dtype, 0.2, TB_DIMS(k->filters, k->size, k->size, k->channels / k->groups));
+            tb_conv_desc desc = {.size = sizeof desc,
+                                 .data_layout = TB_CHANNELS_LAST,
+                                 .weight_layout = TB_CHANNELS_LAST,
+                                 .groups = k->groups,
+                                 .stride = {k->stride, k->stride},
+                                 .dilation = {k->dilation, k->dilation},
+                                 .pad_before = {k->pad, k->pad},
+                                 .pad_after = {k->pad, k->pad + i % 2}};
+            tb_value y = tb_conv(c->graph, x, w, TB_NO_VALUE, &desc);
+            case_check(c, with_epilogue(c, y, i % 3 == 0), SUMS, "y");
+            case_run(c);
+        }
+    }
+}
+
+static void convolutions(void **state) {
+    (void)state;
+    static const conv_case cases[] = {
+        {TB_F16, 2, 9, 11, 128, 72, 1, 3, 1, 1, 1},  {TB_BF16, 3, 13, 12, 32, 64, 1, 3, 1, 2, 2},
+        {TB_F16, 2, 15, 17, 72, 40, 1, 3, 2, 1, 1},  {TB_F16, 2, 14, 14, 256, 64, 1, 1, 2, 1, 0},
+        {TB_F16, 2, 12, 10, 96, 96, 12, 3, 1, 1, 1}, {TB_F32, 1, 10, 9, 20, 36, 1, 5, 1, 1, 0},
+        {TB_F16, 9, 60, 56, 8, 8, 1, 3, 1, 1, 1},    {TB_F16, 2, 48, 33, 3, 64, 1, 16, 16, 1, 0},
+    };
+    run_convolutions("conv", cases, TBI_COUNT(cases));
+}
+
+static void stems(void **state) {
+    (void)state;
+    static const conv_case cases[] = {
+        {TB_F16, 2, 37, 45, 3, 64, 1, 7, 2, 1, 3},
+        {TB_BF16, 1, 20, 19, 3, 20, 1, 3, 1, 1, 1},
+        {TB_F16, 2, 32, 72, 1, 136, 1, 4, 4, 1, 0},
+    };
+    run_convolutions("stem", cases, TBI_COUNT(cases));
+}
+
+static void depthwise(void **state) {
+    (void)state;
+    static const conv_case cases[] = {
+        {TB_F16, 3, 17, 15, 72, 72, 72, 3, 1, 1, 1},
+        {TB_BF16, 2, 19, 14, 6, 6, 6, 5, 2, 1, 2},
+        {TB_F32, 2, 9, 16, 33, 33, 33, 7, 1, 1, 3},
+    };
+    run_convolutions("depthwise", cases, TBI_COUNT(cases));
+}
+
+static void attention(void **state) {
+    (void)state;
+    static const struct {
+        tb_dtype dtype, mask;
+        int64_t queries, keys, depth, value_depth;
+        bool causal;
+    } cases[] = {
+        {TB_F16, TB_DTYPE_NONE, 70, 197, 64, 64, false},
+        {TB_BF16, TB_BF16, 33, 300, 40, 24, false},
+        {TB_F16, TB_DTYPE_NONE, 150, 150, 128, 128, true},
+        {TB_F16, TB_BOOL, 17, 3, 32, 32, false},
+    };
+    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            tb_dtype dtype = cases[i].dtype;
+            int64_t queries = cases[i].queries, keys = cases[i].keys;
+            test_case *c = begin("attention", i, tiling, dtype);
+            tb_value q = case_input(c, dtype, TB_DIMS(2, queries, 3, cases[i].depth));
+            tb_value k = case_input(c, dtype, TB_DIMS(2, 3, keys, cases[i].depth));
+            tb_value v = case_input(c, dtype, TB_DIMS(2, 3, keys, cases[i].value_depth));
+            tb_value mask =
+                cases[i].mask ? case_integers(c, cases[i].mask, 0, 1, TB_DIMS(2, 1, queries, keys))
+                              : TB_NO_VALUE;
+            q = tb_permute(c->graph, q, TB_DIMS(0, 2, 1, 3));
+            case_check(c, tb_attention(c->graph, q, k, v, mask, 0, cases[i].causal), SUMS, "y");
+            case_run(c);
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls), cmocka_unit_test(convolutions),
+                                       cmocka_unit_test(stems), cmocka_unit_test(depthwise),
+                                       cmocka_unit_test(attention)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
