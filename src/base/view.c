@@ -169,7 +169,12 @@ bool tbi_view_compose(const tbi_view *outer, const tbi_view *inner, tbi_view *re
 }
 
 bool tbi_view_invert(const tbi_view *view, int64_t count, tbi_view *inverse) {
-    tbi_view v = tbi_view_coalesce(view), dense = tbi_view_dense(&v.shape);
+    /* Axes stay apart, since the inverse may be composed with a view that cannot merge them. */
+    tbi_view v = {.offset = view->offset};
+    for (int i = 0; i < view->shape.rank; i++)
+        if (view->shape.dims[i] != 1)
+            append_axis(&v, view->shape.dims[i], view->strides[i]);
+    tbi_view dense = tbi_view_dense(&v.shape);
     if (v.offset != 0 || tbi_shape_count(&v.shape) != count)
         return false;
     int64_t order[TBI_MAX_RANK] = {0}, stride = 1;

@@ -3,9 +3,6 @@
 
 #include "support/harness.h"
 
-#define VECTOR(c, dtype, ...) \
-    case_numbers(c, dtype, NUMBERS(__VA_ARGS__), TB_DIMS(TBI_COUNT(NUMBERS(__VA_ARGS__))))
-
 static tb_value counting(test_case *c, tb_dtype dtype, int64_t count) {
     double numbers[64];
     for (int i = 0; i < count; i++)

@@ -53,16 +53,6 @@ static tb_value operand_of(tb_graph *graph, tbi_op op, tb_value x, tb_dtype dtyp
     return tbi_convert(graph, x, dtype);
 }
 
-/* Squares and cubes are common, and far cheaper as products. */
-static tb_value small_power(tb_graph *graph, tb_dtype dtype, tb_value base, tb_value exponent) {
-    tbi_scalar power;
-    if (!tbi_known_number(graph, exponent, TB_F64, &power) || (power.f != 2 && power.f != 3))
-        return TB_NO_VALUE;
-    tb_value square_or_base =
-        power.f == 3 ? tbi_apply(graph, OP_MUL, tbi_compute_dtype(dtype), base, base) : base;
-    return tbi_apply(graph, OP_MUL, dtype, square_or_base, base);
-}
-
 /* The operands have their dtype already. */
 static tb_value combine(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, tb_value b) {
     const tbi_node *right = tbi_node_of(graph, b);
@@ -70,9 +60,6 @@ static tb_value combine(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, 
     if (!tbi_broadcast(graph, tbi_ops[op].name, &shape, &right->shape))
         return TB_NO_VALUE;
     a = tbi_expand(graph, a, &shape);
-    tb_value power = op == OP_POW ? small_power(graph, dtype, a, b) : TB_NO_VALUE;
-    if (power)
-        return power;
     /* PyTorch rounds a quotient of halves before it truncates it. */
     if (op == OP_DIV_TRUNC && tbi_is_half(dtype) && right->shape.rank)
         return tbi_apply(graph, OP_TRUNC, dtype,

@@ -24,7 +24,7 @@ typedef struct evaluation {
 
 static tb_value source_of(const evaluation *e, tb_value value) {
     const tbi_node *node = tbi_node_of(e->graph, value);
-    return node->op == OP_VIEW ? node->inputs[0] : value;
+    return node->op == OP_VIEW && !node->folded ? node->inputs[0] : value;
 }
 
 static void add_use(evaluation *e, tb_value used) {
@@ -81,7 +81,8 @@ static slot *slot_under(const evaluation *e, tb_value value) {
 static tbi_operand operand_of(const evaluation *e, tb_value value) {
     tbi_operand operand = {.node = tbi_node_of(e->graph, value),
                            .data = slot_under(e, value)->data};
-    tbi_source(e->graph, value, &operand.view);
+    operand.view = source_of(e, value) == value ? tbi_view_dense(&operand.node->shape)
+                                                : operand.node->attr.view;
     if (operand.node->count)
         operand.view = tbi_view_coalesce(&operand.view);
     return operand;

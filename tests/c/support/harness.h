@@ -87,6 +87,8 @@ void case_check(test_case *c, tb_value value, tolerance allowed, const char *for
 void case_expect(test_case *c, tb_value value, tb_dtype dtype, tolerance allowed, int count,
                  const double *elements);
 #define NUMBERS(...) ((const double[]){__VA_ARGS__})
+#define VECTOR(c, dtype, ...) \
+    case_numbers(c, dtype, NUMBERS(__VA_ARGS__), TB_DIMS(TBI_COUNT(NUMBERS(__VA_ARGS__))))
 #define ELEMENTS(...) TBI_COUNT(NUMBERS(__VA_ARGS__)), NUMBERS(__VA_ARGS__)
 /* Adds an output that reads all the outputs so far, which must have one shape. They then fuse
  * into a few kernels, which compile far sooner than one for each. */

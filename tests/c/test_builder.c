@@ -1,0 +1,194 @@
+/* What the builder accepts, the types that it gives, and what it says of bad arguments. */
+#include "support/harness.h"
+
+static tb_graph *g;
+
+static tb_value tensor(tb_dtype dtype, int rank, const int64_t *shape) {
+    const char *name = tbi_arena_printf(&g->arena, "x%d", g->inputs.count);
+    return tb_input(g, name, dtype, rank, shape);
+}
+
+#define F32(...) tensor(TB_F32, TB_DIMS(__VA_ARGS__))
+#define I64(...) tensor(TB_I64, TB_DIMS(__VA_ARGS__))
+#define LIST(...) ((const int64_t[]){__VA_ARGS__})
+#define CONV(...) (&(tb_conv_desc){.size = sizeof(tb_conv_desc), __VA_ARGS__})
+#define POOL(...) (&(tb_pool_desc){.size = sizeof(tb_pool_desc), __VA_ARGS__})
+
+static void expect_refusal(tb_value value, const char *message) {
+    assert_int_equal(value, TB_NO_VALUE);
+    assert_int_not_equal(tb_graph_status(g), TB_OK);
+    assert_string_equal(tb_last_error(), message);
+    assert_int_equal(tb_int(g, 1), TB_NO_VALUE);
+    tbi_graph_reset(g);
+}
+
+static void bad_leaves_and_maths(void **state) {
+    (void)state;
+    const int64_t huge = (int64_t)1 << 40;
+    expect_refusal(F32(1, 1, 1, 1, 1, 1, 1, 1, 1), "input: rank 9 is not between 0 and 8");
+    expect_refusal(F32(2, -3), "input: shape [2, -3] has a negative size");
+    expect_refusal(tensor(99, 0, NULL), "input: 99 is not a dtype");
+    F32(1);
+    expect_refusal(tb_input(g, "x0", TB_F32, 0, NULL), "input: there is one named \"x0\" already");
+    expect_refusal(tb_constant(g, TB_F32, TB_DIMS(2), NULL), "constant: the values are NULL");
+    expect_refusal(tb_unary(g, TB_EXP, 77), "exp: 77 is not a value of this graph");
+    expect_refusal(tb_unary(g, (tb_unary_op)TB_ADD, F32(1)), "unary: 101 is not a tb_unary_op");
+    expect_refusal(tb_binary(g, TB_MUL, F32(1), TB_NO_VALUE), "mul: an operand is missing");
+    expect_refusal(tb_binary(g, TB_XOR, I64(1), tb_float(g, 1)), "xor: not defined for f32");
+    expect_refusal(tb_binary(g, TB_ADD, I64(1), tensor(TB_U64, TB_DIMS(1))),
+                   "add: no dtype holds both i64 and u64");
+    expect_refusal(tb_binary(g, TB_ADD, F32(huge, 1), F32(huge)),
+                   "add: shape [1099511627776, 1099511627776] has more than 2^48 elements");
+    expect_refusal(tb_add(g, I64(1), I64(1), tb_float(g, 0.5)),
+                   "add: alpha must not be a float for i64 operands");
+    expect_refusal(tb_where(g, F32(1), F32(1), F32(1)), "where: the condition is f32, not bool");
+    expect_refusal(tb_unary(g, TB_NEG, tensor(TB_C64, 0, NULL)),
+                   "neg: c64 can be moved, but not computed with");
+    tb_graph_label(g, "layer1");
+    expect_refusal(tb_binary(g, TB_SUB, F32(2, 3), F32(4)),
+                   "node \"layer1\": sub: shapes [2, 3] and [4] do not broadcast");
+    expect_refusal(tb_value_fetch(g, F32(1)) != NULL,
+                   "fetch: the value depends on an input, so it is not known while building");
+}
+
+static void bad_moves(void **state) {
+    (void)state;
+    expect_refusal(tb_reshape(g, F32(2, 3), TB_DIMS(4, -1)),
+                   "reshape: cannot make [4, -1] from [2, 3]");
+    expect_refusal(tb_reshape(g, F32(0), TB_DIMS(0, -1)), "reshape: cannot make [0, -1] from [0]");
+    expect_refusal(tb_permute(g, F32(2, 3), TB_DIMS(1, -1)), "permute: [1, -1] repeats axis 1");
+    expect_refusal(tb_permute(g, F32(2, 3), TB_DIMS(0)),
+                   "permute: [0] does not name each axis of shape [2, 3]");
+    expect_refusal(tb_expand(g, F32(2, 3), TB_DIMS(4, 3)),
+                   "expand: cannot make [4, 3] from [2, 3]");
+    expect_refusal(tb_slice(g, F32(2), 1, 0, 1, 1), "slice: axis 1 is out of range for rank 1");
+    expect_refusal(tb_slice(g, F32(2), 0, 0, 1, 0), "slice: the step is 0");
+    expect_refusal(
+        tb_as_strided(g, F32(6), TB_DIMS(2, 3), LIST(3, 1), 1),
+        "as_strided: shape [2, 3] with strides [3, 1] and offset 1 reaches outside the 6 elements");
+    expect_refusal(tb_as_strided(g, F32(6), TB_DIMS(3), LIST(INT64_MIN), 0),
+                   "as_strided: shape [3] with strides [-9223372036854775808] and offset 0 reaches "
+                   "outside the 6 elements");
+    expect_refusal(tb_concat(g, 2, (tb_value[]){F32(2, 3), F32(3, 4)}, 0),
+                   "concat: shapes [2, 3] and [3, 4] differ off axis 0");
+    expect_refusal(tb_pad(g, F32(3), LIST(-2), LIST(-2), TB_PAD_CONSTANT, 0),
+                   "pad: amounts -2 and -2 do not fit axis 0 of [3]");
+    expect_refusal(tb_pad(g, F32(0), LIST(1), LIST(0), TB_PAD_EDGE, 0),
+                   "pad: axis 0 is empty, so it has nothing to pad with");
+    expect_refusal(tb_repeat(g, F32(2, 3), TB_DIMS(2)),
+                   "repeat: [2] has fewer counts than shape [2, 3] has axes");
+    expect_refusal(tb_repeat_interleave(g, F32(3), I64(3), 0, -1),
+                   "repeat_interleave: counts that depend on an input need an output_size");
+    expect_refusal(tb_repeat_interleave(g, F32(3), tb_int(g, -2), 0, -1),
+                   "repeat_interleave: count -2 is negative");
+    expect_refusal(tb_repeat_interleave(g, F32(3), tb_arange(g, 3), 0, 4),
+                   "repeat_interleave: output_size is 4, but the counts add up to 3");
+    expect_refusal(tb_take(g, F32(3), F32(1), 0), "take: the indices are f32, not integers");
+    expect_refusal(tb_gather(g, F32(2, 3), I64(3, 3), 1),
+                   "gather: indices of shape [3, 3] do not fit shape [2, 3]");
+    expect_refusal(tb_scatter(g, F32(3), I64(3), F32(3), 0, TB_MEAN),
+                   "scatter: cannot combine by tb_reduce_op 5");
+}
+
+static void bad_reductions_and_products(void **state) {
+    (void)state;
+    expect_refusal(tb_reduce(g, TB_SUM, F32(2, 3), TB_DIMS(1, -1), false),
+                   "sum: axis 1 is listed twice");
+    expect_refusal(tb_reduce(g, TB_ARGMAX, F32(2, 0), TB_DIMS(1), false),
+                   "argmax: shape [2, 0] has no elements along the axes");
+    expect_refusal(tb_softmax(g, I64(2), 0), "softmax: not defined for i64");
+    expect_refusal(tb_layer_norm(g, F32(2, 3), F32(2), 0, 1, 0),
+                   "layer_norm: the scale has shape [2], which does not fit [2, 3]");
+    expect_refusal(tb_group_norm(g, F32(1, 6), 4, 0, 0, 0),
+                   "group_norm: 6 channels do not part into 4 groups");
+    expect_refusal(tb_matmul(g, F32(2, 3), F32(4, 5)),
+                   "matmul: cannot multiply shapes [2, 3] and [4, 5]");
+    expect_refusal(tb_attention(g, F32(2, 4), F32(3, 4), F32(5, 4), 0, 0, false),
+                   "attention: q [2, 4], k [3, 4] and v [5, 4] do not fit together");
+    expect_refusal(tb_conv(g, F32(1, 4, 8), F32(2, 3, 1), 0, NULL),
+                   "conv: weights [2, 3, 1] do not fit input [1, 4, 8], which has 4 channels, with "
+                   "groups = 1");
+    expect_refusal(tb_conv(g, F32(1, 1, 4), F32(1, 1, 3), 0, CONV(.dilation = {2})),
+                   "conv: a window that spans 5 does not fit a padded size of 4");
+    expect_refusal(tb_conv(g, F32(1, 1, 4), F32(1, 1, 3), 0, CONV(.stride = {-1})),
+                   "conv: stride -1 is not between 1 and 2^31 - 1");
+    expect_refusal(tb_conv(g, F32(1, 1, 4), F32(2, 1, 3), F32(3), NULL),
+                   "conv: the bias has shape [3], but there are 2 filters");
+    expect_refusal(
+        tb_conv(g, F32(1, 1, 1), F32(1, 1, 2), 0, CONV(.transposed = true, .pad_after = {2})),
+        "conv: padding 0 and 2 leaves nothing of a size of 2");
+    expect_refusal(tb_pool(g, TB_MAX, F32(1, 1, 4, 4), POOL(.window = {2})),
+                   "pool: window size 0 is not between 1 and 2^31 - 1");
+}
+
+static tb_dtype sum_dtype(tb_value a, tb_value b) {
+    return tb_value_dtype(g, tb_binary(g, TB_ADD, a, b));
+}
+
+static void promotion(void **state) {
+    (void)state;
+    static const tb_dtype rows[][4] = {
+        /* left, right, with both dimensioned, with the right of rank 0 */
+        {TB_U8, TB_I8, TB_I16, TB_U8},     {TB_BOOL, TB_I8, TB_I8, TB_I8},
+        {TB_I32, TB_I64, TB_I64, TB_I32},  {TB_I64, TB_F16, TB_F16, TB_F16},
+        {TB_F16, TB_BF16, TB_F32, TB_F16}, {TB_F32, TB_F64, TB_F64, TB_F32},
+        {TB_U16, TB_I8, TB_I32, TB_U16},   {TB_I32, TB_U32, TB_I64, TB_I32},
+        {TB_U8, TB_U64, TB_U64, TB_U8},    {TB_I32, TB_F64, TB_F64, TB_F64}};
+    for (int i = 0; i < TBI_COUNT(rows); i++) {
+        tb_value left = tensor(rows[i][0], TB_DIMS(2));
+        assert_int_equal(sum_dtype(left, tensor(rows[i][1], TB_DIMS(2))), rows[i][2]);
+        assert_int_equal(sum_dtype(left, tensor(rows[i][1], 0, NULL)), rows[i][3]);
+    }
+    tb_value third = tb_binary(g, TB_DIV, tb_int(g, 1), tb_int(g, 3));
+    assert_true(*(const double *)tb_value_fetch(g, third) == 1.0 / 3);
+    assert_int_equal(sum_dtype(tensor(TB_F16, 0, NULL), third), TB_F16);
+    assert_int_equal(sum_dtype(I64(2), third), TB_F32);
+    assert_int_equal(sum_dtype(I64(2), tb_cast(g, third, TB_F64)), TB_F64);
+    assert_int_equal(sum_dtype(tensor(TB_BOOL, TB_DIMS(2)), tb_int(g, 1)), TB_I64);
+    tbi_graph_reset(g);
+}
+
+static void long_graphs_and_huge_views_fold(void **state) {
+    (void)state;
+    tb_value x = tb_arange(g, 3);
+    for (int i = 0; i < 20000; i++) {
+        x = tb_slice(g, tb_binary(g, TB_ADD, x, tb_int(g, 1)), 0, -1, INT64_MIN, -1);
+        if (i > 10000)
+            assert_int_equal(((const int64_t *)tb_value_fetch(g, x))[1], i + 2);
+    }
+    x = tb_expand(g, x, TB_DIMS((int64_t)1 << 45, 3));
+    x = tb_take(g, x, tb_int(g, (int64_t)1 << 44), 0);
+    assert_memory_equal(tb_value_fetch(g, x), LIST(20000, 20001, 20002), 3 * sizeof(int64_t));
+    tbi_graph_reset(g);
+}
+
+static void printing(void **state) {
+    (void)state;
+    tb_value x = tb_permute(g, F32(2, 3), TB_DIMS(1, 0));
+    tb_graph_label(g, "total");
+    tb_output(g, "y", tb_reduce(g, TB_SUM, x, TB_DIMS(0), true));
+    tbi_text text = {0};
+    tbi_graph_print(g, &text);
+    assert_string_equal(tbi_text_string(&text), "input \"x0\" is %1\n"
+                                                "%1: f32[2, 3] = input 0\n"
+                                                "%2: f32[3, 2] = view %1 strides=[1, 3]\n"
+                                                "%3: f32[1, 2] = reduce %2 sum  # total\n"
+                                                "output \"y\" is %3\n");
+    tbi_text_free(&text);
+    tbi_graph_reset(g);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bad_leaves_and_maths),
+        cmocka_unit_test(bad_moves),
+        cmocka_unit_test(bad_reductions_and_products),
+        cmocka_unit_test(promotion),
+        cmocka_unit_test(long_graphs_and_huge_views_fold),
+        cmocka_unit_test(printing),
+    };
+    g = tb_graph_create();
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    tb_graph_free(g);
+    return failed;
+}
