@@ -157,10 +157,12 @@ def test_gradient_mode_survives_a_graph_break(compile_, home):
         assert (y.tolist(), inside, torch.is_grad_enabled()) == ([4, 4], False, True)
 
 
-def test_transformer_layer(compile_, home):
-    model = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval().to(home)
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_transformer_layer(compile_, home, options):
+    model = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval().to(home)
     x, padding = torch.randn(2, 5, 16, device=home), torch.eye(2, 5, device=home).bool()
     assert_close(compile_(model)(x, None, padding), model(x, None, padding))
+    assert_close(compile_(model.self_attn)(x, x, x, padding), model.self_attn(x, x, x, padding))
 
 
 @pytest.mark.parametrize("function", [lambda i: i.new_ones(4)[i], lambda i: F.one_hot(i, 4)])

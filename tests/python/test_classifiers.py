@@ -41,6 +41,11 @@ def write_mobilenet_v2(path):
     net.save(path, conv(x, channels, 1280), weight(1000, 1280), weight(1000))
 
 
+def spread_error(logits, expected):
+    """ResNet-50's logits share a large offset, which flatters the plain relative error."""
+    return relative_error(logits - expected.mean(), expected - expected.mean())
+
+
 @pytest.fixture(scope="module")
 def image():
     square = skimage.transform.resize(skimage.io.imread(classify.PHOTO)[:, 100:500], (224, 224))
@@ -58,7 +63,7 @@ def classifier(request, models, image, tmp_path_factory):
         write_mobilenet_v2(path)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     logits, other = (session.run(None, {"image": x})[0] for x in (image, -image))
-    assert relative_error(other, logits) > 0.05, "the input must matter for the test to mean much"
+    assert spread_error(other, logits) > 0.05, "the input must matter for the test to mean much"
     assert request.param != "resnet50" or logits.argmax() == ESPRESSO
     return path, logits
 
@@ -72,7 +77,7 @@ def test_demo(build, models):
 def test_matches_onnx_runtime(classifier, image, device):
     path, expected = classifier
     (logits,) = tombac.compile(path, device)(image)
-    assert relative_error(logits, expected) < 1e-4
+    assert spread_error(logits, expected) < 1e-4
 
 
 @pytest.mark.cuda

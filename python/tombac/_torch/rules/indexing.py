@@ -41,8 +41,10 @@ class _Selection:
     def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
         spread: list[Tensor | None] = []
         for index in indices:
-            is_mask = index is not None and index.dtype in (np.bool_, np.uint8)
-            spread += _nonzero(index).T if is_mask and index is not None else [index]
+            if index is not None and index.dtype in (np.bool_, np.uint8):
+                spread.extend(_nonzero(index).T)
+            else:
+                spread.append(index)
         picked = {axis: index for axis, index in enumerate(spread) if index is not None}
         others = [axis for axis in range(x.ndim) if axis not in picked]
         # The index's axes stand where the indexed ones stood, or in front if those were apart.

@@ -136,3 +136,25 @@ def _multi_head_attention(
     scores = q @ k.transpose(2, 3) * (width // heads) ** -0.5
     weights = tombac.softmax(tombac.where(allowed, scores, float("-inf")), -1)
     return result, weights.mean(1) if average_weights else weights
+
+
+@rule("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """What nn.TransformerEncoderLayer calls when no gradients are needed."""
+    projections, (use_gelu, norm_first, eps), (mask, mask_type) = rest[:4], rest[4:7], rest[15:]
+    norms, inner, outer = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
+
+    def attend(y: Tensor) -> Any:
+        arguments = y, y, y, width, heads, *projections, mask, False, False, mask_type
+        return _multi_head_attention(*arguments)[0]
+
+    def feed_forward(y: Tensor) -> Any:
+        hidden = tombac.linear(y, *inner)
+        return tombac.linear(tombac.gelu(hidden) if use_gelu else tombac.relu(hidden), *outer)
+
+    for branch, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if norm_first:
+            x = x + branch(tombac.layer_norm(x, [width], weight, bias, eps))
+        else:
+            x = tombac.layer_norm(x + branch(x), [width], weight, bias, eps)
+    return x
