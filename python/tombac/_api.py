@@ -215,6 +215,7 @@ class Options(Sized):
         (c_int, "precision threads"),
         (c_bool, "tune no_fusion"),
         (c_void_p, "progress user"),
+        (c_bool, "ignore_saved_code"),
     )
 
 

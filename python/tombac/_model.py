@@ -242,14 +242,17 @@ def compile(
     threads: int | None = None,
     *,
     tune: bool = False,
+    ignore_saved_code: bool = False,
 ) -> Model:
     """Compiles a model file, a Graph or a program from `torch.export.export` for a device.
 
     `precision` is "fp32", "tf32", "fp16" or "bf16"; by default the model's own types are kept.
-    With `tune`, the best candidates for each kernel are timed.
+    With `tune`, the best candidates for each kernel are timed. With `ignore_saved_code`, the GPU
+    code in a .tombac file is not run but compiled afresh.
     """
     target = open_device(device)
     options = make_options(target, precision, threads, tune)
+    options.ignore_saved_code = ignore_saved_code
     if isinstance(source, Graph):
         handle = create(lib.tb_compile, source._handle, byref(options))
         return Model(handle, target, source._borrowed)

@@ -99,6 +99,18 @@ def test_changing_shapes_share_weights(compile_, home, made):
     assert ref().stats()["plans"] == 3
 
 
+def test_floats_may_change(compile_, home):
+    compiled, x = compile_(lambda x, scale: x * scale, dynamic=True), torch.randn(3, device=home)
+    for scale in 0.5, 1.5:
+        assert_close(compiled(x, scale), x * scale)
+
+
+def test_autocast(compile_, home):
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.ReLU()).to(home), torch.randn(2, 8, device=home)
+    with torch.autocast(torch.device(home).type, torch.bfloat16):
+        assert_close(compile_(model)(x), model(x), rtol=0, atol=2**-6)
+
+
 def test_strides_aliases_and_mutation_are_eagers(compile_, home):
     model = network().to(home)
 

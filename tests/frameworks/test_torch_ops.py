@@ -165,6 +165,7 @@ def layers(x, y, image, n, index):
 def resampling(x, y, image, n, index):
     yield from (F.max_pool2d(image, 3, 2, 1, ceil_mode=True), F.max_pool1d(x, 2))
     yield from F.max_pool2d(image, (3, 2), 1, 1, (1, 2), return_indices=True)
+    yield from F.adaptive_max_pool2d(image, (3, 4), return_indices=True)
     yield from F.max_pool3d(image, 2, return_indices=True)
     yield from (
         F.avg_pool2d(image, 3, 2, 1, True, False),

@@ -9,6 +9,7 @@ import numpy as np
 import tombac
 from tombac import Tensor
 from tombac._call import constant
+from tombac._dtypes import is_floating
 from tombac._errors import UnsupportedError
 from tombac._ops.elementwise import cast
 from tombac._torch.rules.table import RULES, filled, iota, rule, same_as, widened
@@ -32,6 +33,7 @@ RULES.update(
         "hardtanh": lambda x, low, high: cast(tombac.clamp(x, low, high), x.dtype),
         "leaky_relu": lambda x, slope: tombac.where(x > 0, x, x * slope),
         "_to_copy": cast,
+        "prims.convert_element_type.default": cast,
         "copy": lambda x, source, non_blocking=False: filled(x.shape, source, x.dtype),
         "fill": lambda x, value: filled(x.shape, value, x.dtype),
         "full": filled,
@@ -65,6 +67,10 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Sequence[Tensor]:
 
 @rule("arange.start_step")
 def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Tensor:
+    if not is_floating(dtype):
+        if any(number % 1 for number in (start, end, step)):
+            raise UnsupportedError("a range of integers has a fractional bound or step")
+        start, end, step = int(start), int(end), int(step)
     if all(isinstance(number, int) for number in (start, end, step)):
         return cast(iota(len(range(start, end, step))) * step + start, dtype)
     # In double precision, as PyTorch does it, which a device may lack.

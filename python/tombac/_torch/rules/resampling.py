@@ -10,6 +10,7 @@ import numpy as np
 import tombac
 from tombac import Tensor
 from tombac._call import constant
+from tombac._foreign import Array
 from tombac._ops.elementwise import cast
 from tombac._ops.movement import take
 from tombac._torch.rules.table import RULES, along, rule, same_as, widened
@@ -17,21 +18,41 @@ from tombac._torch.rules.table import RULES, along, rule, same_as, widened
 same_as("max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d")
 
 
+def _greatest(x: Tensor, windows: Sequence[Array]) -> Sequence[Tensor]:
+    """The maximum of each window and its flat position. Each axis has a row of taps a window."""
+    rank, table = len(windows), np.zeros((1, 1), np.int64)
+    for taps, size in zip(windows, x.shape[-rank:], strict=True):
+        joined = table[:, None, :, None] * size + taps[None, :, None, :]
+        table = joined.reshape(len(table) * len(taps), -1)
+    positions, shape = constant(table), (*x.shape[:-rank], *map(len, windows))
+    taken = take(x.flatten(-rank), positions, -1)
+    best = tombac.gather(positions.expand(taken.shape), -1, tombac.argmax(taken, -1, True))
+    return tombac.amax(taken, -1).reshape(shape), best.reshape(shape)
+
+
 def _max_pool_with_indices(rank: int, x: Tensor, *window: Any) -> Sequence[Tensor]:
     values = getattr(tombac, f"max_pool{rank}d")(x, *window)
     kernel, stride, padding, dilation = (np.broadcast_to(w or window[0], rank) for w in window[:4])
-    # Each window's taps as flat positions. One in the padding repeats the nearest that is not.
-    table = np.zeros((1, 1), np.int64)
+    windows = []
     for axis, size in enumerate(x.shape[-rank:]):
+        # A tap in the padding repeats the nearest one that is not.
         first = np.arange(values.shape[axis - rank])[:, None] * stride[axis] - padding[axis]
         low, high = -(first // dilation[axis]), (size - 1 - first) // dilation[axis]
-        taps = first + np.clip(np.arange(kernel[axis]), low, high) * dilation[axis]
-        joined = table[:, None, :, None] * size + taps[None, :, None, :]
-        table = joined.reshape(len(table) * len(taps), -1)
-    positions = constant(table)
-    taken = take(x.flatten(-rank), positions, -1)
-    best = tombac.argmax(taken, -1, True)
-    return values, tombac.gather(positions.expand(taken.shape), -1, best).reshape(values.shape)
+        windows.append(first + np.clip(np.arange(kernel[axis]), low, high) * dilation[axis])
+    return values, _greatest(x, windows)[1]
+
+
+def _adaptive_taps(old: int, new: int) -> tuple[Array, Array]:
+    """A row of taps a window, padded with its last one; and which of them are no padding."""
+    start, end = np.arange(new) * old // new, -(-np.arange(1, new + 1) * old // new)
+    taps = start[:, None] + np.arange((end - start).max())
+    return np.minimum(taps, end[:, None] - 1), taps < end[:, None]
+
+
+@rule("adaptive_max_pool2d adaptive_max_pool3d")
+def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+    pairs = zip(x.shape[-len(sizes) :], sizes, strict=True)
+    return _greatest(x, [_adaptive_taps(old, new)[0] for old, new in pairs])
 
 
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d _adaptive_avg_pool3d")
@@ -45,12 +66,10 @@ def _adaptive_avg_pool(x: Tensor, sizes: Sequence[int]) -> Tensor:
         return pooled
     result = widened(x)
     for axis, (old, new) in enumerate(pairs, x.ndim - rank):
-        start, end = np.arange(new) * old // new, -(-np.arange(1, new + 1) * old // new)
-        taps = start[:, None] + np.arange((end - start).max())
-        inside = (taps < end[:, None]).reshape(taps.shape + (1,) * (x.ndim - 1 - axis))
-        taken = take(result, constant(np.minimum(taps, old - 1)), axis)
-        result = tombac.where(constant(inside), taken, 0).sum(axis + 1)
-        result = result / along(axis, x.ndim, end - start)
+        taps, inside = _adaptive_taps(old, new)
+        mask = constant(inside.reshape(taps.shape + (1,) * (x.ndim - 1 - axis)))
+        total = tombac.where(mask, take(result, constant(taps), axis), 0).sum(axis + 1)
+        result = total / along(axis, x.ndim, inside.sum(1))
     return cast(result, x.dtype)
 
 
