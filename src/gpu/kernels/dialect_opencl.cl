@@ -3,7 +3,8 @@
 #define TB_LOCAL __local
 #define TB_SHARED __local __attribute__((aligned(16)))
 #define TB_INLINE static inline __attribute__((always_inline))
-#define TB_KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void TB_ENTRY
+#define TB_KERNEL(threads) \
+    __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void TB_ENTRY
 #define TB_THREAD ((int)get_local_id(0))
 #define TB_BLOCK ((uint)get_group_id(0))
 #define TB_SYNC barrier(CLK_LOCAL_MEM_FENCE)

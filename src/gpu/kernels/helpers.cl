@@ -3,10 +3,10 @@
 #define TB_UNROLL _Pragma("unroll")
 #define TB_EACH(i, count) TB_UNROLL for (int i = 0; i < (count); i++)
 /* `count` neighbours in memory, which move as pieces of type `Piece`. */
-#define TB_VECTOR(Element, count, Piece)                          \
-    union {                                                       \
-        Element lane[count];                                      \
-        Piece piece[sizeof(Element) * (count) / sizeof(Piece)];   \
+#define TB_VECTOR(Element, count, Piece)                           \
+    union {                                                        \
+        Element lane[count];                                       \
+        Piece piece[sizeof(Element) * (count) / sizeof(Piece)];    \
         uint pair[(sizeof(Element) * (count) + 3) / sizeof(uint)]; \
     }
 #define TB_PIECES(vector) (int)(sizeof(vector).piece / sizeof(vector).piece[0])
@@ -95,10 +95,10 @@ TB_INLINE float tb_quick_gelu(float x) {
  * bits, that T's arithmetic wraps in; N adds T's name to a function's; L types a literal. */
 //- truncate
 TB_INLINE long N(tb_truncate)(T x) {
-    return isnan(x)             ? 0
+    return isnan(x)          ? 0
            : x >= L(0x1p63)  ? 0x7fffffffffffffffL
            : x <= L(-0x1p63) ? -0x7fffffffffffffffL - 1
-                                : (long)x;
+                             : (long)x;
 }
 TB_INLINE ulong N(tb_truncate_unsigned)(T x) {
     return x >= L(0x1p64) ? ~0UL : x > 0 ? (ulong)x : 0;

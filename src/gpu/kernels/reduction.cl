@@ -3,13 +3,13 @@
  * writes PROGRAM from the macros below. Every sum is taken in a fixed order. */
 #define SPAN (ACROSS * TEAM)
 
-#define SETTLE(level)                                             \
-    {                                                             \
-        settle##level##_loads loads;                              \
-        settle##level##_fetch(TB_ARGS outer, inner, &loads);      \
+#define SETTLE(level)                                                   \
+    {                                                                   \
+        settle##level##_loads loads;                                    \
+        settle##level##_fetch(TB_ARGS outer, inner, &loads);            \
         settle##level##_compute(TB_ARGS outer, inner, &loads, &totals); \
     }
-#define STORE(level)                 \
+#define STORE(level)               \
     if (member == 0 && split == 0) \
     SETTLE(level)
 
@@ -18,8 +18,8 @@
 /* With one trip, `in` outlives the pass, and the compiler shares the arithmetic that passes have
  * in common. That needs the steps that are surely in range to be unconditional. */
 #define IN_RANGE(u) \
-    ((SPLITS * TRIPS - 1) * STEPS * TEAM + ((u) + 1) * TEAM <= VECTORS || at + (u) * TEAM < VECTORS)
-#define PLACE(u) outer, (at + (u) * TEAM) * (WIDTH / KEPT), inner
+    ((SPLITS * TRIPS - 1) * STEPS * TEAM + ((u) + 1) * TEAM <= VECTORS || at + (u)*TEAM < VECTORS)
+#define PLACE(u) outer, (at + (u)*TEAM) * (WIDTH / KEPT), inner
 #define SWEEP(p)                                                      \
     for (tb_index trip = 0; trip < TRIPS; trip++) {                   \
         tb_index at = (split * TRIPS + trip) * STEPS * TEAM + member; \
@@ -33,13 +33,13 @@
         }                                                             \
     }
 
-#define SLOT(Type, k, thread) ((TB_LOCAL Type *)slots)[(k) * THREADS + (thread)]
-#define SHUFFLE(n, Type)                                                           \
-    TB_UNROLL for (int gap = ACROSS; gap < SPAN && gap < WARP; gap *= 2) {         \
-        TB_EACH(k, KEPT) {                                                         \
-            Type other = (Type)TB_SHUFFLE_XOR(totals.v##n[k], gap);                \
-            totals.v##n[k] = join##n(totals.v##n[k], other);                       \
-        }                                                                          \
+#define SLOT(Type, k, thread) ((TB_LOCAL Type *)slots)[(k)*THREADS + (thread)]
+#define SHUFFLE(n, Type)                                                   \
+    TB_UNROLL for (int gap = ACROSS; gap < SPAN && gap < WARP; gap *= 2) { \
+        TB_EACH(k, KEPT) {                                                 \
+            Type other = (Type)TB_SHUFFLE_XOR(totals.v##n[k], gap);        \
+            totals.v##n[k] = join##n(totals.v##n[k], other);               \
+        }                                                                  \
     }
 
 /* Leaves the team's result with each of its threads. */
@@ -49,44 +49,45 @@
 #define COMBINE SHUFFLE
 #elif WARP > 1
 /* Each warp's result goes through shared memory to every warp, whose threads share them out. */
-#define COMBINE(n, Type)                                                            \
-    SHUFFLE(n, Type)                                                                \
-    TB_EACH(k, KEPT) SLOT(Type, k, thread) = totals.v##n[k];                        \
-    TB_SYNC;                                                                        \
-    START(n, Type)                                                                  \
-    TB_EACH(round, (SPAN * ACROSS + WARP * WARP - 1) / (WARP * WARP)) {             \
-        uint warp = round * (WARP / ACROSS) + thread % WARP / ACROSS;               \
-        TB_EACH(k, KEPT) {                                                          \
-            if (warp < SPAN / WARP)                                                 \
-                totals.v##n[k] = join##n(                                           \
-                    totals.v##n[k], SLOT(Type, k, leader - thread % ACROSS + warp * WARP + thread % WARP)); \
-        }                                                                           \
-    }                                                                               \
-    SHUFFLE(n, Type)                                                                \
+#define COMBINE(n, Type)                                                                    \
+    SHUFFLE(n, Type)                                                                        \
+    TB_EACH(k, KEPT) SLOT(Type, k, thread) = totals.v##n[k];                                \
+    TB_SYNC;                                                                                \
+    START(n, Type)                                                                          \
+    TB_EACH(round, (SPAN * ACROSS + WARP * WARP - 1) / (WARP * WARP)) {                     \
+        uint warp = round * (WARP / ACROSS) + thread % WARP / ACROSS;                       \
+        TB_EACH(k, KEPT) {                                                                  \
+            if (warp < SPAN / WARP)                                                         \
+                totals.v##n[k] = join##n(                                                   \
+                    totals.v##n[k],                                                         \
+                    SLOT(Type, k, leader - thread % ACROSS + warp * WARP + thread % WARP)); \
+        }                                                                                   \
+    }                                                                                       \
+    SHUFFLE(n, Type)                                                                        \
     TB_SYNC;
 #else
-#define COMBINE(n, Type)                                                                \
-    TB_EACH(k, KEPT) SLOT(Type, k, thread) = totals.v##n[k];                            \
-    TB_SYNC;                                                                            \
-    for (int gap = TEAM / 2; gap > 0; gap /= 2) {                                       \
-        if (member < gap)                                                               \
-            TB_EACH(k, KEPT) {                                                          \
-                SLOT(Type, k, thread) =                                                 \
+#define COMBINE(n, Type)                                                                  \
+    TB_EACH(k, KEPT) SLOT(Type, k, thread) = totals.v##n[k];                              \
+    TB_SYNC;                                                                              \
+    for (int gap = TEAM / 2; gap > 0; gap /= 2) {                                         \
+        if (member < gap)                                                                 \
+            TB_EACH(k, KEPT) {                                                            \
+                SLOT(Type, k, thread) =                                                   \
                     join##n(SLOT(Type, k, thread), SLOT(Type, k, thread + gap * ACROSS)); \
-            }                                                                           \
-        TB_SYNC;                                                                        \
-    }                                                                                   \
-    TB_EACH(k, KEPT) totals.v##n[k] = SLOT(Type, k, leader);                            \
+            }                                                                             \
+        TB_SYNC;                                                                          \
+    }                                                                                     \
+    TB_EACH(k, KEPT) totals.v##n[k] = SLOT(Type, k, leader);                              \
     TB_SYNC;
 #endif
 
 /* When blocks split the length, their results pass from one launch to the next. */
-#define PARTIAL(n, block, k) partial##n[((block) * GROUPS + group) * KEPT + (k)]
+#define PARTIAL(n, block, k) partial##n[((block)*GROUPS + group) * KEPT + (k)]
 #define SHARE(n, Type) \
     if (member == 0)   \
         TB_EACH(k, KEPT) PARTIAL(n, split, k) = totals.v##n[k];
-#define GATHER(n, Type)                                         \
-    START(n, Type)                                              \
+#define GATHER(n, Type)                                            \
+    START(n, Type)                                                 \
     for (tb_index block = member; block < PARTIALS; block += TEAM) \
         TB_EACH(k, KEPT) totals.v##n[k] = join##n(totals.v##n[k], PARTIAL(n, block, k));
 

@@ -5,7 +5,7 @@
 #define PUT(line, i, key, place) sorted_places[ELEMENT(line, i)] = place
 #else
 #define PUT(line, i, key, place) \
-    sorted_keys[(line) * LENGTH + (i)] = key, sorted_places[(line) * LENGTH + (i)] = place
+    sorted_keys[(line)*LENGTH + (i)] = key, sorted_places[(line)*LENGTH + (i)] = place
 #endif
 
 #ifdef TILE

@@ -42,14 +42,14 @@ TB_KERNEL(THREADS) {
     TB_SYNC;
 
     /* Runs `statement` for each of this thread's vectors, at element `at` of line `outer`. */
-#define VECTORS(statement)                                                            \
-    TB_EACH(u, IN_FLIGHT) {                                                           \
-        uint slot = ((step + u) * THREADS + thread) * WIDTH;                          \
-        tb_index outer = (tb_index)(TB_BLOCK / chunks) * LINES + slot / CHUNK;        \
-        tb_index at = begin + slot % CHUNK;                                           \
-        if (outer < OUTER && at < end) {                                              \
-            statement                                                                 \
-        }                                                                             \
+#define VECTORS(statement)                                                     \
+    TB_EACH(u, IN_FLIGHT) {                                                    \
+        uint slot = ((step + u) * THREADS + thread) * WIDTH;                   \
+        tb_index outer = (tb_index)(TB_BLOCK / chunks) * LINES + slot / CHUNK; \
+        tb_index at = begin + slot % CHUNK;                                    \
+        if (outer < OUTER && at < end) {                                       \
+            statement                                                          \
+        }                                                                      \
     }
 #define SOURCE(at) (one_source ? low : sources[(tb_uindex)(at) / INNER - first])
 #define FROM(at) x + x_at((outer * SLICES + SOURCE(at)) * INNER + (tb_uindex)(at) % INNER)
@@ -59,13 +59,16 @@ TB_KERNEL(THREADS) {
 #if PACKED
         VECTORS(TB_READ(v[u], piece, FROM(at));)
 #else
-        VECTORS(if (INNER == 1 && one_source) {
-            x_type same = *(FROM(at));
-            TB_EACH(l, WIDTH) v[u].lane[l] = same;
-        } else { TB_EACH(l, WIDTH) v[u].lane[l] = *(FROM(min(at + l, end - 1))); })
+        VECTORS(
+            if (INNER == 1 && one_source) {
+                x_type same = *(FROM(at));
+                TB_EACH(l, WIDTH) v[u].lane[l] = same;
+            } else { TB_EACH(l, WIDTH)
+                     v[u].lane[l] = *(FROM(min(at + l, end - 1))); })
 #endif
-        VECTORS(if (WHOLE) { TB_WRITE(result + outer * LINE + at, piece, v[u]); } else {
-            TB_EACH(l, WIDTH) if (at + l < end) result[outer * LINE + at + l] = v[u].lane[l];
-        })
+        VECTORS(
+            if (WHOLE) { TB_WRITE(result + outer * LINE + at, piece, v[u]); } else {
+                TB_EACH(l, WIDTH) if (at + l < end) result[outer * LINE + at + l] = v[u].lane[l];
+            })
     }
 }

@@ -5,7 +5,7 @@
 #define A_TILE TILE_M
 #define B_TILE TILE_N
 #ifdef DEPTH
-#define B_BATCH(group) ((group) * N)
+#define B_BATCH(group) ((group)*N)
 #define B_STRIDE 1
 #define B_STRIDE_K COLUMNS
 #endif
@@ -13,7 +13,7 @@
 /* The loads of operand X: how many a thread has, and where its load `u` lies in the slab. */
 #define VECTORS(X) (X##_TILE * TILE_K / X##_WIDTH)
 #define LOADS(X) ((VECTORS(X) + THREADS - 1) / THREADS)
-#define SLOT(X, u) ((uint)((u) * THREADS + thread) % VECTORS(X) * X##_WIDTH)
+#define SLOT(X, u) ((uint)((u)*THREADS + thread) % VECTORS(X) * X##_WIDTH)
 #define DEEP(X, u) (int)(X##_ALONG_K ? SLOT(X, 0) % TILE_K : SLOT(X, u) / X##_TILE)
 #define WIDE(X, u) (int)(X##_ALONG_K ? SLOT(X, u) / TILE_K : SLOT(X, u) % X##_TILE)
 #define WITHIN_K(k) (STEPS * SPLITS * TILE_K == K || (k) < K)
@@ -21,24 +21,24 @@
 /* Rows past the edge repeat the last one: their results are dropped. */
 #define EDGE(X, at, size) \
     ((size) % X##_TILE ? min(at, (tb_index)((size) - (X##_ALONG_K ? 1 : X##_WIDTH))) : (at))
-#define FETCH(X, u, condition, from)                    \
-    TB_EACH(l, X##_WIDTH) next_##X[u].lane[l] = 0;      \
-    if (condition) {                                    \
-        TB_READ(next_##X[u], X##_PIECE, from);          \
+#define FETCH(X, u, condition, from)               \
+    TB_EACH(l, X##_WIDTH) next_##X[u].lane[l] = 0; \
+    if (condition) {                               \
+        TB_READ(next_##X[u], X##_PIECE, from);     \
     }
-#define FETCH_MATRIX(X, base, first, size)                                                    \
-    TB_EACH(u, LOADS(X)) {                                                                    \
-        tb_index k = k0 + DEEP(X, u), at = EDGE(X, first + WIDE(X, u), size);                 \
+#define FETCH_MATRIX(X, base, first, size)                                                     \
+    TB_EACH(u, LOADS(X)) {                                                                     \
+        tb_index k = k0 + DEEP(X, u), at = EDGE(X, first + WIDE(X, u), size);                  \
         FETCH(X, u, WITHIN_K(k), base + X##_BATCH(batch) + at * X##_STRIDE + k * X##_STRIDE_K) \
     }
-#define STASH(X, slab)                                                                \
-    TB_EACH(u, LOADS(X)) {                                                            \
-        if (VECTORS(X) >= THREADS || thread < VECTORS(X))                             \
-            TB_EACH(l, X##_WIDTH) {                                                   \
-                int k = DEEP(X, u) + (X##_ALONG_K ? l : 0);                           \
-                int at = WIDE(X, u) + (X##_ALONG_K ? 0 : l);                          \
+#define STASH(X, slab)                                                                       \
+    TB_EACH(u, LOADS(X)) {                                                                   \
+        if (VECTORS(X) >= THREADS || thread < VECTORS(X))                                    \
+            TB_EACH(l, X##_WIDTH) {                                                          \
+                int k = DEEP(X, u) + (X##_ALONG_K ? l : 0);                                  \
+                int at = WIDE(X, u) + (X##_ALONG_K ? 0 : l);                                 \
                 slabs_##X[slab][k][at / 4].lane[at % 4] = element_load(next_##X[u].lane[l]); \
-            }                                                                         \
+            }                                                                                \
     }
 
 typedef struct __attribute__((aligned(16))) {
@@ -50,7 +50,8 @@ TB_KERNEL(THREADS) {
     TB_SHARED four slabs_A[2][TILE_K][TILE_M / 4 + 1];
     TB_SHARED four slabs_B[2][TILE_K][TILE_N / 4 + 1];
     TB_PROLOGUE;
-    uint thread = TB_THREAD, tiles_m = (M + TILE_M - 1) / TILE_M, tiles_n = (N + TILE_N - 1) / TILE_N;
+    uint thread = TB_THREAD, tiles_m = (M + TILE_M - 1) / TILE_M,
+         tiles_n = (N + TILE_N - 1) / TILE_N;
     tb_index n0 = (tb_index)(TB_BLOCK % tiles_n) * TILE_N;
     tb_index m0 = (tb_index)(TB_BLOCK / tiles_n % tiles_m) * TILE_M;
     tb_index batch = TB_BLOCK / tiles_n / tiles_m % BATCH;
@@ -69,21 +70,23 @@ TB_KERNEL(THREADS) {
         w0[u] = ORIGIN(W, m % OUT_W);
         h0[u] = ORIGIN(H, m / OUT_W % OUT_H);
         d0[u] = ORIGIN(D, m / OUT_W / OUT_H % OUT_D);
-        origin[u] = PIXEL(m / OUT_W / OUT_H / OUT_D, d0[u], h0[u], w0[u]) * CHANNELS + batch * DEPTH;
+        origin[u] =
+            PIXEL(m / OUT_W / OUT_H / OUT_D, d0[u], h0[u], w0[u]) * CHANNELS + batch * DEPTH;
     }
-#define FETCH_A                                                                                \
-    {                                                                                          \
-        tb_index k = k0 + DEEP(A, 0);                                                          \
-        tb_uindex tap = SIZE_D * SIZE_H * SIZE_W == 1 ? 0 : (tb_uindex)(DEPTH % TILE_K ? k : k0) / DEPTH; \
-        tb_index w = tap % SIZE_W * DILATION_W, h = tap / SIZE_W % SIZE_H * DILATION_H;        \
-        tb_index d = SIZE_D == 1 ? 0 : tap / SIZE_W / SIZE_H * DILATION_D;                     \
-        tb_index move = PIXEL(0, d, h, w) * CHANNELS + k - (tb_index)tap * DEPTH;              \
-        TB_EACH(u, LOADS(A)) {                                                                 \
-            FETCH(A, u,                                                                        \
-                  WITHIN_K(k) && INSIDE(D, d0[u] + d) && INSIDE(H, h0[u] + h) &&               \
-                      INSIDE(W, w0[u] + w),                                                    \
-                  a + (origin[u] + move))                                                      \
-        }                                                                                      \
+#define FETCH_A                                                                               \
+    {                                                                                         \
+        tb_index k = k0 + DEEP(A, 0);                                                         \
+        tb_uindex tap =                                                                       \
+            SIZE_D * SIZE_H * SIZE_W == 1 ? 0 : (tb_uindex)(DEPTH % TILE_K ? k : k0) / DEPTH; \
+        tb_index w = tap % SIZE_W * DILATION_W, h = tap / SIZE_W % SIZE_H * DILATION_H;       \
+        tb_index d = SIZE_D == 1 ? 0 : tap / SIZE_W / SIZE_H * DILATION_D;                    \
+        tb_index move = PIXEL(0, d, h, w) * CHANNELS + k - (tb_index)tap * DEPTH;             \
+        TB_EACH(u, LOADS(A)) {                                                                \
+            FETCH(A, u,                                                                       \
+                  WITHIN_K(k) && INSIDE(D, d0[u] + d) && INSIDE(H, h0[u] + h) &&              \
+                      INSIDE(W, w0[u] + w),                                                   \
+                  a + (origin[u] + move))                                                     \
+        }                                                                                     \
     }
 #else
 #define FETCH_A FETCH_MATRIX(A, a, m0, M)
@@ -123,15 +126,15 @@ TB_KERNEL(THREADS) {
     tb_index row0 = batch * M, column0 = 0;
 #endif
     /* Runs `statement` for the vectors of results (i, j) in one square. */
-#define SQUARE(statement)                                                                     \
-    TB_EACH(r, 4) TB_EACH(c, 4 / WIDTH) {                                                     \
-        int i = si * 4 + r, j = sj * 4 + c * WIDTH;                                           \
-        tb_index m = m0 + (square_m + si * (TILE_M / EACH_M)) * 4 + r;                        \
-        tb_index n = n0 + (square_n + sj * (TILE_N / EACH_N)) * 4 + c * WIDTH;                \
-        tb_index row = row0 + m, column = column0 + n;                                        \
-        if ((M % TILE_M == 0 || m < M) && (N % TILE_N == 0 || n < N)) {                       \
-            statement                                                                         \
-        }                                                                                     \
+#define SQUARE(statement)                                                      \
+    TB_EACH(r, 4) TB_EACH(c, 4 / WIDTH) {                                      \
+        int i = si * 4 + r, j = sj * 4 + c * WIDTH;                            \
+        tb_index m = m0 + (square_m + si * (TILE_M / EACH_M)) * 4 + r;         \
+        tb_index n = n0 + (square_n + sj * (TILE_N / EACH_N)) * 4 + c * WIDTH; \
+        tb_index row = row0 + m, column = column0 + n;                         \
+        if ((M % TILE_M == 0 || m < M) && (N % TILE_N == 0 || n < N)) {        \
+            statement                                                          \
+        }                                                                      \
     }
     TB_EACH(si, EACH_M / 4) TB_EACH(sj, EACH_N / 4) {
 #if SPLITS > 1

@@ -6,21 +6,21 @@
 #define TAKE(n, Type) TB_EACH(l, WIDTH_B) in[u].m##n.lane[l] = tile##n[b + l][a];
 
 /* Each runs `statement` for this thread's vectors u, at (a, b) in the tile. */
-#define ALONG_A(statement)                                   \
-    TB_EACH(u, STEPS(WIDTH_A)) {                             \
-        uint at = (u * THREADS + TB_THREAD) * WIDTH_A;       \
-        int a = at % TILE_A, b = at / TILE_A;                \
-        if (b < TILE_B && a0 + a < A && b0 + b < B) {        \
-            statement                                        \
-        }                                                    \
+#define ALONG_A(statement)                             \
+    TB_EACH(u, STEPS(WIDTH_A)) {                       \
+        uint at = (u * THREADS + TB_THREAD) * WIDTH_A; \
+        int a = at % TILE_A, b = at / TILE_A;          \
+        if (b < TILE_B && a0 + a < A && b0 + b < B) {  \
+            statement                                  \
+        }                                              \
     }
-#define ALONG_B(statement)                                   \
-    TB_EACH(u, STEPS(WIDTH_B)) {                             \
-        uint at = (u * THREADS + TB_THREAD) * WIDTH_B;       \
-        int a = at / TILE_B, b = at % TILE_B;                \
-        if (a < TILE_A && a0 + a < A && b0 + b < B) {        \
-            statement                                        \
-        }                                                    \
+#define ALONG_B(statement)                             \
+    TB_EACH(u, STEPS(WIDTH_B)) {                       \
+        uint at = (u * THREADS + TB_THREAD) * WIDTH_B; \
+        int a = at / TILE_B, b = at % TILE_B;          \
+        if (a < TILE_A && a0 + a < A && b0 + b < B) {  \
+            statement                                  \
+        }                                              \
     }
 
 TB_KERNEL(THREADS) {
