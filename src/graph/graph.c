@@ -89,22 +89,30 @@ const tbi_node *tbi_node_of(const tb_graph *graph, tb_value value) {
     return value > 0 && value < graph->nodes.count ? graph->nodes.items[value] : &no_node;
 }
 
+/* Every one-op call builds its nodes anew, so only the words that say something are hashed. */
 static tbi_hash key_of(const tb_graph *graph, const tbi_node *node) {
-    enum { AT_ONCE = 4 };
-    struct {
-        int64_t op, dtype, weak;
-        tbi_shape shape;
-        tbi_attr attr;
-        tbi_hash inputs[AT_ONCE];
-    } all = {node->op, node->dtype, node->weak, node->shape, node->attr, {{0}}};
-    for (int i = 0; i < node->input_count; i++) {
-        tbi_hash input = tbi_node_of(graph, node->inputs[i])->key;
-        if (i < AT_ONCE)
-            all.inputs[i] = input;
-        else
-            all.inputs[0] = tbi_hash_more(all.inputs[0], &input, sizeof input);
+    enum { AT_ONCE = 4, ATTR_WORDS = sizeof(tbi_attr) / sizeof(uint64_t) };
+    _Static_assert(ATTR_WORDS <= 64, "a bit for each");
+    uint64_t words[2 + TBI_MAX_RANK + ATTR_WORDS + 2 * AT_ONCE], present = 0;
+    size_t count = 2;
+    for (int i = 0; i < node->shape.rank; i++)
+        words[count++] = (uint64_t)node->shape.dims[i];
+    for (int i = 0; i < ATTR_WORDS; i++) {
+        uint64_t word;
+        memcpy(&word, (const char *)&node->attr + i * sizeof word, sizeof word);
+        if (word) {
+            present |= (uint64_t)1 << i;
+            words[count++] = word;
+        }
     }
-    tbi_hash key = tbi_hash_bytes(&all, sizeof all);
+    words[0] = (uint64_t)node->op << 24 | (uint64_t)node->dtype << 16 | (uint64_t)node->weak << 8 |
+               (uint64_t)node->shape.rank;
+    words[1] = present;
+    for (int i = 0; i < node->input_count && i < AT_ONCE; i++, count += 2)
+        memcpy(&words[count], &tbi_node_of(graph, node->inputs[i])->key, sizeof(tbi_hash));
+    tbi_hash key = tbi_hash_bytes(words, count * sizeof *words);
+    for (int i = AT_ONCE; i < node->input_count; i++)
+        key = tbi_hash_more(key, &tbi_node_of(graph, node->inputs[i])->key, sizeof key);
     return node->impl ? tbi_hash_more(key, &node->impl, sizeof(void *)) : key;
 }
 
