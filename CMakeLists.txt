@@ -53,6 +53,8 @@ foreach(library tombac tombac_static)
 endforeach()
 target_link_options(tombac PRIVATE LINKER:--exclude-libs,ALL)
 
+add_subdirectory(cli)
+
 if(TOMBAC_TESTS)
     enable_testing()
     add_subdirectory(tests/c)

@@ -1,0 +1,8 @@
+find_path(STB_INCLUDE stb_image.h PATH_SUFFIXES stb REQUIRED)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS *.c)
+add_executable(tombac_cli ${cli_sources})
+target_include_directories(tombac_cli SYSTEM PRIVATE ${STB_INCLUDE})
+target_link_libraries(tombac_cli PRIVATE tombac_static m)
+set_target_properties(tombac_cli PROPERTIES
+    OUTPUT_NAME tombac RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,32 @@
+/* tombac compile */
+#include <sys/stat.h>
+
+#include "job.h"
+#include "terminal.h"
+
+static bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+void compile_model(const options *o) {
+    if (same_file(o->model, o->output))
+        fail_usage("-o names the model itself, which would be lost: choose another file");
+    job j = open_job(o, "auto");
+    /* With no --shape, a model that stays open is saved to compile when it meets its inputs. */
+    int rounds = apply_shape_options(&j, 0);
+    if (!o->shapes.count && close_shapes(&j) >= 0)
+        rounds = 0;
+    for (int round = 0; round < rounds; round++) {
+        apply_shape_options(&j, round);
+        prepare_job(&j);
+    }
+    check(tb_model_save(j.model, o->output), NULL);
+    print_text(stdout, o->output);
+    if (rounds)
+        printf(": saved with %d plan%s for %s\n", rounds, rounds == 1 ? "" : "s", j.info.id);
+    else
+        puts(": saved with no plan, as its shapes are open; --shape adds one");
+    close_job(&j);
+}

@@ -1,0 +1,14 @@
+/* Memory and files. Every failure ends the program. */
+#ifndef TOMBAC_CLI_FILES_H
+#define TOMBAC_CLI_FILES_H
+
+#include <stddef.h>
+
+/* Zeroed, and never NULL. */
+void *allocate(size_t count, size_t size);
+/* Up to `most` bytes of a file and a zero byte after them, to be released with free(). */
+char *read_file(const char *path, size_t most, size_t *size);
+/* With its parents. */
+void make_folder(const char *path);
+
+#endif

@@ -1,0 +1,249 @@
+#include "options.h"
+
+#include <getopt.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "files.h"
+#include "terminal.h"
+
+static const char usage[] =
+    "Usage: tombac COMMAND [MODEL] [OPTION]...\n"
+    "\n"
+    "  devices          list the devices, and say why any cannot be used\n"
+    "  run MODEL        run a model once\n"
+    "  bench MODEL      time its compile and its runs\n"
+    "  profile MODEL    time each of its kernels\n"
+    "  inspect MODEL    show its inputs and outputs, its plan or its generated source\n"
+    "  compile MODEL    save it, with its kernels, as a .tombac file\n"
+    "\n"
+    "For every model:\n"
+    "  -d, --device D          auto (default), cpu, cuda[:N] or opencl[:N]; inspect and compile\n"
+    "                          also take an architecture, such as cuda:sm_90a, with no GPU\n"
+    "      --precision P       fp32, tf32, fp16 or bf16 (default: the model's own types)\n"
+    "      --threads N         CPU threads (default: all)\n"
+    "      --shape [NAME=]AxB  the shape of an input with open dimensions, such as 1x3x224x224\n"
+    "      --tune              time the best candidates for each kernel, and remember the winners\n"
+    "      --no-fusion         give each operation a kernel of its own\n"
+    "      --ignore-saved-code run no GPU code from a .tombac file\n"
+    "\n"
+    "For run, bench and profile (the last two fill other inputs with random values):\n"
+    "  -i, --input [NAME=]FILE a .npy file, or a JPEG or PNG picture\n"
+    "      --crop N|HxW        the part of a picture's centre to keep (default: the input's size)\n"
+    "      --resize N          its shorter side before that (default: the crop times 256/224)\n"
+    "      --mean R,G,B        subtracted from its values in 0..1 (default: 0.485,0.456,0.406)\n"
+    "      --std R,G,B         which are then divided by this (default: 0.229,0.224,0.225)\n"
+    "      --bgr               put its blue channel first\n"
+    "\n"
+    "run:      -o, --output DIR    write each output as DIR/NAME.npy\n"
+    "          --top K             print the K most likely classes (default with --labels: 5)\n"
+    "          --labels FILE       their names, one on each line\n"
+    "bench:    --runs N            how many runs to time (default: about a second's worth)\n"
+    "          --json              print the figures as JSON\n"
+    "profile:  --runs N            how many times to time each kernel (default: 20)\n"
+    "          --trace FILE        write a trace that Perfetto opens\n"
+    "inspect:  --graph, --plan, --source\n"
+    "compile:  -o, --output FILE   the file to write; repeat --shape to save several plans\n"
+    "\n"
+    "The exit status is 1 after an error, and 2 after a mistake in the command line.\n";
+
+static const char *const commands[] = {"devices", "run", "bench", "inspect", "profile", "compile"};
+enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
+
+enum {
+    PRECISION = 256,
+    THREADS,
+    SHAPE,
+    TUNE,
+    NO_FUSION,
+    IGNORE_SAVED_CODE,
+    CROP,
+    RESIZE,
+    MEAN,
+    STD,
+    BGR,
+    TOP,
+    LABELS,
+    RUNS,
+    JSON,
+    TRACE,
+    GRAPH,
+    PLAN,
+    SOURCE,
+    VERSION
+};
+
+enum { RUNNERS = 1 << RUN | 1 << BENCH | 1 << PROFILE, MODELS = ~(1 << DEVICES) };
+
+static const struct {
+    const char *name;
+    int key;
+    bool takes_value;
+    int commands; /* a bit for each that it belongs to */
+} table[] = {
+    {"help", 'h', false, ~0},
+    {"version", VERSION, false, ~0},
+    {"device", 'd', true, MODELS},
+    {"precision", PRECISION, true, MODELS},
+    {"threads", THREADS, true, MODELS},
+    {"shape", SHAPE, true, MODELS},
+    {"tune", TUNE, false, MODELS},
+    {"no-fusion", NO_FUSION, false, MODELS},
+    {"ignore-saved-code", IGNORE_SAVED_CODE, false, MODELS},
+    {"input", 'i', true, RUNNERS},
+    {"crop", CROP, true, RUNNERS},
+    {"resize", RESIZE, true, RUNNERS},
+    {"mean", MEAN, true, RUNNERS},
+    {"std", STD, true, RUNNERS},
+    {"bgr", BGR, false, RUNNERS},
+    {"output", 'o', true, 1 << RUN | 1 << COMPILE},
+    {"top", TOP, true, 1 << RUN},
+    {"labels", LABELS, true, 1 << RUN},
+    {"runs", RUNS, true, 1 << BENCH | 1 << PROFILE},
+    {"json", JSON, false, 1 << BENCH},
+    {"trace", TRACE, true, 1 << PROFILE},
+    {"graph", GRAPH, false, 1 << INSPECT},
+    {"plan", PLAN, false, 1 << INSPECT},
+    {"source", SOURCE, false, 1 << INSPECT},
+};
+enum { OPTION_COUNT = sizeof table / sizeof *table, LARGEST_SIDE = 32768 };
+
+static int parse_count(const char *name, const char *text, int most) {
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (*end || value < 1 || value > most)
+        fail_usage("--%s needs a whole number from 1 to %d, not '%s'", name, most, text);
+    return (int)value;
+}
+
+static void parse_crop(const char *text, picture_options *p) {
+    char height[32];
+    size_t length = strcspn(text, "x");
+    snprintf(height, sizeof height, "%.*s", (int)length, text);
+    p->crop_height = parse_count("crop", height, LARGEST_SIDE);
+    p->crop_width = parse_count("crop", text[length] ? text + length + 1 : text, LARGEST_SIDE);
+}
+
+static int parse_channels(const char *name, const char *text, float values[3]) {
+    int count = 0;
+    for (const char *at = text; count < 3;) {
+        char *end;
+        float value = values[count++] = strtof(at, &end);
+        if (end == at || !isfinite(value))
+            break;
+        if (!*end && count != 2)
+            return count;
+        if (*end != ',')
+            break;
+        at = end + 1;
+    }
+    fail_usage("--%s needs one number, or three with commas between them, not '%s'", name, text);
+}
+
+static tb_precision parse_precision(const char *text) {
+    static const char *const names[] = {[TB_PRECISION_FP32] = "fp32",
+                                        [TB_PRECISION_TF32] = "tf32",
+                                        [TB_PRECISION_FP16] = "fp16",
+                                        [TB_PRECISION_BF16] = "bf16"};
+    for (tb_precision p = TB_PRECISION_FP32; p <= TB_PRECISION_BF16; p++)
+        if (strcmp(text, names[p]) == 0)
+            return p;
+    fail_usage("--precision is fp32, tf32, fp16 or bf16, not '%s'", text);
+}
+
+static _Noreturn void finish_with(const char *first, const char *second, const char *third) {
+    printf("%s%s%s", first, second, third);
+    exit(fflush(stdout) == 0 ? 0 : 1);
+}
+
+static void apply(options *o, int key, const char *name, const char *value) {
+    picture_options *p = &o->picture;
+    switch (key) {
+    case 'h': finish_with(usage, "", "");
+    case VERSION: finish_with("tombac ", tb_version(), "\n");
+    case 'd': o->device = value; break;
+    case 'i': o->inputs.words[o->inputs.count++] = value; break;
+    case 'o': o->output = value; break;
+    case PRECISION: o->compile.precision = parse_precision(o->precision = value); break;
+    case THREADS: o->compile.threads = parse_count(name, value, 1024); break;
+    case SHAPE: o->shapes.words[o->shapes.count++] = value; break;
+    case TUNE: o->compile.tune = true; break;
+    case NO_FUSION: o->compile.no_fusion = true; break;
+    case IGNORE_SAVED_CODE: o->compile.ignore_saved_code = true; break;
+    case CROP: parse_crop(value, p); break;
+    case RESIZE: p->resize = parse_count(name, value, LARGEST_SIDE); break;
+    case MEAN: p->mean_count = parse_channels(name, value, p->mean); break;
+    case STD: p->std_count = parse_channels(name, value, p->std); break;
+    case BGR: p->bgr = true; break;
+    case TOP: o->top = parse_count(name, value, 1000000); break;
+    case LABELS: o->labels = value; break;
+    case RUNS: o->runs = parse_count(name, value, 100000); break;
+    case JSON: o->json = true; break;
+    case TRACE: o->trace = value; break;
+    case GRAPH: o->graph = true; break;
+    case PLAN: o->plan = true; break;
+    default: o->source = true; break;
+    }
+}
+
+/* Applies the options, and notes in `given` which there were. */
+static void read_options(int argc, char **argv, options *o, bool given[OPTION_COUNT]) {
+    struct option known[OPTION_COUNT + 1] = {0};
+    for (int i = 0; i < OPTION_COUNT; i++)
+        known[i] = (struct option){table[i].name, table[i].takes_value, NULL, table[i].key};
+    for (int key; (key = getopt_long(argc, argv, ":hd:i:o:", known, NULL)) != -1;) {
+        if (key == ':')
+            fail_usage("%s needs a value", argv[optind - 1]);
+        if (key == '?' && optopt > 0 && optopt < PRECISION)
+            fail_usage("unknown option '-%c'", optopt);
+        if (key == '?')
+            fail_usage("unknown option '%s'", argv[optind - 1]);
+        int row = 0;
+        while (row < OPTION_COUNT - 1 && table[row].key != key)
+            row++;
+        if (table[row].takes_value && !*optarg)
+            fail_usage("--%s needs a value", table[row].name);
+        given[row] = true;
+        apply(o, key, table[row].name, optarg);
+    }
+}
+
+options parse_options(int argc, char **argv) {
+    options o = {.compile = {.size = sizeof o.compile, .progress = show_progress},
+                 .inputs.words = allocate((size_t)argc, sizeof(char *)),
+                 .shapes.words = allocate((size_t)argc, sizeof(char *))};
+    bool given[OPTION_COUNT] = {0};
+    read_options(argc, argv, &o, given);
+
+    if (optind == argc) {
+        fputs(usage, stderr);
+        exit(2);
+    }
+    const char *name = argv[optind++];
+    if (strcmp(name, "help") == 0)
+        finish_with(usage, "", "");
+    while (strcmp(name, commands[o.command]) != 0)
+        if ((int)++o.command == COMMAND_COUNT)
+            fail_usage("unknown command '%s'", name);
+    if (o.command != DEVICES && !(o.model = argv[optind++]))
+        fail_usage("%s needs a model file", name);
+    if (optind < argc)
+        fail_usage("unexpected argument '%s'%s", argv[optind],
+                   o.command == RUN ? ": an input file goes after -i" : "");
+
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (given[i] && !(table[i].commands & 1 << o.command))
+            fail_usage("%s does not take --%s", name, table[i].name);
+    for (int i = 0; i < o.picture.std_count; i++)
+        if (o.picture.std[i] == 0)
+            fail_usage("--std cannot be zero");
+    if (o.command == COMPILE && !o.output)
+        fail_usage("compile needs -o FILE");
+    return o;
+}
+
+void free_options(options *o) {
+    free(o->inputs.words);
+    free(o->shapes.words);
+}

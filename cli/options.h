@@ -1,0 +1,37 @@
+/* The command line. */
+#ifndef TOMBAC_CLI_OPTIONS_H
+#define TOMBAC_CLI_OPTIONS_H
+
+#include "tombac/tombac.h"
+
+typedef enum command { DEVICES, RUN, BENCH, INSPECT, PROFILE, COMPILE } command;
+
+/* Zero means the default. */
+typedef struct picture_options {
+    int resize, crop_height, crop_width;
+    int mean_count, std_count;
+    float mean[3], std[3];
+    bool bgr;
+} picture_options;
+
+/* The words of an option that may be repeated. */
+typedef struct word_list {
+    const char **words;
+    int count;
+} word_list;
+
+typedef struct options {
+    command command;
+    const char *model, *device, *precision, *output, *labels, *trace;
+    tb_options compile; /* but for the device */
+    word_list inputs, shapes;
+    picture_options picture;
+    int top, runs;
+    bool json, graph, plan, source;
+} options;
+
+/* Ends the program on a mistake, and after --help or --version. */
+options parse_options(int argc, char **argv);
+void free_options(options *o);
+
+#endif
