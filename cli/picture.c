@@ -1,15 +1,11 @@
 #include "picture.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
-#include <stb_image.h>
-#include <stb_image_resize.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "exif.h"
-#include "files.h"
+#include "pixels.h"
 #include "terminal.h"
 
 static bool holds(const char *start, size_t size, size_t at, const char *mark) {
@@ -30,74 +26,6 @@ const char *other_picture_format(const char *start, size_t size) {
         if (holds(start, size, formats[i].at, formats[i].mark))
             return formats[i].name;
     return NULL;
-}
-
-/* Rows of pixels, each of `channels` bytes. */
-typedef struct picture {
-    int height, width, channels;
-    unsigned char *pixels;
-} picture;
-
-static picture blank(int height, int width, int channels) {
-    return (picture){height, width, channels, allocate((size_t)height * width, (size_t)channels)};
-}
-
-static unsigned char *pixel(const picture *p, int y, int x) {
-    return p->pixels + ((size_t)y * p->width + x) * p->channels;
-}
-
-static picture upright(const picture *stored, int orientation) {
-    bool transposed = orientation >= 5;
-    bool mirrored = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-    bool flipped = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    picture p = transposed ? blank(stored->width, stored->height, stored->channels)
-                           : blank(stored->height, stored->width, stored->channels);
-    for (int y = 0; y < stored->height; y++)
-        for (int x = 0; x < stored->width; x++) {
-            int down = flipped ? stored->height - 1 - y : y;
-            int across = mirrored ? stored->width - 1 - x : x;
-            memcpy(transposed ? pixel(&p, across, down) : pixel(&p, down, across),
-                   pixel(stored, y, x), (size_t)p.channels);
-        }
-    return p;
-}
-
-/* Grey becomes colour or the reverse, and transparency is dropped, as in Pillow's convert(). */
-static picture decode(const char *path, int channels) {
-    size_t size;
-    unsigned char *file = (unsigned char *)read_file(path, INT_MAX, &size);
-    picture stored = {.channels = channels};
-    stored.pixels =
-        stbi_load_from_memory(file, (int)size, &stored.width, &stored.height, NULL, channels);
-    if (!stored.pixels) {
-        const char *reason = stbi_failure_reason();
-        fail("%s: the picture is cut off, damaged or of a rare kind (%s)", path,
-             reason && *reason ? reason : "no reason given");
-    }
-    picture p = upright(&stored, exif_orientation(file, size));
-    stbi_image_free(stored.pixels);
-    free(file);
-    return p;
-}
-
-/* Scales the shorter side to `side` with an antialiased bilinear filter, and keeps the centre. */
-static picture resize_and_crop(const char *path, const picture *from, int side, int height,
-                               int width) {
-    int64_t shorter = from->height < from->width ? from->height : from->width;
-    int64_t tall = (int64_t)side * from->height / shorter,
-            wide = (int64_t)side * from->width / shorter;
-    if (tall < height || wide < width)
-        fail("%s: resized to %" PRId64 "x%" PRId64 ", it is smaller than the crop of %dx%d", path,
-             tall, wide, height, width);
-    picture to = blank(height, width, from->channels);
-    if (!stbir_resize_subpixel(from->pixels, from->width, from->height, 0, to.pixels, width, height,
-                               0, STBIR_TYPE_UINT8, to.channels, STBIR_ALPHA_CHANNEL_NONE, 0,
-                               STBIR_EDGE_CLAMP, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
-                               STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, NULL,
-                               (float)wide / (float)from->width, (float)tall / (float)from->height,
-                               rintf((float)(wide - width) / 2), rintf((float)(tall - height) / 2)))
-        fail("%s: out of host memory", path);
-    return to;
 }
 
 /* Where a picture's axes lie in an input. */
@@ -145,7 +73,7 @@ static float statistic(const float *given, int count, const float *usual, int ch
     return count ? given[count == 1 ? 0 : channel] : usual[grey ? 3 : channel];
 }
 
-static tb_tensor *to_tensor(const picture *p, const frame *f, bool raw, const picture_options *o) {
+static tb_tensor *to_tensor(const pixels *p, const frame *f, bool raw, const picture_options *o) {
     static const float means[] = {0.485F, 0.456F, 0.406F, 0.449F};
     static const float deviations[] = {0.229F, 0.224F, 0.225F, 0.226F};
     tb_tensor *tensor;
@@ -157,7 +85,7 @@ static tb_tensor *to_tensor(const picture *p, const frame *f, bool raw, const pi
         float deviation = statistic(o->std, o->std_count, deviations, c, channels == 1);
         size_t place = o->bgr ? channels - 1 - c : (size_t)c;
         for (size_t i = 0; i < count; i++) {
-            float value = p->pixels[i * channels + c];
+            float value = p->bytes[i * channels + c];
             values[f->channels_last ? i * channels + place : place * count + i] =
                 raw ? value : (value / 255 - mean) / deviation;
         }
@@ -178,13 +106,13 @@ tb_tensor *load_picture(const char *path, const tb_port *port, const shape *want
     if (f.channels == 1 && (o->mean_count > 1 || o->std_count > 1))
         fail("%s: input '%s' is grey, so --mean and --std take one number", path, port->name);
 
-    picture whole = decode(path, f.channels);
+    pixels whole = decode_picture(path, f.channels);
     double longer = f.height > f.width ? f.height : f.width;
     int side = o->resize ? o->resize : (int)lround(longer * 256 / 224);
-    picture centre = resize_and_crop(path, &whole, side, f.height, f.width);
+    pixels centre = resize_and_crop(path, &whole, side, f.height, f.width);
     tb_tensor *floats = to_tensor(&centre, &f, raw, o);
-    free(whole.pixels);
-    free(centre.pixels);
+    free(whole.bytes);
+    free(centre.bytes);
     tb_tensor *tensor = host_copy(floats, port->dtype);
     tb_tensor_free(floats);
     return tensor;

@@ -1,11 +1,10 @@
-/* The code of stb's picture decoder and resizer, which come as headers. */
+/* The code of stb's picture decoder, which comes as a header. */
 #ifndef __clang_analyzer__
 #define STBI_ONLY_JPEG
 #define STBI_ONLY_PNG
 #define STBI_FAILURE_USERMSG
+#define STBI_ASSERT(condition) ((void)0)
 #define STB_IMAGE_IMPLEMENTATION
-#define STB_IMAGE_RESIZE_IMPLEMENTATION
 #endif
 
 #include <stb_image.h>
-#include <stb_image_resize.h>
