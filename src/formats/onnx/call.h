@@ -20,6 +20,7 @@ typedef struct onnx_value {
 } onnx_value;
 
 typedef struct onnx_translation {
+    const onnx_model *model;
     jmp_buf escape;
     tbi_arena arena;
     int depth;
@@ -85,6 +86,12 @@ static inline tb_value optional(const onnx_call *c, int index) {
 static inline tb_value input(const onnx_call *c, int index) {
     tb_value value = optional(c, index);
     REQUIRE(c, value, "input %d is missing", index);
+    return value;
+}
+
+static inline onnx_value sequence_input(const onnx_call *c, int index) {
+    onnx_value value = tbi_onnx_any_input(c, index);
+    REQUIRE(c, value.items, "input %d is not a sequence", index);
     return value;
 }
 

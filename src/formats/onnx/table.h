@@ -14,8 +14,12 @@ typedef struct onnx_op {
     int variant; /* tells ops apart that share a function */
 } onnx_op;
 
+/* clang-format off */
 #define ONNX_TOPICS(X) \
-    X(elementwise) X(constants) X(shapes) X(indexing) X(reductions) X(norms) X(products) X(pools)
+    X(attention) X(constants) X(control) X(einsum) X(elementwise) X(indexing) X(losses) X(norms) \
+    X(pools) X(products) X(quantized) X(recurrent) X(reductions) X(resize) X(sampling) \
+    X(selection) X(sequences) X(shapes) X(signals)
+/* clang-format on */
 
 /* Each ends with a row without a name. */
 #define ONNX_DECLARE(topic) extern const onnx_op tbi_onnx_##topic[];

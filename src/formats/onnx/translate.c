@@ -67,8 +67,8 @@ void tbi_onnx_run(const onnx_call *c, const onnx_graph *graph, const onnx_value 
     c->translation->depth--;
 }
 
-static void run_main(const onnx_model *model, tb_graph *graph, const tb_value *given,
-                     onnx_translation *translation) {
+static void run_main(onnx_translation *translation, tb_graph *graph, const tb_value *given) {
+    const onnx_model *model = translation->model;
     onnx_frame frame = {.function = &model->main};
     const onnx_call *c = &(onnx_call){.graph = graph, .translation = translation, .frame = &frame};
     frame.slots = SCRATCH(c, onnx_value, model->main.slot_count);
@@ -89,15 +89,14 @@ static void run_main(const onnx_model *model, tb_graph *graph, const tb_value *g
 }
 
 /* The translation lives in the caller's frame, so the jump leaves it intact. */
-static void run_or_escape(const onnx_model *model, tb_graph *graph, const tb_value *inputs,
-                          onnx_translation *translation) {
+static void run_or_escape(onnx_translation *translation, tb_graph *graph, const tb_value *inputs) {
     if (setjmp(translation->escape) == 0)
-        run_main(model, graph, inputs, translation);
+        run_main(translation, graph, inputs);
 }
 
 tb_status tbi_onnx_translate(const onnx_model *model, tb_graph *graph, const tb_value *inputs) {
-    onnx_translation translation = {0};
-    run_or_escape(model, graph, inputs, &translation);
+    onnx_translation translation = {.model = model};
+    run_or_escape(&translation, graph, inputs);
     tbi_arena_free(&translation.arena);
     return tb_graph_status(graph);
 }

@@ -1,5 +1,7 @@
 #include "formats/onnx/ops/build.h"
 
+#include <math.h>
+
 tbi_shape tbi_onnx_ranked(const onnx_call *c, tb_value x, int least, int most) {
     tbi_shape shape = shape_of(c, x);
     REQUIRE(c, shape.rank >= least && shape.rank <= most,
@@ -42,6 +44,13 @@ onnx_ints tbi_onnx_axes(const onnx_call *c, onnx_ints axes, int64_t rank, int co
         seen |= 1u << front[i];
     }
     return (onnx_ints){count, front};
+}
+
+tb_value tbi_onnx_saturate(const onnx_call *c, tb_value x, tb_dtype dtype) {
+    REQUIRE(c, tbi_is_integer(dtype), "%s is no integer type", tb_dtype_name(dtype));
+    float past = ldexpf(1, 8 * (int)tb_dtype_size(dtype) - tbi_is_signed(dtype));
+    tb_value low = real(c, tbi_is_signed(dtype) ? -past : 0);
+    return cast(c, tb_clamp(c->graph, x, low, real(c, floorf(nextafterf(past, 0)))), dtype);
 }
 
 tb_value tbi_onnx_reduce_from(const onnx_call *c, tb_reduce_op op, tb_value x, int first) {

@@ -80,6 +80,9 @@ static inline tb_value widen(const onnx_call *c, tb_value x) {
     return cast(c, x, tbi_compute_dtype(dtype_of(c, x)));
 }
 
+/* Whole floats as an integer type, with those beyond its range at its ends. */
+tb_value tbi_onnx_saturate(const onnx_call *c, tb_value x, tb_dtype dtype);
+
 static inline tb_value unary(const onnx_call *c, tb_unary_op op, tb_value x) {
     return tb_unary(c->graph, op, x);
 }

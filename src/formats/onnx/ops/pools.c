@@ -27,31 +27,19 @@ static tb_value average_pool(onnx_call *c) {
     return pool(c, TB_MEAN, input(c, 0), &w);
 }
 
-/* Where along `axis` each tap of each of `count` windows reads, unpadded: [count, size]. */
-static tb_value taps_along(onnx_call *c, const onnx_window *w, int axis, int64_t count) {
-    tb_value starts = mul(c, positions(c, count, 0, 2), whole(c, w->stride[axis]));
-    tb_value offsets = mul(c, positions(c, w->size[axis], 1, 2), whole(c, w->dilation[axis]));
-    return sub(c, add(c, starts, offsets), whole(c, w->before[axis]));
-}
-
 /* The flat position in a picture of sizes `in` that each tap of each of the `out` windows reads,
  * or the picture's area for a tap in the padding: [windows, taps]. */
 static tb_value tap_positions(onnx_call *c, const onnx_window *w, const int64_t *in,
                               const int64_t *out) {
     tb_value place = whole(c, 0), inside = tb_bool(c->graph, true);
-    int64_t area = 1, windows = 1, taps = 1;
+    int64_t area = 1;
     for (int i = 0; i < w->rank; i++) {
-        tbi_shape spread = {2 * (int64_t)w->rank, {1, 1, 1, 1, 1, 1}};
-        spread.dims[i] = out[i];
-        spread.dims[w->rank + i] = w->size[i];
-        tb_value at = reshape(c, taps_along(c, w, i, out[i]), spread);
+        tb_value at = tbi_onnx_tap_places(c, w, out, i);
         inside = binary(c, TB_AND, inside, within(c, at, in[i]));
         place = add(c, mul(c, place, whole(c, in[i])), at);
-        area = tbi_onnx_times(c, area, in[i]);
-        windows = tbi_onnx_times(c, windows, out[i]);
-        taps = tbi_onnx_times(c, taps, w->size[i]);
+        area *= in[i];
     }
-    return reshape(c, where(c, inside, place, whole(c, area)), TBI_SHAPE(windows, taps));
+    return where(c, inside, place, whole(c, area));
 }
 
 static tb_value column_major(onnx_call *c, tb_value place, int rank, const int64_t *sizes) {

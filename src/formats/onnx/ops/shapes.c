@@ -1,11 +1,6 @@
 /* Ops that rearrange, cut, join and pad. */
 #include "formats/onnx/ops/build.h"
 
-static tb_value identity(onnx_call *c) {
-    tbi_onnx_any_output(c, 0, tbi_onnx_any_input(c, 0));
-    return TB_NO_VALUE;
-}
-
 static tb_value reshape_op(onnx_call *c) {
     tb_value x = input(c, 0);
     onnx_ints given = tbi_onnx_fetch_ints(c, input(c, 1));
@@ -201,7 +196,6 @@ const onnx_op tbi_onnx_shapes[] = {
     {"DepthToSpace", 1, depth_to_space, 0},
     {"Expand", 8, expand_op, 0},
     {"Flatten", 1, flatten, 0},
-    {"Identity", 1, identity, 0},
     {"Pad", 2, pad, 0},
     {"Reshape", 5, reshape_op, 0},
     {"Slice", 1, slice_op, 0},

@@ -1,0 +1,174 @@
+/* The ops of transformers and their recurrent relatives. */
+#include <math.h>
+
+#include "formats/onnx/ops/build.h"
+
+/* [batch, length, heads * depth] as [batch, heads, length, depth]. */
+static tb_value split_into(onnx_call *c, tb_value x, int64_t heads) {
+    tbi_shape s = tbi_onnx_ranked(c, x, 3, 3);
+    return tbi_onnx_move_axis(
+        c, reshape(c, x, TBI_SHAPE(s.dims[0], s.dims[1], heads, s.dims[2] / heads)), 2, 1);
+}
+
+static tb_value with_heads(onnx_call *c, tb_value x, const char *count) {
+    if (rank_of(c, x) == 4)
+        return x;
+    return split_into(c, x, tbi_onnx_bounded(c, count, required_int(c, count), 1));
+}
+
+/* The reverse, if the first input came that way. */
+static tb_value like_the_input(onnx_call *c, tb_value y) {
+    tbi_shape s = shape_of(c, y = cast_like(c, y, input(c, 0)));
+    if (rank_of(c, input(c, 0)) == 4)
+        return y;
+    return reshape(c, tbi_onnx_move_axis(c, y, 1, 2),
+                   TBI_SHAPE(s.dims[0], s.dims[2], s.dims[1] * s.dims[3]));
+}
+
+/* Repeats each head of keys or values for the queries that share it. */
+static tb_value shared_by(onnx_call *c, tb_value x, int64_t heads) {
+    tbi_shape s = tbi_onnx_ranked(c, x, 4, 4);
+    if (s.dims[1] == heads)
+        return x;
+    REQUIRE(c, s.dims[1] && heads % s.dims[1] == 0, "%" PRId64 " heads cannot share %" PRId64,
+            heads, s.dims[1]);
+    x = expand(c, tbi_onnx_insert_axis(c, x, 2), TBI_SHAPE(-1, -1, heads / s.dims[1], -1, -1));
+    s.dims[1] = heads;
+    return reshape(c, x, s);
+}
+
+static tb_value cached(onnx_call *c, int index) {
+    tb_value fresh = with_heads(c, input(c, index), "kv_num_heads");
+    tb_value all = optional(c, index + 3) ? join(c, input(c, index + 3), fresh, 2) : fresh;
+    output(c, index, all);
+    return all;
+}
+
+/* Adds to an optional mask of floats. */
+static tb_value allow_only(onnx_call *c, tb_value mask, tb_value allowed) {
+    tb_dtype dtype = dtype_of(c, input(c, 0));
+    return where(c, allowed, mask ? mask : filled(c, dtype, (tbi_shape){0}, 0), real(c, -INFINITY));
+}
+
+static tb_value attention_mask(onnx_call *c, int64_t queries, int64_t keys, bool causal) {
+    tb_value mask = optional(c, 3), key = tb_arange(c->graph, keys);
+    if (mask) {
+        mask = dtype_of(c, mask) == TB_BOOL ? allow_only(c, TB_NO_VALUE, mask)
+                                            : cast_like(c, mask, input(c, 0));
+        int64_t before[TB_MAX_RANK] = {0}, after[TB_MAX_RANK] = {0};
+        int64_t missing = rank_of(c, mask) ? keys - dim(c, mask, -1) : 0;
+        if (missing > 0 && c->opset >= 24) {
+            after[rank_of(c, mask) - 1] = missing;
+            mask = tb_pad(c->graph, mask, before, after, TB_PAD_CONSTANT, real(c, -INFINITY));
+        }
+    }
+    if (causal) {
+        int64_t past = optional(c, 4) ? dim(c, input(c, 4), 2) : 0;
+        mask = allow_only(
+            c, mask, binary(c, TB_LE, key, add(c, positions(c, queries, 0, 2), whole(c, past))));
+    }
+    if (optional(c, 6))
+        mask = allow_only(c, mask, binary(c, TB_LT, key, tbi_onnx_along(c, input(c, 6), 0, 4)));
+    return mask;
+}
+
+static tb_value attention(onnx_call *c) {
+    tb_value q = with_heads(c, input(c, 0), "q_num_heads");
+    tb_value k = shared_by(c, cached(c, 1), dim(c, q, 1));
+    tb_value v = shared_by(c, cached(c, 2), dim(c, q, 1));
+    double scale = attr_real(c, "scale", 1 / sqrt((double)tbi_max(dim(c, q, 3), 1)));
+    double cap = attr_real(c, "softcap", 0);
+    bool causal = attr_int(c, "is_causal", 0), fused = cap <= 0 && scale != 0 && !wanted(c, 3);
+    bool causal_kernel = causal && fused && !optional(c, 4);
+    tb_value mask = attention_mask(c, dim(c, q, 2), dim(c, k, 2), causal && !causal_kernel);
+    if (fused)
+        return like_the_input(c, tb_attention(c->graph, q, k, v, mask, scale, causal_kernel));
+    tb_value stage[4];
+    stage[0] = scaled(c, tb_matmul(c->graph, widen(c, q), transposed(c, widen(c, k))), scale);
+    stage[1] = cap > 0 ? scaled(c, unary(c, TB_TANH, scaled(c, stage[0], 1 / cap)), cap) : stage[0];
+    stage[2] = mask ? add(c, stage[1], mask) : stage[1];
+    stage[3] = tb_softmax(c->graph, stage[2], -1);
+    int64_t shown = attr_int(c, "qk_matmul_output_mode", 0);
+    REQUIRE(c, shown >= 0 && shown < 4, "qk_matmul_output_mode is %" PRId64, shown);
+    output(c, 3, cast_like(c, stage[shown], q));
+    return like_the_input(c, tb_matmul(c->graph, cast_like(c, stage[3], v), v));
+}
+
+static tb_value rotation_table(onnx_call *c, int index) {
+    tb_value table = input(c, index);
+    if (optional(c, 3))
+        table = tb_take(c->graph, table, input(c, 3), 0);
+    tbi_onnx_ranked(c, table, 3, 3);
+    return tbi_onnx_insert_axis(c, table, 1);
+}
+
+static tb_value rotary_embedding(onnx_call *c) {
+    tb_value x = with_heads(c, input(c, 0), "num_heads");
+    tbi_shape shape = shape_of(c, x);
+    int64_t depth = shape.dims[3], turned = attr_int(c, "rotary_embedding_dim", 0);
+    shape.dims[3] = turned = turned ? turned : depth;
+    REQUIRE(c, turned >= 0 && turned <= depth && turned % 2 == 0,
+            "%" PRId64 " of %" PRId64 " elements cannot be rotated in pairs", turned, depth);
+    bool interleaved = attr_int(c, "interleaved", 0);
+    tb_value a =
+        interleaved ? tb_slice(c->graph, x, 3, 0, turned, 2) : slice(c, x, 3, 0, turned / 2);
+    tb_value b = interleaved ? tb_slice(c->graph, x, 3, 1, turned, 2)
+                             : slice(c, x, 3, turned / 2, turned / 2);
+    tb_value cosine = rotation_table(c, 1), sine = rotation_table(c, 2);
+    tb_value pair[] = {sub(c, mul(c, a, cosine), mul(c, b, sine)),
+                       add(c, mul(c, a, sine), mul(c, b, cosine))};
+    tb_value y = reshape(c, tbi_onnx_stack(c, 2, pair, interleaved ? 4 : 3), shape);
+    return like_the_input(c, turned < depth ? join(c, y, slice(c, x, 3, turned, depth - turned), 3)
+                                            : y);
+}
+
+/* The state is [batch, heads, key depth, value depth], and each token is one step. */
+static tb_value linear_attention(onnx_call *c) {
+    enum { GATED_DELTA, LINEAR, GATED, DELTA };
+    int rule = ATTR_CHOICE(c, "update_rule", "gated_delta", "linear", "gated", "delta");
+    tb_value q = widen(c, with_heads(c, input(c, 0), "q_num_heads"));
+    tb_value k = widen(c, with_heads(c, input(c, 1), "kv_num_heads"));
+    tb_value v = widen(c, with_heads(c, input(c, 2), "kv_num_heads"));
+    int64_t length = dim(c, q, 2);
+    tb_value decay = TB_NO_VALUE, rate = TB_NO_VALUE;
+    if (rule == GATED || rule == GATED_DELTA)
+        decay = unary(c, TB_EXP, widen(c, with_heads(c, input(c, 4), "kv_num_heads")));
+    if (rule == DELTA || rule == GATED_DELTA)
+        rate = tbi_onnx_insert_axis(c, transposed(c, widen(c, input(c, 5))), 3);
+    tbi_shape held = TBI_SHAPE(dim(c, k, 0), dim(c, k, 1), dim(c, k, 3), dim(c, v, 3));
+    tb_value state = optional(c, 3) ? widen(c, input(c, 3)) : filled(c, dtype_of(c, q), held, 0);
+    tbi_onnx_spend(c, 16 * length);
+    tb_value *steps = SCRATCH(c, tb_value, length);
+    for (int64_t t = 0; t < length; t++) {
+        tb_value key = slice(c, k, 2, t, 1), news = slice(c, v, 2, t, 1);
+        if (decay)
+            state = mul(c, state, transposed(c, slice(c, decay, 2, t, 1)));
+        if (rate)
+            news = mul(c, sub(c, news, tb_matmul(c->graph, key, state)), slice(c, rate, 2, t, 1));
+        state = add(c, state, mul(c, transposed(c, key), news));
+        steps[t] = tb_matmul(c->graph, slice(c, q, 2, t, 1), shared_by(c, state, dim(c, q, 1)));
+    }
+    output(c, 1, cast_like(c, state, optional(c, 3) ? input(c, 3) : input(c, 0)));
+    double scale = attr_real(c, "scale", 0);
+    return like_the_input(c, scaled(c, tb_concat(c->graph, (int)length, steps, 2),
+                                    scale != 0 ? scale : 1 / sqrt((double)dim(c, q, 3))));
+}
+
+static tb_value causal_conv(onnx_call *c) {
+    tb_value x = input(c, 0), weights = input(c, 1), past = optional(c, 3);
+    tbi_shape shape = tbi_onnx_ranked(c, x, 3, 3);
+    int64_t length = shape.dims[2], kept = shape.dims[2] = dim(c, weights, 2) - 1;
+    x = join(c, past ? past : filled(c, dtype_of(c, x), shape, 0), x, 2);
+    output(c, 1, slice(c, x, 2, length, kept));
+    tb_conv_desc desc = {.size = sizeof desc, .groups = shape.dims[1]};
+    tb_value y = tb_conv(c->graph, x, weights, optional(c, 2), &desc);
+    return ATTR_CHOICE(c, "activation", "none", "silu", "swish") ? unary(c, TB_SILU, y) : y;
+}
+
+const onnx_op tbi_onnx_attention[] = {
+    {"Attention", 23, attention, 0},
+    {"CausalConvWithState", 27, causal_conv, 0},
+    {"LinearAttention", 27, linear_attention, 0},
+    {"RotaryEmbedding", 23, rotary_embedding, 0},
+    {0},
+};

@@ -1,0 +1,175 @@
+/* Ops whose results are sized by data. Only the sizes are fetched, never the elements, so that a
+ * plan serves every input that gives the same sizes. */
+#include "formats/onnx/ops/build.h"
+
+/* The flat places of the elements that are true. */
+static tb_value places_of(onnx_call *c, tb_value mask) {
+    tb_value ones = cast(c, flat(c, mask), TB_I64);
+    int64_t count = tbi_onnx_fetch_int(c, reduce(c, TB_SUM, ones, 0, false));
+    return tb_repeat_interleave(c->graph, TB_NO_VALUE, ones, 0, count);
+}
+
+/* Flat places in `shape` as coordinates, which are stacked along `axis`. */
+static tb_value unravel(onnx_call *c, tb_value places, const tbi_shape *shape, int axis) {
+    int rank = (int)shape->rank;
+    int64_t strides[TB_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        strides[i] = tbi_shape_span(shape, i + 1, rank);
+    tb_value steps = binary(c, TB_DIV_TRUNC, tbi_onnx_along(c, places, 1 - axis, 2),
+                            tbi_onnx_along(c, int_vector(c, rank, strides), axis, 2));
+    return binary(c, TB_FMOD, steps, tbi_onnx_along(c, int_vector(c, rank, shape->dims), axis, 2));
+}
+
+static tb_value non_zero(onnx_call *c) {
+    tbi_shape shape = shape_of(c, input(c, 0));
+    return unravel(c, places_of(c, cast(c, input(c, 0), TB_BOOL)), &shape, 0);
+}
+
+/* Without the attribute, the op works on the flattened input. */
+static tb_value with_axis(onnx_call *c, int *axis) {
+    tb_value x = tbi_onnx_attribute(c, "axis") ? input(c, 0) : flat(c, input(c, 0));
+    *axis = attr_axis(c, x, 0);
+    return x;
+}
+
+static tb_value compress(onnx_call *c) {
+    int axis;
+    tb_value x = with_axis(c, &axis);
+    return tb_take(c->graph, x, places_of(c, input(c, 1)), axis);
+}
+
+static tb_value top_k(onnx_call *c) {
+    tb_value x = input(c, 0);
+    int axis = attr_axis(c, x, -1);
+    int64_t k = c->opset < 10 ? required_int(c, "k") : tbi_onnx_fetch_int(c, input(c, 1));
+    REQUIRE(c, k >= 0 && k <= dim(c, x, axis), "k is %" PRId64 ", but the axis has size %" PRId64,
+            k, dim(c, x, axis));
+    tb_value order = slice(c, tb_argsort(c->graph, x, axis, attr_int(c, "largest", 1)), axis, 0, k);
+    output(c, 1, order);
+    return tb_gather(c->graph, x, order, axis);
+}
+
+static tb_value take(onnx_call *c, tb_value x, tb_value indices) {
+    return tb_take(c->graph, x, indices, 0);
+}
+
+static tb_value ascending(onnx_call *c, tb_value x) {
+    return tb_argsort(c->graph, x, 0, false);
+}
+
+static tb_value unique(onnx_call *c) {
+    int axis;
+    tb_value x = with_axis(c, &axis);
+    int64_t count = dim(c, x, axis), width = count ? count_of(c, x) / count : 0;
+    tb_value rows = reshape(c, tbi_onnx_move_axis(c, x, axis, 0), TBI_SHAPE(count, width));
+    tb_value place = tb_arange(c->graph, count), order = place;
+    /* Stable sorts from the last column to the first put the rows in order. */
+    tbi_onnx_spend(c, 4 * width);
+    for (int64_t column = width - 1; column >= 0; column--)
+        order = take(c, order, ascending(c, take(c, tbi_onnx_pick(c, rows, 1, column), order)));
+    rows = take(c, rows, order);
+    tb_value differs = binary(c, TB_NE, rows, take(c, rows, sub(c, place, whole(c, 1))));
+    tb_value fresh = binary(c, TB_OR, reduce(c, TB_ANY, differs, 1, false),
+                            binary(c, TB_EQ, place, whole(c, 0)));
+    tb_value starts = places_of(c, fresh), firsts = take(c, order, starts);
+    tb_value ends = join(c, starts, int_vector(c, 1, &count), 0);
+    tb_value sizes = sub(c, slice(c, ends, 0, 1, count_of(c, starts)), starts);
+    tb_value groups = sub(c, tb_scan(c->graph, TB_SUM, cast(c, fresh, TB_I64), 0), whole(c, 1));
+    groups = take(c, groups, ascending(c, order));
+    if (!attr_int(c, "sorted", 1)) {
+        tb_value met = ascending(c, firsts);
+        firsts = take(c, firsts, met);
+        sizes = take(c, sizes, met);
+        groups = take(c, ascending(c, met), groups);
+    }
+    output(c, 1, firsts);
+    output(c, 2, groups);
+    output(c, 3, sizes);
+    return tb_take(c->graph, x, firsts, axis);
+}
+
+/* Whether box i overlaps box j too much: [..., boxes, 4] gives [..., i, j]. */
+static tb_value overlapping(onnx_call *c, tb_value boxes) {
+    tb_value area = real(c, 1), common = real(c, 1);
+    for (int i = 0; i < 2; i++) {
+        tb_value a = slice(c, boxes, 3, i, 1), b = slice(c, boxes, 3, 2 + i, 1);
+        bool centred = attr_int(c, "center_point_box", 0);
+        tb_value low = centred ? sub(c, a, scaled(c, b, 0.5)) : binary(c, TB_MINIMUM, a, b);
+        tb_value high = centred ? add(c, a, scaled(c, b, 0.5)) : binary(c, TB_MAXIMUM, a, b);
+        tb_value shared = sub(c, binary(c, TB_MINIMUM, high, transposed(c, high)),
+                              binary(c, TB_MAXIMUM, low, transposed(c, low)));
+        area = mul(c, area, sub(c, high, low));
+        common = mul(c, common, unary(c, TB_RELU, shared));
+    }
+    tb_value ratio = divide(c, common, sub(c, add(c, area, transposed(c, area)), common));
+    return binary(c, TB_GT, ratio, optional(c, 3) ? scalar(c, input(c, 3)) : real(c, 0));
+}
+
+/* A box stays unless an earlier one that stays beats it. Applying that rule to all boxes at once
+ * settles at least one more box a round, and in practice all of them within a few rounds. */
+static tb_value survivors(onnx_call *c, tb_value candidates, tb_value overlaps) {
+    int64_t count = dim(c, candidates, 2);
+    tb_value beaten_by =
+        binary(c, TB_AND, overlaps,
+               binary(c, TB_GT, positions(c, count, 0, 2), positions(c, count, 1, 2)));
+    tb_value kept = candidates;
+    for (int64_t round = 1, next_look = 16; round < count; round++) {
+        tbi_onnx_spend(c, 4);
+        tb_value before = kept;
+        tb_value beaten = reduce(
+            c, TB_ANY, binary(c, TB_AND, beaten_by, tbi_onnx_insert_axis(c, kept, 2)), 3, false);
+        kept = binary(c, TB_AND, candidates, unary(c, TB_NOT, beaten));
+        if (round < next_look)
+            continue;
+        if (tbi_onnx_fetch_int(
+                c, tb_reduce(c->graph, TB_ALL, binary(c, TB_EQ, kept, before), 0, NULL, false)))
+            break;
+        next_look *= 2;
+    }
+    return kept;
+}
+
+/* How many boxes of each class to look at: enough for the candidates, and a power of two, so that
+ * few plans serve all pictures. */
+static int64_t room_for(onnx_call *c, tb_value candidates) {
+    enum { LEAST = 64 };
+    int64_t all = dim(c, candidates, 2);
+    if (all <= LEAST || !optional(c, 4))
+        return all;
+    tb_value most =
+        tb_reduce(c->graph, TB_MAX, reduce(c, TB_SUM, candidates, 2, false), 0, NULL, false);
+    tb_value room = whole(c, all);
+    for (int64_t size = (int64_t)1 << 30; size >= LEAST; size /= 2)
+        if (size < all)
+            room = where(c, binary(c, TB_LE, most, whole(c, size)), whole(c, size), room);
+    return tbi_onnx_fetch_int(c, room);
+}
+
+static tb_value non_max_suppression(onnx_call *c) {
+    tb_value boxes = input(c, 0), scores = input(c, 1);
+    tbi_shape shape = tbi_onnx_ranked(c, scores, 3, 3);
+    tbi_shape expected = TBI_SHAPE(shape.dims[0], shape.dims[2], 4), given = shape_of(c, boxes);
+    REQUIRE(c, tbi_shape_equal(&given, &expected), "the boxes do not fit the scores");
+    if (!optional(c, 2) || !count_of(c, scores))
+        return filled(c, TB_I64, TBI_SHAPE(0, 3), 0);
+    tb_value order = tb_argsort(c->graph, scores, 2, true);
+    tb_value candidates = optional(c, 4) ? binary(c, TB_GT, scores, scalar(c, input(c, 4)))
+                                         : filled(c, TB_BOOL, shape, 1);
+    order = slice(c, order, 2, 0, room_for(c, candidates));
+    tb_value rows =
+        add(c, order, mul(c, positions(c, shape.dims[0], 0, 3), whole(c, shape.dims[2])));
+    boxes = take(c, reshape(c, boxes, TBI_SHAPE(-1, 4)), rows);
+    tb_value kept = survivors(c, tb_gather(c->graph, candidates, order, 2), overlapping(c, boxes));
+    tb_value rank = tb_scan(c->graph, TB_SUM, cast(c, kept, TB_I64), 2);
+    kept = binary(c, TB_AND, kept, binary(c, TB_LE, rank, scalar(c, input(c, 2))));
+    tb_value lists = reshape(c, tb_arange(c->graph, shape.dims[0] * shape.dims[1]),
+                             TBI_SHAPE(shape.dims[0], shape.dims[1], 1));
+    tb_value places = flat(c, add(c, order, mul(c, lists, whole(c, shape.dims[2]))));
+    return unravel(c, take(c, places, places_of(c, kept)), &shape, 1);
+}
+
+const onnx_op tbi_onnx_selection[] = {
+    {"Compress", 9, compress, 0}, {"NonMaxSuppression", 10, non_max_suppression, 0},
+    {"NonZero", 9, non_zero, 0},  {"TopK", 1, top_k, 0},
+    {"Unique", 11, unique, 0},    {0},
+};

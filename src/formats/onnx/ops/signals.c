@@ -1,0 +1,129 @@
+/* Windows and Fourier transforms. A transform is a product with a constant matrix, which suits the
+ * short frames of speech models. */
+#include <math.h>
+
+#include "formats/onnx/ops/build.h"
+
+enum { HANN, HAMMING, BLACKMAN };
+
+static tb_value window(onnx_call *c) {
+    static const double terms[][3] = {{0.5, 0.5, 0}, {25.0 / 46, 21.0 / 46, 0}, {0.42, 0.5, 0.08}};
+    const double *a = terms[c->variant];
+    int64_t size = tbi_onnx_bounded(c, "size", tbi_onnx_fetch_int(c, input(c, 0)), 0);
+    double *values = SCRATCH(c, double, size);
+    double period = (double)tbi_max(size - !attr_int(c, "periodic", 1), 1);
+    for (int64_t i = 0; i < size; i++) {
+        double angle = 2 * M_PI * (double)i / period;
+        values[i] = a[0] - a[1] * cos(angle) + a[2] * cos(2 * angle);
+    }
+    return tbi_onnx_table(c, tbi_onnx_attr_dtype(c, "output_datatype", TB_F32), TBI_SHAPE(size),
+                          values);
+}
+
+static tb_value mel_weight_matrix(onnx_call *c) {
+    int64_t bands = tbi_onnx_bounded(c, "num_mel_bins", tbi_onnx_fetch_int(c, input(c, 0)), 0);
+    int64_t length = tbi_onnx_bounded(c, "dft_length", tbi_onnx_fetch_int(c, input(c, 1)), 0);
+    int64_t rate = tbi_onnx_bounded(c, "sample_rate", tbi_onnx_fetch_int(c, input(c, 2)), 1);
+    double low = log10(1 + tbi_onnx_fetch_real(c, input(c, 3)) / 700);
+    double high = log10(1 + tbi_onnx_fetch_real(c, input(c, 4)) / 700);
+    int64_t bins = length / 2 + 1, *edges = SCRATCH(c, int64_t, bands + 2);
+    for (int64_t i = 0; i < bands + 2; i++) {
+        double hertz = 700 * (pow(10, low + (high - low) * (double)i / (double)(bands + 2)) - 1);
+        double bin = floor((double)(length + 1) * hertz / (double)rate);
+        REQUIRE(c, bin >= 0 && bin < (double)bins, "%g Hz is outside the spectrum", hertz);
+        edges[i] = (int64_t)bin;
+    }
+    double *weights = SCRATCH(c, double, tbi_onnx_times(c, bins, bands));
+    for (int64_t band = 0; band < bands; band++) {
+        int64_t peak = edges[band + 1];
+        for (int64_t bin = edges[band]; bin <= edges[band + 2]; bin++) {
+            int64_t foot = edges[bin < peak ? band : band + 2];
+            weights[bin * bands + band] =
+                bin == peak ? 1 : (double)(bin - foot) / (double)(peak - foot);
+        }
+    }
+    return tbi_onnx_table(c, tbi_onnx_attr_dtype(c, "output_datatype", TB_F32),
+                          TBI_SHAPE(bins, bands), weights);
+}
+
+/* Transforms [..., samples, 1 or 2] as a signal of `length`, cut or padded with zeros. One-sided,
+ * the forward transform gives half the spectrum, and the inverse takes that and gives reals. */
+static tb_value fourier(onnx_call *c, tb_value x, int64_t length, bool inverse, bool one_sided) {
+    tbi_shape shape = shape_of(c, x);
+    int axis = (int)shape.rank - 2;
+    int64_t parts = shape.dims[axis + 1], half = length / 2 + 1;
+    REQUIRE(c, parts == 1 || parts == 2, "the last axis must have size 1 or 2");
+    bool to_reals = one_sided && inverse;
+    int64_t samples = tbi_min(shape.dims[axis], to_reals ? half : length);
+    int64_t bins = one_sided && !inverse ? half : length, results = to_reals ? 1 : 2;
+    double *matrix = SCRATCH(c, double, tbi_onnx_times(c, samples * parts, bins * results));
+    double *entry = matrix;
+    for (int64_t n = 0; n < samples; n++) {
+        /* The half of the spectrum that is left out mirrors these. */
+        double weight =
+            (to_reals && n > 0 && 2 * n < length ? 2 : 1) / (inverse ? (double)length : 1);
+        for (int64_t part = 0; part < parts; part++)
+            for (int64_t k = 0; k < bins; k++) {
+                double angle =
+                    (inverse ? 2 : -2) * M_PI * (double)(n * k % length) / (double)length;
+                *entry++ = weight * (part ? -sin(angle) : cos(angle));
+                if (!to_reals)
+                    *entry++ = weight * (part ? cos(angle) : sin(angle));
+            }
+    }
+    tb_value rows = reshape(c, widen(c, slice(c, x, axis, 0, samples)),
+                            TBI_SHAPE(tbi_shape_span(&shape, 0, axis), samples * parts));
+    tb_value y = tb_matmul(
+        c->graph, rows,
+        tbi_onnx_table(c, dtype_of(c, rows), TBI_SHAPE(samples * parts, bins * results), matrix));
+    shape.dims[axis] = bins;
+    shape.dims[axis + 1] = results;
+    return cast_like(c, reshape(c, y, shape), x);
+}
+
+static tb_value dft(onnx_call *c) {
+    tb_value x = input(c, 0);
+    int rank = (int)tbi_onnx_ranked(c, x, 2, TB_MAX_RANK).rank;
+    int axis = axis_in(c,
+                       c->opset < 20    ? attr_int(c, "axis", 1)
+                       : optional(c, 2) ? tbi_onnx_fetch_int(c, input(c, 2))
+                                        : -2,
+                       rank);
+    REQUIRE(c, axis < rank - 1, "the last axis holds real and imaginary parts");
+    bool inverse = attr_int(c, "inverse", 0), one_sided = attr_int(c, "onesided", 0);
+    int64_t length = optional(c, 1)         ? tbi_onnx_fetch_int(c, input(c, 1))
+                     : inverse && one_sided ? 2 * (dim(c, x, axis) - 1)
+                                            : dim(c, x, axis);
+    tb_value y = fourier(c, tbi_onnx_move_axis(c, x, axis, rank - 2),
+                         tbi_onnx_bounded(c, "dft_length", length, 1), inverse, one_sided);
+    return tbi_onnx_move_axis(c, y, rank - 2, axis);
+}
+
+static tb_value stft(onnx_call *c) {
+    tb_value x = input(c, 0), taper = optional(c, 2);
+    tbi_shape shape = tbi_onnx_ranked(c, x, 2, 3);
+    int64_t total = shape.dims[1], parts = shape.rank == 3 ? shape.dims[2] : 1;
+    int64_t step = tbi_onnx_bounded(c, "frame_step", tbi_onnx_fetch_int(c, input(c, 1)), 1);
+    int64_t length = optional(c, 3) ? tbi_onnx_fetch_int(c, input(c, 3))
+                     : taper        ? count_of(c, taper)
+                                    : total;
+    REQUIRE(c, tbi_onnx_bounded(c, "frame_length", length, 1) <= total,
+            "a frame is longer than the signal");
+    int64_t strides[] = {total * parts, tbi_onnx_times(c, step, parts), parts, 1};
+    tb_value frames = tb_as_strided(
+        c->graph, x, TB_DIMS(shape.dims[0], (total - length) / step + 1, length, parts), strides,
+        0);
+    if (taper)
+        frames = mul(c, frames, tbi_onnx_along(c, taper, 0, 2));
+    return fourier(c, frames, length, false, attr_int(c, "onesided", 1));
+}
+
+const onnx_op tbi_onnx_signals[] = {
+    {"BlackmanWindow", 17, window, BLACKMAN},
+    {"DFT", 17, dft, 0},
+    {"HammingWindow", 17, window, HAMMING},
+    {"HannWindow", 17, window, HANN},
+    {"MelWeightMatrix", 17, mel_weight_matrix, 0},
+    {"STFT", 17, stft, 0},
+    {0},
+};
