@@ -11,8 +11,8 @@
  * A template spells its entry point `TB_KERNEL(threads) { TB_PROLOGUE; ... }`, and finds each
  * argument under the name that it was given, a buffer as a typed pointer. Errors stick.
  *
- * kernels/dialect_* and kernels/helpers.cl hold the macros that a template may use. TB_PROLOGUE is
- * TB_LAUNCH_NEXT and TB_WAIT_PREVIOUS, between which constants may be read; a macro TB_MIN_BLOCKS
+ * kernels/dialect_* and kernels/helpers.cl hold the macros that a template may use. TB_PROLOGUE
+ * waits for the kernel before, so only constants may be read ahead of it; a macro TB_MIN_BLOCKS
  * joins the launch bounds; `tb_index` is a signed type that holds every index of the kernel. */
 #ifndef TOMBAC_GPU_SOURCE_H
 #define TOMBAC_GPU_SOURCE_H

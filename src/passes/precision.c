@@ -1,5 +1,5 @@
 /* Gives products their operands in the requested precision, and stores what follows from them in
- * it too. Kernels compute in f32 either way; reductions and what only they read stay f32. */
+ * it too. Kernels compute in f32 either way; the results of reductions stay f32. */
 #include "passes/rewrite.h"
 
 static tb_dtype dtype_of(tb_precision precision) {
@@ -60,9 +60,11 @@ static tb_value set_precision(tbi_rewriter *r, const tbi_node *node) {
     case OP_SPREAD:
     case OP_SOFTMAX: changed.dtype = tbi_node_of(r->graph, node->inputs[0])->dtype; break;
     default: {
+        /* Squares and exponentials on their way into a sum would overflow a half. */
+        bool grows = node->op == OP_MUL || node->op == OP_POW || node->op == OP_EXP;
         bool summed =
-            node->op == OP_REDUCE ||
-            (r->readers[r->old] == 1 && tbi_node_of(r->from, r->reader[r->old])->op == OP_REDUCE);
+            node->op == OP_REDUCE || (grows && r->readers[r->old] == 1 &&
+                                      tbi_node_of(r->from, r->reader[r->old])->op == OP_REDUCE);
         if (to == TB_F32 || (!summed && follows_a_change(r, node)))
             changed.dtype = to;
     }

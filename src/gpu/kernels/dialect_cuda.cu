@@ -20,16 +20,14 @@ enum { TB_MIN_BLOCKS = 0 }; /* a macro of this name takes its place */
 #define TB_SYNC_GLOBAL __syncthreads()
 #define TB_SHUFFLE_XOR(value, lanes) __shfl_xor_sync(~0u, value, lanes)
 #define TB_SHUFFLE_UP(value, lanes) __shfl_up_sync(~0u, value, lanes)
+/* Waits for the kernel before, and only then lets the next one start: if several waited at once,
+ * their blocks would crowd onto the few cores that had room. */
 #if __CUDA_ARCH__ >= 900
-#define TB_LAUNCH_NEXT asm volatile("griddepcontrol.launch_dependents;")
-#define TB_WAIT_PREVIOUS asm volatile("griddepcontrol.wait;" ::: "memory")
-#else
-#define TB_LAUNCH_NEXT
-#define TB_WAIT_PREVIOUS
-#endif
 #define TB_PROLOGUE \
-    TB_LAUNCH_NEXT; \
-    TB_WAIT_PREVIOUS
+    asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory")
+#else
+#define TB_PROLOGUE
+#endif
 
 #define as_float __uint_as_float
 #define as_uint __float_as_uint

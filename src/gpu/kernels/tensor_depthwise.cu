@@ -31,10 +31,8 @@ TB_KERNEL(THREADS) {
     const int column = (rest % SLABS * SLAB + task % SLAB) * WIDTH, image = rest / SLABS;
     const int first_x = tile % TILES_W * TILE_W, first_y = tile / TILES_W * TILE_H;
     const int left = first_x * STRIDE_W - PAD_W, top = first_y * STRIDE_H - PAD_H;
-    TB_LAUNCH_NEXT;
-    if (!CONSTANT_WEIGHTS) {
-        TB_WAIT_PREVIOUS;
-    }
+    if (!CONSTANT_WEIGHTS)
+        TB_PROLOGUE;
     packed<KIND_F32, WIDTH> taps[SIZE_H][SIZE_W];
     UNROLL for (int i = 0; i < SIZE_H * SIZE_W; i++) {
         taps[i / SIZE_W][i % SIZE_W].load(weights + i * FILTERS + column);
@@ -45,7 +43,7 @@ TB_KERNEL(THREADS) {
     biases.load(bias + column);
     UNROLL for (int c = 0; c < WIDTH; c++) given[c] = biases[c];
 #endif
-    TB_WAIT_PREVIOUS;
+    TB_PROLOGUE;
     if (TASKS % THREADS && task >= TASKS)
         return;
 

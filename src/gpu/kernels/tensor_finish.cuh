@@ -37,17 +37,20 @@
 #define FETCH_BIASES
 #endif
 
+/* The first EARLY_RESIDUAL chunks come before the main loop. Each chunk that is finished frees the
+ * registers for two more. */
 #if EARLY_RESIDUAL
-#define FETCH_RESIDUALS                                                                    \
-    UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {                                       \
-        const auto *from = residual + (long long)rows[r] * RESIDUAL_PITCH + column;        \
-        UNROLL for (int c = 0; c < CHUNKS; c++) {                                          \
-            residuals[r][c].load_or_zero(from + 32 * c, HAS_ROW(r) && HAS_COLUMN(32 * c)); \
-        }                                                                                  \
+#define FETCH_RESIDUAL_CHUNKS(first, count)                                                   \
+    UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {                                          \
+        const auto *from = residual + RESIDUAL_ROW(rows[r]) + column;                         \
+        UNROLL for (int at = (first); at < least((first) + (count), CHUNKS); at++) {          \
+            residuals[r][at].load_or_zero(from + 32 * at, HAS_ROW(r) && HAS_COLUMN(32 * at)); \
+        }                                                                                     \
     }
 #else
-#define FETCH_RESIDUALS
+#define FETCH_RESIDUAL_CHUNKS(first, count)
 #endif
+#define FETCH_RESIDUALS FETCH_RESIDUAL_CHUNKS(0, EARLY_RESIDUAL)
 
 /* Column i of a thread's eight, in its row r and chunk c. */
 #define SUM_OF(sums, r, c, i) (sums)[(r) / 2][16 * (c) + 4 * ((i) / 2) + 2 * ((r) % 2) + (i) % 2]
@@ -55,6 +58,9 @@
 #define FINISH(sums)                                                              \
     UNROLL for (int n = 0; n < 2 * FRAGMENTS * CHUNKS; n++) {                     \
         const int c = n / (2 * FRAGMENTS), r = n % (2 * FRAGMENTS);               \
+        if (c && !r) {                                                            \
+            FETCH_RESIDUAL_CHUNKS(EARLY_RESIDUAL + 2 * (c - 1), 2)                \
+        }                                                                         \
         float result[8], given[16];                                               \
         UNROLL for (int i = 0; i < 8; i++) {                                      \
             result[i] = SUM_OF(sums, r, c, i);                                    \

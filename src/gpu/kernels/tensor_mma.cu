@@ -111,13 +111,11 @@ TB_KERNEL(THREADS) {
     SET_COLUMNS(group, first_column + warp % WARPS_N * 32 * CHUNKS);
 
     constexpr int AHEAD = STEPS <= STAGES ? STEPS : STAGES - 1;
-    TB_LAUNCH_NEXT;
     FETCH_BIASES;
-    if (!CONSTANT_WEIGHTS) {
-        TB_WAIT_PREVIOUS;
-    }
+    if (!CONSTANT_WEIGHTS)
+        TB_PROLOGUE;
     UNROLL for (int step = 0; step < AHEAD; step++) copy_weights(b, first_column, step);
-    TB_WAIT_PREVIOUS;
+    TB_PROLOGUE;
     UNROLL for (int step = 0; step < AHEAD; step++) {
         copy_activations(a, pixels, step);
         commit_copies();

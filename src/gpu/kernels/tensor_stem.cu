@@ -60,10 +60,10 @@ TB_KERNEL(THREADS) {
     const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * FRAGMENTS;
     const int left = blockIdx.x % TILES_W * TILE_W, top = blockIdx.x / TILES_W % TILES_H * TILE_H;
     const int image = blockIdx.x / (TILES_W * TILES_H);
-    TB_PROLOGUE;
     DECLARE_FINISH;
     SET_COLUMNS(0, blockIdx.y * TILE_N);
     FETCH_BIASES;
+    TB_PROLOGUE;
     copy_patch(activations + (long long)image * IMAGE_PITCH, left * STRIDE_W - PAD_W,
                top * STRIDE_H - PAD_H);
     UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {

@@ -19,6 +19,7 @@ constexpr int GROUP_TILES = ceiling(FILTERS, TILE_N), TILES_N = GROUPS * GROUP_T
 constexpr int TILES_M = ceiling(GRID_ROWS, TILE_M << PAIRED), TILES = BATCH * TILES_M * TILES_N;
 constexpr bool WHOLE_TILES = !HALO && SPLIT == 1 && GRID_ROWS % (TILE_M << PAIRED) == 0;
 constexpr int WORKERS = BLOCKS / CLUSTER;
+constexpr bool REFILLS = !RESIDENT || A_STAGES < ceiling(TILES, WORKERS) * ceiling(LOADS, SPLIT);
 
 constexpr int A_BYTES = ceiling(A_ROWS * BLOCK_BYTES, 1024) * 1024, B_BYTES = TILE_N * BLOCK_BYTES;
 constexpr int B_AT = A_STAGES * A_BYTES, INBOX_AT = B_AT + B_STAGES * B_BYTES;
@@ -101,6 +102,11 @@ DEVICE void feed_weights(const tb_tensor_map &map, place at) {
             b.advance();
         }
     }
+    /* A block must not leave while the other's signals are still on their way to it. */
+    for (int i = 0; PAIRED && i < B_STAGES; i++) {
+        barrier_wait(b.empty(), b.parity ^ 1);
+        b.advance();
+    }
 }
 
 /* Each warp says for itself that it has read a stage. */
@@ -141,9 +147,11 @@ DEVICE void multiply(float (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) 
             }
         }
         commit_products();
-        await_products<1>();
-        if (step)
-            release(a_before, b_before, tap == 0, at.lane);
+        if (REFILLS) {
+            await_products<1>();
+            if (step)
+                release(a_before, b_before, tap == 0, at.lane);
+        }
         b_before = b.empty();
         b.advance();
         if (++tap == TAPS_A_LOAD) {
@@ -156,7 +164,8 @@ DEVICE void multiply(float (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) 
         barrier_arrive(at.shared + TURNS + 8 * ((turn + 1) % TEAMS));
     await_products<0>();
     pin(sums);
-    release(a_before, b_before, true, at.lane);
+    if (REFILLS)
+        release(a_before, b_before, true, at.lane);
 }
 
 DEVICE word unit_of(int r, place at) {
@@ -227,7 +236,6 @@ TB_KERNEL(THREADS) {
                       (int)__shfl_sync(~0u, threadIdx.x / 32, 0),
                       (int)__shfl_xor_sync(~0u, threadIdx.x % 32, 0)};
     const int warp = at.warp, rank = at.rank;
-    TB_LAUNCH_NEXT;
     if (warp == 0 && elected())
         start_barriers(at);
     if (warp == 1 && elected()) {
@@ -244,12 +252,11 @@ TB_KERNEL(THREADS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
 #endif
         if (warp == 4 * CONSUMERS && elected()) {
-            TB_WAIT_PREVIOUS;
+            TB_PROLOGUE;
             feed_activations(activations, at);
         } else if (warp == 4 * CONSUMERS + 1 && elected()) {
-            if (!CONSTANT_WEIGHTS) {
-                TB_WAIT_PREVIOUS;
-            }
+            if (!CONSTANT_WEIGHTS)
+                TB_PROLOGUE;
             feed_weights(weights, at);
         }
     } else {
@@ -275,9 +282,8 @@ TB_KERNEL(THREADS) {
             if (!RESIDENT || turn < TEAMS) {
                 FETCH_BIASES;
             }
-            if (turn < TEAMS) {
-                TB_WAIT_PREVIOUS;
-            }
+            if (turn < TEAMS)
+                TB_PROLOGUE;
             FETCH_RESIDUALS;
             multiply(sums, turn, at);
             if (SPLIT > 1)
@@ -287,7 +293,4 @@ TB_KERNEL(THREADS) {
                 break;
         }
     }
-    /* Neither block of a pair may leave while the other can still signal it. */
-    if (PAIRED)
-        cluster_sync();
 }

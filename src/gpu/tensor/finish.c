@@ -1,4 +1,5 @@
 /* The host side of tensor_finish.cuh. */
+#include "gpu/indexing.h"
 #include "gpu/tensor/tensor.h"
 
 /* Roughly, with a special-function instruction counted as the four that it holds up. */
@@ -17,16 +18,12 @@ static double instructions_of(const tbi_instr *instr) {
     }
 }
 
-/* Whether the load reads whole vectors of floats from rows at one pitch. */
-static bool pitch_of(const tbi_kernel *kernel, const tbi_instr *instr, const tbi_finish *finish,
-                     int64_t *pitch) {
-    tbi_view rows;
-    if (instr->op != OP_LOAD || tbi_compute_dtype(instr->dtype) != TB_F32 ||
-        !tbi_has_aligned_rows(&kernel->accesses[instr->access].view, finish->columns, finish->width,
-                              &rows))
-        return false;
-    *pitch = rows.strides[0];
-    return rows.shape.rank <= 1;
+/* Whether the load reads whole vectors of floats; if so, where its rows start. */
+static bool rows_of(const tbi_kernel *kernel, const tbi_instr *instr, const tbi_finish *finish,
+                    tbi_view *rows) {
+    return instr->op == OP_LOAD && tbi_compute_dtype(instr->dtype) == TB_F32 &&
+           tbi_has_aligned_rows(&kernel->accesses[instr->access].view, finish->columns,
+                                finish->width, rows);
 }
 
 tbi_finish tbi_study_finish(const tbi_job *job, int64_t columns, int width) {
@@ -37,9 +34,10 @@ tbi_finish tbi_study_finish(const tbi_job *job, int64_t columns, int width) {
         if (instr->access < 0 || instr->op == OP_IOTA)
             continue;
         const tbi_buffer *buffer = &job->plan->buffers.items[k->accesses[instr->access].buffer];
-        int64_t pitch = 0;
-        bool regular = pitch_of(k, instr, &finish, &pitch);
-        if (regular && pitch == 0 && buffer->kind == TBI_BUFFER_CONSTANT) {
+        tbi_view rows;
+        bool regular = rows_of(k, instr, &finish, &rows);
+        if (regular && rows.shape.rank <= 1 && !rows.strides[0] &&
+            buffer->kind == TBI_BUFFER_CONSTANT) {
             finish.bias = finish.bias ? finish.bias : instr;
             continue;
         }
@@ -65,17 +63,17 @@ void tbi_add_finish(tbi_gpu_source *s, const tbi_finish *finish) {
     tbi_gpu_epilogue_desc desc = {.columns = finish->columns, .width = finish->width};
     add_early_load(s, "bias", finish->bias, &desc);
     add_early_load(s, "residual", finish->residual, &desc);
-    int64_t pitch = 0;
-    if (finish->residual)
-        pitch_of(s->kernel, finish->residual, finish, &pitch);
+    tbi_view rows;
+    if (finish->residual && rows_of(s->kernel, finish->residual, finish, &rows))
+        tbi_gpu_map(s, "RESIDUAL_ROW", &rows);
     tbi_gpu_epilogue(s, &desc);
     tbi_gpu_define(s, "WIDTH", finish->width);
     tbi_gpu_define(s, "EARLY_BIAS", finish->bias != NULL);
     tbi_gpu_define(s, "BIAS_KIND", finish->bias ? tbi_tensor_kind(finish->bias->dtype) : 0);
-    tbi_gpu_define(s, "EARLY_RESIDUAL", finish->residual != NULL);
+    tbi_gpu_define(s, "EARLY_RESIDUAL", finish->residual ? finish->early_chunks : 0);
     tbi_gpu_define(s, "RESIDUAL_KIND",
                    finish->residual ? tbi_tensor_kind(finish->residual->dtype) : 0);
-    tbi_gpu_define(s, "RESIDUAL_PITCH", pitch);
+
     tbi_gpu_include(s, "tensor_finish.cuh");
 }
 
@@ -88,11 +86,11 @@ tbi_finish tbi_study_tile_finish(const tbi_job *job, int64_t filters, int64_t gr
 }
 
 int tbi_fit_early_loads(tbi_finish *finish, int spare, int fragments, int columns) {
-    int for_residual = fragments * columns / 4;
+    int for_chunk = 8 * fragments;
     int for_bias = finish->bias && tbi_is_half(finish->bias->dtype) ? columns / 8 : columns / 4;
-    if (finish->residual && for_residual <= spare)
-        spare -= for_residual;
-    else
+    finish->early_chunks = finish->residual ? (int)tbi_min(columns / 32, spare / for_chunk) : 0;
+    spare -= finish->early_chunks * for_chunk;
+    if (!finish->early_chunks)
         finish->residual = NULL;
     if (finish->bias && for_bias <= spare)
         spare -= for_bias;

@@ -47,6 +47,7 @@ typedef struct tbi_finish {
     int64_t columns;
     int width;
     const tbi_instr *bias, *residual; /* may be NULL */
+    int early_chunks;                 /* of the residual, with 32 columns each */
     double instructions, bytes;       /* for each element */
 } tbi_finish;
 
