@@ -15,18 +15,21 @@ def device(request):
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs only when a CUDA device is under test")
     config.addinivalue_line("markers", "full: runs only with TOMBAC_TEST_FULL=1")
+    config.addinivalue_line("markers", "many_kernels: as full on OpenCL, which compiles slowly")
+
+
+def is_wanted(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    if "cuda" in marks and not any(name.startswith("cuda") for name in DEVICES):
+        return False
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    slow_here = "many_kernels" in marks and parameters.get("device", "").startswith("opencl")
+    return os.environ.get("TOMBAC_TEST_FULL") == "1" or not (slow_here or "full" in marks)
 
 
 def pytest_collection_modifyitems(config, items):
-    wanted = {
-        "cuda": any(name.startswith("cuda") for name in DEVICES),
-        "full": os.environ.get("TOMBAC_TEST_FULL") == "1",
-    }
-    left_out = [
-        item for item in items if any(item.get_closest_marker(m) for m in wanted if not wanted[m])
-    ]
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")

@@ -213,9 +213,8 @@ class Options(Sized):
     _fields_ = _fields(
         (c_void_p, "device"),
         (c_int, "precision threads"),
-        (c_bool, "tune no_fusion"),
+        (c_bool, "tune no_fusion ignore_saved_code"),
         (c_void_p, "progress user"),
-        (c_bool, "ignore_saved_code"),
     )
 
 

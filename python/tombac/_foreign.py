@@ -27,10 +27,10 @@ def is_torch(x: object) -> bool:
 
 def is_foreign(x: object) -> bool:
     """Whether `x` speaks DLPack, and is not NumPy's own."""
-    return not isinstance(x, np.ndarray) and (hasattr(x, "__dlpack__") or _is_capsule(x))
+    return not isinstance(x, np.ndarray) and (hasattr(x, "__dlpack__") or is_capsule(x))
 
 
-def _is_capsule(x: object) -> bool:
+def is_capsule(x: object) -> bool:
     return type(x).__name__ == "PyCapsule"
 
 
@@ -43,14 +43,15 @@ def _dlpack_device(kind: int, index: int) -> Device:
     raise UnsupportedError(f"tensors on DLPack device type {kind} are not supported")
 
 
+_torch_device = functools.cache(device)
+
+
 def device_of(x: Any) -> Device:
     if isinstance(x, np.ndarray):
         return CPU
     if is_torch(x):
-        return _dlpack_device(DL_CUDA, x.get_device()) if x.is_cuda else device(x.device)
-    return _dlpack_device(
-        *(_bridge.read_capsule(x)[0] if _is_capsule(x) else x.__dlpack_device__())
-    )
+        return _torch_device(x.device)
+    return _dlpack_device(*(_bridge.read_capsule(x)[0] if is_capsule(x) else x.__dlpack_device__()))
 
 
 def is_addressable(array: Array) -> bool:
@@ -66,27 +67,27 @@ def addressable(array: Array) -> Array:
 
 def _numpy_memory(array: Array) -> tuple[Memory, bool]:
     usable = addressable(array)
-    address, read_only = usable.__array_interface__["data"]
-    size = usable.itemsize
-    strides = None if usable.flags.c_contiguous else tuple(s // size for s in usable.strides)
-    memory = CPU._handle, code_of(usable.dtype), usable.shape, strides, address, usable
-    return memory, read_only or usable is not array
+    flags, size = usable.flags, usable.itemsize
+    strides = None if flags.c_contiguous else tuple(step // size for step in usable.strides)
+    memory = CPU._handle, code_of(usable.dtype), usable.shape, strides, usable.ctypes.data, usable
+    return memory, not flags.writeable or usable is not array
 
 
 def _torch_memory(x: Any, stream: Stream | None, keep: bool) -> tuple[Memory, bool]:
-    place = device_of(x)
+    place = _torch_device(x.device)
     copied = x.is_neg() or x.is_conj()
     if copied:
         x = x.resolve_neg().resolve_conj()
     producer = _stream.default(place)
-    _stream.order(producer, stream)
+    if producer is not stream:
+        _stream.order(producer, stream)
     # PyTorch reuses memory in the order of its stream, so work queued there needs no owner.
     owner = x.untyped_storage() if keep or copied or producer is not stream else None
     return (place._handle, code_of(x.dtype), x.shape, x.stride(), x.data_ptr(), owner), copied
 
 
 def _capsule_of(x: Any, stream: Stream | None) -> object:
-    if _is_capsule(x):
+    if is_capsule(x):
         return x
     # DLPack calls CUDA's default stream 1.
     on_cuda = stream is not None and stream.device is device_of(x) and stream.device.kind == "cuda"

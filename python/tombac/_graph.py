@@ -77,8 +77,9 @@ class Graph(Owner, Builder):
     One thread builds a graph at a time. After an error the graph is spoilt.
     """
 
+    _free = lib.tb_graph_free
+
     def __init__(self) -> None:
-        self._free = lib.tb_graph_free
         super().__init__(lib.tb_graph_create())
 
     def input(self, name: str, shape: Sequence[int], dtype: object = "float32") -> Tensor:

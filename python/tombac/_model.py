@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from ctypes import byref
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,10 @@ from tombac._device import Device
 from tombac._device import device as open_device
 from tombac._dtypes import DTYPES, DType
 from tombac._errors import ArgumentError, Error, Owner, check, choose, create
-from tombac._foreign import CPU, Memory, is_foreign, memory_of
+from tombac._foreign import CPU, Memory, is_capsule, is_foreign, memory_of
 from tombac._graph import Graph
 from tombac._stored import Storage, Stored
 from tombac._stream import Stream, handle_of
-from tombac._tensor import Tensor
 
 _PRECISIONS = {None: 0, "fp32": 1, "tf32": 2, "fp16": 3, "bf16": 4}
 _DESCRIPTIONS = {"graph": 1, "plan": 2, "source": 3}
@@ -66,14 +66,10 @@ def _read_ports(model: int, count: int, function: Any) -> tuple[Port, ...]:
     return tuple(ports)
 
 
-def _is_shared(x: object) -> bool:
-    return isinstance(x, Tensor) or is_foreign(x)
-
-
 def _input(x: Any, port: Port, stream: Stream | None) -> int | Memory:
     if isinstance(x, Stored):
         return x.read_on(stream)
-    if not (isinstance(x, np.ndarray) or is_foreign(x)):
+    if not (hasattr(x, "__dlpack__") or is_capsule(x)):
         x = np.asarray(x, None if hasattr(x, "dtype") else port.dtype)
     return memory_of(x, stream)[0]
 
@@ -90,8 +86,9 @@ def _output(x: Any, port: Port, stream: Stream | None) -> int | Memory:
 class Model(Owner):
     """What `tombac.compile` returns. Any number of threads may run it at once."""
 
+    _free = lib.tb_model_free
+
     def __init__(self, handle: int, device: Device, borrowed: object = None) -> None:
-        self._free = lib.tb_model_free
         self._handle = handle
         self._borrowed = borrowed
         self.device = device
@@ -125,6 +122,13 @@ class Model(Owner):
             raise ArgumentError(f"the model's inputs are {names}, but {' and '.join(problems)}")
         return [*positional, *(named[name] for name in rest)]
 
+    def _listed(self, inputs: Sequence[Any] | Mapping[str, Any]) -> Sequence[Any]:
+        if isinstance(inputs, (list, tuple)):
+            return self._bind(inputs, {})
+        if isinstance(inputs, Mapping):
+            return self._bind((), inputs)
+        raise TypeError(f"expected a list or a mapping of inputs, not {type(inputs).__name__}")
+
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         """Runs the model. NumPy arrays give NumPy arrays; other tensors give tombac's."""
         return self.run(self._bind(inputs, named))
@@ -140,27 +144,25 @@ class Model(Owner):
 
         `stream` is a Stream, a native handle, or an object with `__cuda_stream__`.
         """
-        if isinstance(inputs, np.ndarray) or _is_shared(inputs):
-            raise TypeError("run takes a sequence or a mapping of inputs, not one array")
-        values = self._bind((), inputs) if isinstance(inputs, Mapping) else self._bind(inputs, {})
+        values = self._listed(inputs)
         queue = _stream.resolve(self.device, stream)
-        operands = [_input(x, port, queue) for x, port in zip(values, self.inputs, strict=True)]
+        operands = list(map(_input, values, self.inputs, repeat(queue)))
         if out is not None:
             self._run_into(operands, out, queue)
             return tuple(out)
         handles: list[Any] = [None] * len(self.outputs)
         self._launch(operands, handles, queue)
-        results = tuple(Stored(handle, Storage(self.device, queue)) for handle in handles)
-        if any(map(_is_shared, values)):
-            return results
-        return tuple(result.numpy() for result in results)
+        results = [Stored(handle, Storage(self.device, queue)) for handle in handles]
+        if any(map(is_foreign, values)):
+            return tuple(results)
+        return tuple(map(Stored.numpy, results))
 
     def _run_into(
         self, operands: list[int | Memory], out: Sequence[Any], stream: Stream | None
     ) -> None:
         if len(out) != len(self.outputs):
             raise ArgumentError(f"the model has {len(self.outputs)} outputs; out has {len(out)}")
-        targets = [_output(x, port, stream) for x, port in zip(out, self.outputs, strict=True)]
+        targets = list(map(_output, out, self.outputs, repeat(stream)))
         self._launch(operands, targets, stream)
         # Another library's array on the CPU has no way to wait for its elements.
         if stream and any(isinstance(t, tuple) and t[0] == CPU._handle for t in targets):
@@ -207,7 +209,7 @@ class Model(Owner):
         self, inputs: Sequence[Any] | Mapping[str, Any], *, repeats: int = 20
     ) -> list[KernelTime]:
         """Times each kernel over `repeats` runs."""
-        values = self._bind((), inputs) if isinstance(inputs, Mapping) else self._bind(inputs, {})
+        values = self._listed(inputs)
         tensors: list[Any] = [asarray(x) for x in values]
         handles = (ctypes.c_void_p * len(tensors))(*(x.read_on(None) for x in tensors))
         rows = []

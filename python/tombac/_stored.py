@@ -41,15 +41,16 @@ class _HostMemory:
         self.__array_interface__ = {
             "version": 3,
             "shape": tensor.shape,
-            "strides": tuple(step * size for step in tensor.stride()),
+            "strides": tuple([step * size for step in tensor.stride()]),
             "typestr": f"|V{size}",  # the interface has no spelling for bfloat16
             "data": (tensor.data_ptr(), tensor._storage.read_only),
         }
 
 
 class Stored(Owner, Tensor):
+    _free = lib.tb_tensor_free
+
     def __init__(self, handle: int, storage: Storage) -> None:
-        self._free = lib.tb_tensor_free
         self._handle = handle
         self._storage = storage
 
@@ -83,7 +84,8 @@ class Stored(Owner, Tensor):
 
     def read_on(self, stream: Stream | None) -> int:
         """The handle, for work on `stream` that reads the elements."""
-        _stream.order(self._storage.writer, stream)
+        if self._storage.writer is not stream:
+            _stream.order(self._storage.writer, stream)
         return self._handle
 
     def write_on(self, stream: Stream | None) -> int:
@@ -178,6 +180,6 @@ class Stored(Owner, Tensor):
         if self.device is CPU:
             self.read_on(None)
         elif stream != -1:  # -1 asks for no ordering; None and 1 are CUDA's default stream
-            self.read_on(_stream.borrowed(self.device, 0 if stream in (None, 1) else stream))
+            self.read_on(_stream.borrowed(self.device.id, 0 if stream in (None, 1) else stream))
         dtype = TO_DLPACK[self._layout[0]]
         return _bridge.make_capsule(self._handle, place, dtype, versioned, self._storage.read_only)

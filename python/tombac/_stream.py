@@ -28,9 +28,10 @@ class Stream(Owner):
     `native` borrows the caller's CUDA stream or OpenCL queue, given as an integer.
     """
 
+    _free = lib.tb_stream_free
+
     def __init__(self, device: object, native: int | None = None) -> None:
         self.device = open_device(device)
-        self._free = lib.tb_stream_free
         if native is None:
             self._handle = create(lib.tb_stream_create, self.device._handle)
         else:
@@ -59,9 +60,10 @@ class Stream(Owner):
 class Event(Owner):
     """A point in a stream."""
 
+    _free = lib.tb_event_free
+
     def __init__(self, device: object) -> None:
         self.device = open_device(device)
-        self._free = lib.tb_event_free
         self._handle = create(lib.tb_event_create, self.device._handle)
 
     def record(self, stream: object = None) -> Event:
@@ -88,7 +90,7 @@ def handle_of(stream: Stream | None) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def borrowed(device: Device, native: int) -> Stream:
+def borrowed(device: str, native: int) -> Stream:
     return Stream(device, native)
 
 
@@ -102,8 +104,8 @@ def default(device: Device) -> Stream | None:
     if device.kind == "cuda":
         torch = sys.modules.get("torch")
         if torch and torch.cuda.is_initialized():
-            return borrowed(device, torch._C._cuda_getCurrentRawStream(device.index))
-        return borrowed(device, 0)
+            return borrowed(device.id, torch._C._cuda_getCurrentRawStream(device.index))
+        return borrowed(device.id, 0)
     return _own.get(device) or _own.setdefault(device, Stream(device))
 
 
@@ -120,7 +122,7 @@ def resolve(device: Device, stream: Any = None) -> Stream | None:
         return stream
     if not isinstance(stream, int):
         stream = stream.__cuda_stream__()[1]
-    return borrowed(device, stream)
+    return borrowed(device.id, stream)
 
 
 def order(first: Stream | None, then: Stream | None) -> None:

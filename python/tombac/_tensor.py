@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -46,7 +46,8 @@ def _operators(name: str, **options: object) -> tuple[Method, Method, Method]:
     return call, lambda self, other: call(other, self), in_place
 
 
-class Tensor(ABC):
+# Not an ABC, which would slow every isinstance on the way to a run.
+class Tensor:
     """An array on a device, or a symbolic value that stands for one in a Graph."""
 
     _is_symbolic = False

@@ -169,6 +169,7 @@ def test_gradient_mode_survives_a_graph_break(compile_, home):
         assert (y.tolist(), inside, torch.is_grad_enabled()) == ([4, 4], False, True)
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
 def test_transformer_layer(compile_, home, options):
     model = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval().to(home)

@@ -20,6 +20,7 @@ def test_compile(name, compile_, home):
     assert relative_error(result.cpu(), expected) < 1e-4
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("name", NAMES)
 @torch.no_grad()
 def test_export(name, device):

@@ -199,6 +199,7 @@ def check(results, expected):
         torch.testing.assert_close(result.cpu(), value, msg=f"result {number}: {{}}".format)
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize(
     "cases", [unary, binary, factories, shapes, indexing, reductions, layers, resampling]
 )
@@ -206,6 +207,7 @@ def test_compile(cases, compile_, home):
     check(compile_(Family(cases))(*(x.to(home) for x in INPUTS)), cases(*INPUTS))
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("cases", [shapes, layers, sized_by_data])
 def test_export(cases, device):
     model = tombac.compile(torch.export.export(Family(cases), INPUTS), device)

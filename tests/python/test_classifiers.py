@@ -53,7 +53,10 @@ def image():
     return normalised.astype(np.float32).transpose(2, 0, 1)[None]
 
 
-@pytest.fixture(scope="module", params=["resnet50", "mobilenet_v2"])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param("resnet50", marks=pytest.mark.many_kernels), "mobilenet_v2"],
+)
 def classifier(request, models, image, tmp_path_factory):
     """A model's file, and ONNX Runtime's answer."""
     if request.param == "resnet50":

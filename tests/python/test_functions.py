@@ -88,6 +88,7 @@ def test_on_tensors():
     check([result.numpy() for result in results], expected)
 
 
+@pytest.mark.many_kernels
 def test_in_a_graph(device):
     graph, arrays, expected = tombac.Graph(), [], []
 

@@ -145,7 +145,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     norms, inner, outer = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
 
     def attend(y: Tensor) -> Any:
-        arguments = y, y, y, width, heads, *projections, mask, False, False, mask_type
+        arguments: Any = y, y, y, width, heads, *projections, mask, False, False, mask_type
         return _multi_head_attention(*arguments)[0]
 
     def feed_forward(y: Tensor) -> Any:
