@@ -24,7 +24,7 @@ const char *tbi_gpu_value_type(tbi_gpu_source *s, tb_dtype dtype) {
 }
 
 const char *tbi_gpu_piece_type(int64_t bytes) {
-    static const char *const names[] = {"uchar", "ushort", "uint", "uint2", "uint4"};
+    static const char *const names[] = {"uchar", "ushort", "uint", "ulong", "uint4"};
     return names[__builtin_ctzll((uint64_t)bytes)];
 }
 

@@ -1,4 +1,7 @@
 /* Sizes that steer the portable GPU kernels down each of their paths. */
+#include <math.h>
+
+#include "device/device.h"
 #include "support/harness.h"
 
 static test_case *extended(test_case *c) {
@@ -206,12 +209,48 @@ static void quick_activations(void **state) {
     case_run(c);
 }
 
+static tb_value modest_graph(test_case *c) {
+    tb_graph *g = c->graph;
+    tb_value x = tb_matmul(g, case_input(c, TB_F32, TB_DIMS(70, 40)),
+                           case_input(c, TB_F32, TB_DIMS(40, 300)));
+    return tb_permute(g, tb_scan(g, TB_SUM, tb_softmax(g, x, 1), 1), TB_DIMS(1, 0));
+}
+
+/* Passes each OpenCL device off as one with small work groups, little local memory and no f64. */
+static void modest_devices(void **state) {
+    (void)state;
+    tbi_properties real[16];
+    int count = 0;
+    for (; count < TBI_COUNT(real) && test_device(count); count++) {
+        tbi_properties *device = (tbi_properties *)tbi_device_properties(test_device(count));
+        real[count] = *device;
+        if (device->kind == TB_DEVICE_OPENCL) {
+            device->max_threads = 48;
+            device->max_shared = 4096;
+            device->capabilities &= ~(uint32_t)TB_HAS_F64;
+        }
+    }
+    test_case *c = case_begin("modest device");
+    case_check(c, modest_graph(c), SUMS, "y");
+    const double numbers[] = {
+        0,        -0.0,     0.1,        1 + 0x1p-24, 1 + 0x3p-24,     2 - 0x1p-30,
+        0x1p-150, 0x3p-150, 0x1.8p-130, -1e-300,     0x1.fffffefp127, 0x1.ffffffp127,
+        -1e300,   INFINITY, NAN};
+    tb_value doubles = case_numbers(c, TB_F64, numbers, TB_DIMS(TBI_COUNT(numbers)));
+    case_check(c, tb_cast(c->graph, doubles, TB_F32), EXACT, "narrowed");
+    case_check(c, tb_argsort(c->graph, doubles, 0, false), EXACT, "order");
+    case_run(c);
+    while (count--)
+        *(tbi_properties *)tbi_device_properties(test_device(count)) = real[count];
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(flat_loops), cmocka_unit_test(transposes),
-        cmocka_unit_test(reductions), cmocka_unit_test(products),
-        cmocka_unit_test(windows),    cmocka_unit_test(long_lines),
-        cmocka_unit_test(spreads),    cmocka_unit_test(quick_activations),
+        cmocka_unit_test(flat_loops),     cmocka_unit_test(transposes),
+        cmocka_unit_test(reductions),     cmocka_unit_test(products),
+        cmocka_unit_test(windows),        cmocka_unit_test(long_lines),
+        cmocka_unit_test(spreads),        cmocka_unit_test(quick_activations),
+        cmocka_unit_test(modest_devices),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

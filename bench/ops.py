@@ -1,0 +1,186 @@
+"""Checks tombac's memory-bound ops on a CUDA GPU, then times them beside PyTorch.
+
+tombac runs each row as a compiled graph, and as a one-op call where it is one op. The floor is the
+row's bytes at the rate of a plain copy, measured in the same run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from gpu import Run, captured, microseconds
+
+import tombac
+
+SIDE = 8192
+
+
+@dataclass
+class Case:
+    """`function` takes the library, torch or tombac, and then the inputs."""
+
+    function: Callable[..., Any]
+    inputs: list[torch.Tensor]
+    one_op: bool = True
+    tolerance: float = 0
+
+
+def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def whole(least: int, most: int, *shape: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    return torch.randint(least, most + 1, shape, device="cuda", dtype=dtype)
+
+
+def add() -> Case:
+    inputs = [normal(SIDE, SIDE), normal(SIDE)]
+    return Case(lambda lib, a, b: lib.add(a, b, alpha=2), inputs)
+
+
+def fused() -> Case:
+    def function(lib: Any, a: Any, b: Any, c: Any) -> Any:
+        return lib.minimum(a * b - c, a) * ((a > c) & (b != 0))
+
+    b = whole(-3, 3, SIDE, SIDE, dtype=torch.int32)
+    inputs = [normal(SIDE, SIDE), b, normal(SIDE, 1, dtype=torch.float16)]
+    # A fused multiply-add rounds once where eager PyTorch rounds twice.
+    return Case(function, inputs, one_op=False, tolerance=1e-6)
+
+
+def floor_division() -> Case:
+    a, b = (whole(-1000, 1000, SIDE, SIDE // 2) for _ in range(2))
+    inputs = [a, b.masked_fill(b == 0, 1)]
+    return Case(lambda lib, a, b: lib.div(a, b, rounding_mode="floor"), inputs)
+
+
+def remainder() -> Case:
+    inputs = [normal(SIDE, SIDE), normal(SIDE, SIDE)]
+    return Case(lambda lib, a, b: lib.remainder(a, b), inputs)
+
+
+def permute() -> Case:
+    return Case(lambda _, x: x.permute(0, 2, 3, 1).contiguous(), [normal(64, 256, 56, 56)])
+
+
+def repeat() -> Case:
+    return Case(lambda _, x: x.repeat(4, 3, 5), [normal(64, 129, 127)])
+
+
+def interleave(x: torch.Tensor, counts: torch.Tensor) -> Case:
+    size = int(counts.sum())
+
+    def function(lib: Any, x: Any, counts: Any) -> Any:
+        return lib.repeat_interleave(x, counts, dim=0, output_size=size)
+
+    return Case(function, [x, counts])
+
+
+def small_counts() -> Case:
+    return interleave(normal(2**20, 32), whole(0, 7, 2**20))
+
+
+def huge_count() -> Case:
+    counts = whole(1, 1, 2**16)
+    counts[2**15] = 2**25
+    return interleave(normal(2**16), counts)
+
+
+ROWS: dict[str, Callable[[], Case]] = {
+    "add with alpha": add,
+    "fused expression": fused,
+    "floor div of i64": floor_division,
+    "remainder": remainder,
+    "permute to NHWC": permute,
+    "repeat": repeat,
+    "repeat_interleave, counts 0 to 7": small_counts,
+    "repeat_interleave, one huge count": huge_count,
+}
+
+
+def ours(case: Case, expected: torch.Tensor) -> dict[str, Run]:
+    """tombac's runs, once each has given the right result."""
+    graph = tombac.Graph()
+    values = [graph.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(case.inputs)]
+    graph.output("y", case.function(tombac, *values))
+    result = torch.full_like(expected, 12345)
+    runs: dict[str, Run] = {
+        "graph": partial(tombac.compile(graph, "cuda").run, case.inputs, out=[result])
+    }
+    if case.one_op:
+        runs["call"] = partial(case.function, tombac, *map(tombac.asarray, case.inputs))
+    check = partial(torch.testing.assert_close, rtol=case.tolerance, atol=case.tolerance)
+    check(runs["graph"]()[0], expected)
+    if case.one_op:
+        check(torch.from_dlpack(runs["call"]()), expected)
+    return runs
+
+
+def medians(runs: dict[str, Run]) -> dict[str, float]:
+    samples: dict[str, list[float]] = {who: [] for who in runs}
+    for _ in range(3):
+        for who, run in runs.items():
+            samples[who] += microseconds(run)
+    return {who: statistics.median(times) for who, times in samples.items()}
+
+
+def copy_rate() -> float:
+    """Bytes read and written in a microsecond."""
+    source = normal(2**28)
+    run = partial(torch.empty_like(source).copy_, source)
+    return 2 * source.nbytes / medians({"copy": run})["copy"]
+
+
+def measure(case: Case, without: list[str], rate: float) -> dict[str, float]:
+    eager = partial(case.function, torch, *case.inputs)
+    expected = eager()
+    runs = ours(case, expected)
+    torch.compiler.reset()
+    if "eager" not in without:
+        runs["eager"] = captured(eager)
+    if "compile" not in without:
+        runs["compile"] = captured(partial(torch.compile(case.function), torch, *case.inputs))
+    return medians(runs) | {"floor": sum(x.nbytes for x in [*case.inputs, expected]) / rate}
+
+
+def describe(name: str, times: dict[str, float]) -> str:
+    """The ratios are those of tombac's slower way."""
+    slower = max(times["graph"], times.get("call", 0))
+    peers = [times[peer] for peer in ("eager", "compile") if peer in times]
+    ratio = f", {min(peers) / slower:.2f}x the best peer's speed" if peers else ""
+    listed = "  ".join(f"{who} {time:.1f}" for who, time in times.items())
+    return f"{name:<35}{listed}  ({slower / times['floor']:.2f}x the floor{ratio})"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
+    parser.add_argument("--without", nargs="+", default=[], choices=["eager", "compile"])
+    parser.add_argument("--json", type=Path, help="write the rows to this file")
+    options = parser.parse_args()
+    names = [name for name in ROWS if any(part in name for part in options.rows or [""])]
+    if not names:
+        parser.error(f"no row matches; the rows are: {'; '.join(ROWS)}")
+
+    device, rate = tombac.device("cuda"), copy_rate()
+    print(f"{device.name}, PyTorch {torch.__version__}, copy {rate / 1e6:.2f} TB/s; median µs")
+    rows = {}
+    for name in names:
+        rows[name] = measure(ROWS[name](), options.without, rate)
+        print(describe(name, rows[name]), flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(rows, indent=1))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

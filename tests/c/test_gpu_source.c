@@ -1,0 +1,93 @@
+/* What the GPU generator promises of its source. No device is needed. */
+#include <string.h>
+
+#include "passes/pipeline.h"
+#include "support/harness.h"
+
+static const tbi_properties opencl = {
+    .kind = TB_DEVICE_OPENCL, .cores = 8, .max_threads = 256, .max_shared = 32 << 10};
+
+/* Plans the graph's outputs, and frees it. */
+static tb_status plan_of(tb_graph *g, bool any_size, tbi_plan **plan) {
+    tb_value outputs[2];
+    for (int i = 0; i < g->outputs.count; i++)
+        outputs[i] = g->outputs.items[i].value;
+    tbi_request request = {.graph = g, .output_count = g->outputs.count, .outputs = outputs};
+    tbi_target target = {
+        .backend = &tbi_gpu_backend, .device = &opencl, .threads = 1, .any_size = any_size};
+    tb_status status = tbi_make_plan(&request, &target, plan);
+    tb_graph_free(g);
+    return status;
+}
+
+static tb_graph *biased(tb_dtype dtype, int64_t rows, int64_t columns) {
+    tb_graph *g = tb_graph_create();
+    tb_value x = tb_input(g, "x", dtype, TB_DIMS(rows, columns));
+    tb_output(g, "y", tb_binary(g, TB_ADD, x, tb_input(g, "bias", dtype, TB_DIMS(columns))));
+    return g;
+}
+
+static void many_sizes_share_few_sources(void **state) {
+    (void)state;
+    tbi_hash seen[16];
+    int count = 0;
+    for (int64_t columns = 8; columns < 10008; columns++) {
+        tbi_plan *plan;
+        test_assert_ok(plan_of(biased(TB_F32, 3, columns), true, &plan));
+        const char *source = plan->steps.items[0].source;
+        seen[count] = tbi_hash_bytes(source, strlen(source));
+        int first = 0;
+        while (!tbi_hash_equal(seen[first], seen[count]))
+            first++;
+        count += first == count;
+        assert_in_range(count, 1, 4);
+        tbi_plan_free(plan);
+    }
+}
+
+static void equal_kernels_have_equal_source(void **state) {
+    (void)state;
+    tb_graph *g = tb_graph_create();
+    tb_value x = tb_input(g, "x", TB_F32, TB_DIMS(64, 64));
+    for (int layer = 0; layer < 2; layer++) {
+        tb_graph_label(g, layer ? "second" : "first");
+        tb_value weights = tb_input(g, layer ? "w2" : "w1", TB_F32, TB_DIMS(64, 64));
+        x = tb_unary(g, TB_RELU, tb_matmul(g, x, weights));
+    }
+    tb_output(g, "y", x);
+    tbi_plan *plan;
+    test_assert_ok(plan_of(g, false, &plan));
+    int half = plan->steps.count / 2;
+    assert_true(half > 0);
+    for (int i = 0; i < half; i++)
+        assert_string_equal(plan->steps.items[i].source, plan->steps.items[half + i].source);
+    tbi_plan_free(plan);
+}
+
+static void indices_widen_only_when_they_must(void **state) {
+    (void)state;
+    for (int wide = 0; wide < 2; wide++) {
+        tbi_plan *plan;
+        test_assert_ok(plan_of(biased(TB_I8, wide ? 32768 : 32000, 65536), false, &plan));
+        const char *type = wide ? "typedef long tb_index" : "typedef int tb_index";
+        assert_non_null(strstr(plan->steps.items[0].source, type));
+        tbi_plan_free(plan);
+    }
+}
+
+static void f64_arithmetic_is_refused_where_there_is_none(void **state) {
+    (void)state;
+    tbi_plan *plan;
+    assert_int_equal(plan_of(biased(TB_F64, 2, 3), false, &plan), TB_ERROR_UNSUPPORTED);
+    assert_non_null(strstr(tb_last_error(), "no f64 arithmetic"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(many_sizes_share_few_sources),
+        cmocka_unit_test(equal_kernels_have_equal_source),
+        cmocka_unit_test(indices_widen_only_when_they_must),
+        cmocka_unit_test(f64_arithmetic_is_refused_where_there_is_none),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
