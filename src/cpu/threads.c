@@ -20,15 +20,19 @@ enum {
     CYCLES_PER_THREAD = 10000 /* below this, handing work over costs more than it saves */
 };
 
+/* Its owner takes tasks from the front and others from the back, so each works on neighbours. */
+typedef struct share {
+    alignas(LINE) _Atomic int64_t unclaimed;
+    _Atomic int64_t back;
+    int64_t front;
+} share;
+
 typedef struct job {
     tbi_task task;
     const void *context;
     int share_count;
     atomic_int joined, left; /* workers */
-    struct {
-        alignas(LINE) _Atomic int64_t next;
-        int64_t end;
-    } shares[MAX_SHARES];
+    share shares[MAX_SHARES];
 } job;
 
 /* A caller puts its job into an empty mailbox. Either the worker accepts it, and empties the
@@ -65,12 +69,10 @@ static int64_t nanoseconds(void) {
 
 static void work_on(job *j, int id) {
     for (int i = 0; i < j->share_count; i++) {
-        int s = (id + i) % j->share_count;
-        while (atomic_load_explicit(&j->shares[s].next, memory_order_relaxed) < j->shares[s].end) {
-            int64_t index = atomic_fetch_add_explicit(&j->shares[s].next, 1, memory_order_relaxed);
-            if (index < j->shares[s].end)
-                j->task(j->context, index, id);
-        }
+        int number = (id + i) % j->share_count;
+        share *s = &j->shares[number];
+        while (atomic_fetch_sub_explicit(&s->unclaimed, 1, memory_order_relaxed) > 0)
+            j->task(j->context, number == id ? s->front++ : --s->back, id);
     }
 }
 
@@ -176,8 +178,10 @@ void tbi_parallel(int threads, int64_t count, tbi_task task, const void *context
     atomic_init(&j.joined, 0);
     atomic_init(&j.left, 0);
     for (int s = 0; s < j.share_count; s++) {
-        atomic_init(&j.shares[s].next, count * s / j.share_count);
-        j.shares[s].end = count * (s + 1) / j.share_count;
+        int64_t front = count * s / j.share_count, back = count * (s + 1) / j.share_count;
+        j.shares[s].front = front;
+        atomic_init(&j.shares[s].back, back);
+        atomic_init(&j.shares[s].unclaimed, back - front);
     }
 
     int available = hire(wanted), asked = 0, helping = 0;

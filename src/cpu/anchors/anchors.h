@@ -5,9 +5,9 @@
 #include "cpu/step.h"
 
 extern const tbi_impl tbi_cpu_matmul, tbi_cpu_conv, tbi_cpu_depthwise, tbi_cpu_pool, tbi_cpu_scan,
-    tbi_cpu_argsort, tbi_cpu_scatter, tbi_cpu_spread;
+    tbi_cpu_argsort, tbi_cpu_scatter, tbi_cpu_spread, tbi_cpu_winograd, tbi_cpu_attention;
 
-/* The cost of a kernel that takes every node, and loses to any other that takes it. */
+/* Costs on the CPU are relative to that of the kernel that takes every node, which is 1. */
 double tbi_cost_of_general(const tbi_target *target, const tb_graph *graph, const tbi_node *node);
 
 /* `x` in `dtype`, with its last axis contiguous. What is broadcast is converted only once. */

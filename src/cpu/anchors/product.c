@@ -97,7 +97,7 @@ static void run_block(const void *context, int64_t task, int worker) {
                        .weights = weights_of(p, run->args, task),
                        .ahead = (uintptr_t)weights_of(p, run->args, task + 1)};
     if (strip.ahead != (uintptr_t)strip.weights)
-        strip.ahead_step = (uintptr_t)tbi_min(tbi_ceil_div(256, end - first), 64);
+        strip.ahead_step = tbi_ahead_step(end - first);
     uintptr_t fetched = strip.ahead_step * (uintptr_t)(strip.columns * p->taps * p->depth / 64);
 
     /* Strips differ by at most one row, since a low one would leave the FMA units waiting. */

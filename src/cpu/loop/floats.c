@@ -71,27 +71,27 @@ static inline double floor_quotient(double a, double b, double rest) {
     X(T, LT, uint8_t, 1, a < b)                             \
     X(T, LE, uint8_t, 1, a <= b)                            \
     X(T, GT, uint8_t, 1, a > b)                             \
-    X(T, GE, uint8_t, 1, a >= b)                            \
-    X(T, EXP, T, 0, exp(a))                                 \
-    X(T, TANH, T, 0, tanh(a))                               \
-    X(T, ERF, T, 0, erf(a))                                 \
-    X(T, SIGMOID, T, 0, 1 / (1 + exp(-a)))                  \
-    X(T, SILU, T, 0, a / (1 + exp(-a)))                     \
-    X(T, GELU, T, 0, 0.5 * a * erfc(a * -M_SQRT1_2))        \
-    X(T, GELU_TANH, T, 0, GELU_TANH(a))
+    X(T, GE, uint8_t, 1, a >= b)
 
 /* In f32 these are vector routines, in cpu/simd. */
-#define DOUBLE_OPS(X, T)                           \
-    X(T, SQRT, T, 0, sqrt(a))                      \
-    X(T, RSQRT, T, 0, 1 / sqrt(a))                 \
-    X(T, RELU, T, 0, a < 0 ? 0 : a)                \
-    X(T, HARD_SIGMOID, T, 0, HARD_GATE(a))         \
-    X(T, HARD_SWISH, T, 0, HARD_GATE(a) * a)       \
-    X(T, ADD, T, 1, a + b)                         \
-    X(T, SUB, T, 1, a - b)                         \
-    X(T, MUL, T, 1, (a) * (b))                     \
-    X(T, DIV, T, 1, a / b)                         \
-    X(T, MINIMUM, T, 1, a < b || isnan(a) ? a : b) \
+#define DOUBLE_OPS(X, T)                             \
+    X(T, EXP, T, 0, exp(a))                          \
+    X(T, TANH, T, 0, tanh(a))                        \
+    X(T, ERF, T, 0, erf(a))                          \
+    X(T, SIGMOID, T, 0, 1 / (1 + exp(-a)))           \
+    X(T, SILU, T, 0, a / (1 + exp(-a)))              \
+    X(T, GELU, T, 0, 0.5 * a * erfc(a * -M_SQRT1_2)) \
+    X(T, GELU_TANH, T, 0, GELU_TANH(a))              \
+    X(T, SQRT, T, 0, sqrt(a))                        \
+    X(T, RSQRT, T, 0, 1 / sqrt(a))                   \
+    X(T, RELU, T, 0, a < 0 ? 0 : a)                  \
+    X(T, HARD_SIGMOID, T, 0, HARD_GATE(a))           \
+    X(T, HARD_SWISH, T, 0, HARD_GATE(a) * a)         \
+    X(T, ADD, T, 1, a + b)                           \
+    X(T, SUB, T, 1, a - b)                           \
+    X(T, MUL, T, 1, (a) * (b))                       \
+    X(T, DIV, T, 1, a / b)                           \
+    X(T, MINIMUM, T, 1, a < b || isnan(a) ? a : b)   \
     X(T, MAXIMUM, T, 1, a > b || isnan(a) ? a : b)
 
 #define DEFINE(T, op, result, second, expression) \

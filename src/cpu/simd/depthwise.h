@@ -46,8 +46,7 @@ INLINE void depthwise_sliding(int size, int stride, const tbi_depthwise_row *d,
                 const float *in = d->inputs[line] + c;
                 int64_t at = first * step;
                 UNROLLED for (int j = 0; j < reach; j++, at += step) {
-                    /* Keeps the compiler from holding, and spilling, an offset for each j. */
-                    __asm__("" : "+r"(at));
+                    OPAQUE(at);
                     if (__builtin_expect(!(inside >> j & 1), 0))
                         continue;
                     vec x = load(in + at);

@@ -23,6 +23,13 @@ INLINE vec hard_gate(vec x) {
     X(RELU, 0, at_least(a, splat(0)))       \
     X(SQRT, 0, square_root(a))              \
     X(RSQRT, 0, 1.0f / square_root(a))      \
+    X(EXP, 0, exponential(a))               \
+    X(TANH, 0, hyperbolic_tangent(a))       \
+    X(ERF, 0, error_function(a))            \
+    X(SIGMOID, 0, gated(splat(1), a))       \
+    X(SILU, 0, gated(a, a))                 \
+    X(GELU, 0, gelu(a))                     \
+    X(GELU_TANH, 0, gelu_by_tanh(a))        \
     X(HARD_SIGMOID, 0, hard_gate(a) / 6.0f) \
     X(HARD_SWISH, 0, a *hard_gate(a) / 6.0f)
 

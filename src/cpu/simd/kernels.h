@@ -1,9 +1,14 @@
 /* All micro-kernels, for the instruction set whose primitives have just been defined. */
+#include "cpu/simd/maths.h"
 #include "cpu/simd/outlet.h"
 
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/multiply.h"
+#include "cpu/simd/softmax.h"
+#include "cpu/simd/winograd.h"
 
-#define SIMD_KERNELS \
-    .lanes = LANES, .panel = PANEL, .multiply = multiply, .depthwise = depthwise, SIMD_ELEMENTWISE
+#define SIMD_KERNELS                                                                      \
+    .lanes = LANES, .panel = PANEL, .multiply = multiply, .depthwise = depthwise,         \
+    .winograd_in = winograd_in, .winograd_out = winograd_out, .softmax_row = softmax_row, \
+    SIMD_ELEMENTWISE

@@ -30,6 +30,12 @@ typedef struct tbi_strip {
     uintptr_t ahead, ahead_step;
 } tbi_strip;
 
+/* The step with which `strips` strips together fetch as much as each one reads, at most a cache
+ * line. */
+static inline uintptr_t tbi_ahead_step(int64_t strips) {
+    return strips < 4 ? 64 : (uintptr_t)(255 / strips + 1);
+}
+
 typedef void (*tbi_strip_kernel)(const tbi_strip *strip, const tbi_outlet *outlet);
 
 /* Part of one output row of a depthwise convolution. */
@@ -43,6 +49,20 @@ typedef struct tbi_depthwise_row {
     const float *const *inputs, *const *weights;
 } tbi_depthwise_row;
 
+/* Winograd's tiles of side 4 use the points 0, +-NEAR, +-FAR and infinity, which lose several times
+ * less precision than +-1 and +-2. The sums of up to TBI_WINOGRAD_TILES tiles lie as
+ * [points][tiles][panel], with TBI_WINOGRAD_STEP floats from one point to the next. */
+#define TBI_WINOGRAD_NEAR 0.625f
+#define TBI_WINOGRAD_FAR 1.5f
+#define TBI_WINOGRAD_TILES 30
+#define TBI_WINOGRAD_STEP(panel) (TBI_WINOGRAD_TILES * (panel) + 16)
+
+/* Tiles side by side, and how much of them lies in the output. */
+typedef struct tbi_tile_run {
+    const float *points;
+    int64_t lines, pixels, columns;
+} tbi_tile_run;
+
 /* Reduces each row of a dense matrix. */
 typedef void (*tbi_row_fold)(int64_t rows, int64_t columns, float *out, const float *in);
 
@@ -54,6 +74,13 @@ typedef struct tbi_simd {
     tbi_row_fold row_folds[TB_MIN + 1];
     tbi_strip_kernel multiply;
     void (*depthwise)(const tbi_depthwise_row *row, const tbi_outlet *outlet);
+    /* One tile, from a pointer for each input pixel. There are at least `lanes` channels. */
+    void (*winograd_in)(int side, const float *const *pixels, int64_t channels, float *points,
+                        int64_t point_step);
+    /* With an outlet for each line. */
+    void (*winograd_out)(int side, const tbi_tile_run *run, const tbi_outlet *outlets);
+    /* In place: softmax(row * scale + mask), where the mask is optional. */
+    void (*softmax_row)(float *row, int64_t count, float scale, const float *mask);
 } tbi_simd;
 
 extern const tbi_simd tbi_simd_portable, tbi_simd_avx2, tbi_simd_avx512, tbi_simd_neon;

@@ -14,6 +14,9 @@
 #define KERNEL static __attribute__((noinline)) TARGET
 #define UNROLLED _Pragma("GCC unroll 32")
 
+/* Keeps the compiler from precomputing, and then spilling, each value of a running address. */
+#define OPAQUE(variable) __asm__("" : "+r"(variable))
+
 enum { PANEL = LANES * PANEL_VECTORS };
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
