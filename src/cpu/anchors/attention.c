@@ -74,6 +74,7 @@ static void attend(const attention *a, void *const *args, const buffers *b, int6
     bool causal = a->attr.attention.causal;
     int64_t seen = causal ? tbi_min(row + rows, keys) : keys;
     const void *inputs[TBI_STRIP_ROWS];
+    float sums[TBI_STRIP_ROWS];
     for (int64_t r = 0; r < rows; r++)
         inputs[r] = row_of(a, args, QUERIES, head, row + r);
     tbi_strip strip = {.rows = rows,
@@ -88,8 +89,8 @@ static void attend(const attention *a, void *const *args, const buffers *b, int6
     for (int64_t r = 0; r < rows; r++) {
         float *scores = b->scores + r * a->key_room;
         int64_t count = causal ? tbi_min(row + r + 1, keys) : keys;
-        simd->softmax_row(scores, count, (float)a->attr.attention.scale,
-                          a->masked ? row_of(a, args, MASK, head, row + r) : NULL);
+        sums[r] = simd->softmax_row(scores, count, (float)a->attr.attention.scale,
+                                    a->masked ? row_of(a, args, MASK, head, row + r) : NULL);
         memset(scores + count, 0, (size_t)(seen - count) * sizeof *scores);
         inputs[r] = scores;
     }
@@ -100,6 +101,8 @@ static void attend(const attention *a, void *const *args, const buffers *b, int6
         strip.weights = b->values + c * keys;
         simd->multiply(&strip, &(tbi_outlet){.out = b->results + c, .pitch = width});
     }
+    for (int64_t r = 0; r < rows; r++)
+        simd->scale_row(b->results + r * width, width, sums[r] == 0 ? 0 : 1 / sums[r]);
     tbi_result_block block = {head * a->attr.attention.queries + row, 0, rows, width, b->results};
     tbi_epilogue_finish(&a->epilogue, args, &block);
 }

@@ -68,13 +68,12 @@ static void match_outlet(matcher *m, tbi_epilogue *e) {
     match_load(m, OP_ADD, false, &e->residual);
     const tbi_instr *reader = sole_reader(m);
     if (reader && reader->op == OP_RELU) {
-        e->clamps = true;
-        e->low = 0;
+        e->has_low = true;
         advance(m);
     } else {
-        e->clamps = match_bound(m, OP_MAXIMUM, &e->low);
+        e->has_low = match_bound(m, OP_MAXIMUM, &e->low);
     }
-    e->clamps |= match_bound(m, OP_MINIMUM, &e->high);
+    e->has_high = match_bound(m, OP_MINIMUM, &e->high);
 
     int effects = 0;
     for (int i = 0; i < m->count; i++)
@@ -87,7 +86,7 @@ static void match_outlet(matcher *m, tbi_epilogue *e) {
 tb_status tbi_epilogue_compile(tbi_draft *draft, int64_t columns, bool outlets,
                                tbi_epilogue *epilogue) {
     const tbi_matrix none = {.slot = -1};
-    *epilogue = (tbi_epilogue){columns, none, none, none, none, .low = -INFINITY, .high = INFINITY};
+    *epilogue = (tbi_epilogue){columns, none, none, none, .out = none};
     matcher m = {draft, draft->kernel->instrs, draft->kernel->instr_count, columns, 0};
     while (m.instrs[m.value].op != OP_RESULT)
         m.value++;
@@ -114,7 +113,8 @@ tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *e, void *const *args,
                         .scale = element_of(&e->scale, args, block),
                         .residual = element_of(&e->residual, args, block),
                         .residual_pitch = e->residual.pitch,
-                        .clamps = e->clamps,
+                        .has_low = e->has_low,
+                        .has_high = e->has_high,
                         .low = e->low,
                         .high = e->high};
 }

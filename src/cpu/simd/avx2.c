@@ -5,6 +5,8 @@
 #include <immintrin.h>
 
 #define LANES 8
+#define FMA_IN_PLACE "vfmadd231ps %2, %1, %0"
+#define REGISTER "x"
 #define PANEL_VECTORS 2
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #include "cpu/simd/vector.h"

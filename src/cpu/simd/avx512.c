@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define LANES 16
+#define REGISTER "v"
 #define PANEL_VECTORS 4
 #define TARGET __attribute__((target("avx512f,avx2,fma,f16c")))
 #include "cpu/simd/vector.h"

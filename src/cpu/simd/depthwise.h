@@ -45,6 +45,7 @@ INLINE void depthwise_sliding(int size, int stride, const tbi_depthwise_row *d,
                 }
                 const float *in = d->inputs[line] + c;
                 int64_t at = first * step;
+                OPAQUE(inside);
                 UNROLLED for (int j = 0; j < reach; j++, at += step) {
                     OPAQUE(at);
                     if (__builtin_expect(!(inside >> j & 1), 0))
@@ -52,7 +53,7 @@ INLINE void depthwise_sliding(int size, int stride, const tbi_depthwise_row *d,
                     vec x = load(in + at);
                     UNROLLED for (int r = 0; r < PIXELS; r++) {
                         if (j - r * stride >= 0 && j - r * stride < size)
-                            s[r][0] = mul_add(x, w[j - r * stride], s[r][0]);
+                            s[r][0] = accumulate(s[r][0], x, w[j - r * stride]);
                     }
                 }
             }

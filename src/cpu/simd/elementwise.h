@@ -9,53 +9,66 @@ INLINE vec minimum(vec a, vec b) {
 }
 
 INLINE vec hard_gate(vec x) {
-    return at_most(at_least(x + 3.0f, splat(0)), splat(6));
+    return at_most(at_least(x + 3.0f, splat(0)), splat(6)) * (1.0f / 6);
 }
 
 /* X(op, the operand that `b` is, expression) */
-#define VECTOR_OPS(X)                       \
-    X(ADD, 1, a + b)                        \
-    X(SUB, 1, a - b)                        \
-    X(MUL, 1, a *b)                         \
-    X(DIV, 1, a / b)                        \
-    X(MAXIMUM, 1, maximum(a, b))            \
-    X(MINIMUM, 1, minimum(a, b))            \
-    X(RELU, 0, at_least(a, splat(0)))       \
-    X(SQRT, 0, square_root(a))              \
-    X(RSQRT, 0, 1.0f / square_root(a))      \
-    X(EXP, 0, exponential(a))               \
-    X(TANH, 0, hyperbolic_tangent(a))       \
-    X(ERF, 0, error_function(a))            \
-    X(SIGMOID, 0, gated(splat(1), a))       \
-    X(SILU, 0, gated(a, a))                 \
-    X(GELU, 0, gelu(a))                     \
-    X(GELU_TANH, 0, gelu_by_tanh(a))        \
-    X(HARD_SIGMOID, 0, hard_gate(a) / 6.0f) \
-    X(HARD_SWISH, 0, a *hard_gate(a) / 6.0f)
+#define SHORT_OPS(X)                   \
+    X(ADD, 1, a + b)                   \
+    X(SUB, 1, a - b)                   \
+    X(MUL, 1, (a) * (b))               \
+    X(DIV, 1, a / b)                   \
+    X(MAXIMUM, 1, maximum(a, b))       \
+    X(MINIMUM, 1, minimum(a, b))       \
+    X(RELU, 0, at_least(a, splat(0)))  \
+    X(SQRT, 0, square_root(a))         \
+    X(RSQRT, 0, 1.0f / square_root(a)) \
+    X(HARD_SIGMOID, 0, hard_gate(a))   \
+    X(HARD_SWISH, 0, hard_gate(a) * a)
 
-#define VECTOR_ROUTINE(op, second, expression)                                           \
-    INLINE vec value_##op(vec a, vec b) {                                                \
-        (void)b;                                                                         \
-        return expression;                                                               \
-    }                                                                                    \
-    KERNEL void routine_##op(int64_t count, void *out, const void *const *in) {          \
-        const float *a = in[0], *b = in[second];                                         \
-        float *to = out;                                                                 \
-        int64_t i = 0;                                                                   \
-        for (; i + 2 * LANES <= count; i += 2 * LANES) {                                 \
-            vec x = value_##op(load(a + i), load(b + i));                                \
-            vec y = value_##op(load(a + i + LANES), load(b + i + LANES));                \
-            store(to + i, x);                                                            \
-            store(to + i + LANES, y);                                                    \
-        }                                                                                \
-        for (; i < count; i += LANES) {                                                  \
-            int64_t n = tbi_min(count - i, LANES);                                       \
-            store_part(to + i, value_##op(load_part(a + i, n), load_part(b + i, n)), n); \
-        }                                                                                \
+/* X(op, function of maths.h) */
+#define LONG_OPS(X)             \
+    X(EXP, exponential)         \
+    X(TANH, hyperbolic_tangent) \
+    X(ERF, error_function)      \
+    X(SIGMOID, sigmoid)         \
+    X(SILU, silu)               \
+    X(GELU, gelu)               \
+    X(GELU_TANH, gelu_by_tanh)
+
+/* `step` computes `ways` vectors x from x and y. */
+#define VECTOR_ROUTINE(op, second, step)                                             \
+    KERNEL void routine_##op(int64_t count, void *out, const void *const *in) {      \
+        const float *a = in[0], *b = in[second];                                     \
+        float *to = out;                                                             \
+        vec x[WAYS], y[WAYS] __attribute__((unused));                                \
+        int64_t i = 0;                                                               \
+        for (; i + WAYS * LANES <= count; i += WAYS * LANES) {                       \
+            const int ways = WAYS;                                                   \
+            EACH_WAY x[w] = load(a + i + w * LANES), y[w] = load(b + i + w * LANES); \
+            step;                                                                    \
+            EACH_WAY store(to + i + w * LANES, x[w]);                                \
+        }                                                                            \
+        for (; i < count; i += LANES) {                                              \
+            const int ways = 1;                                                      \
+            int64_t n = tbi_min(count - i, LANES);                                   \
+            x[0] = n < LANES ? load_part(a + i, n) : load(a + i);                    \
+            y[0] = n < LANES ? load_part(b + i, n) : load(b + i);                    \
+            step;                                                                    \
+            store_part(to + i, x[0], n);                                             \
+        }                                                                            \
     }
+#define SHORT_ROUTINE(op, second, expression) \
+    INLINE vec value_##op(vec a, vec b) {     \
+        (void)b;                              \
+        return expression;                    \
+    }                                         \
+    VECTOR_ROUTINE(op, second, EACH_WAY x[w] = value_##op(x[w], y[w]))
+#define LONG_ROUTINE(op, function) VECTOR_ROUTINE(op, 0, function(ways, x))
 #define ROUTINE_ENTRY(op, ...) [OP_##op] = routine_##op,
 
-VECTOR_OPS(VECTOR_ROUTINE)
+SHORT_OPS(SHORT_ROUTINE)
+LONG_OPS(LONG_ROUTINE)
 
 #define ROW_FOLD(op, identity)                                                                    \
     INLINE float fold_lanes_##op(vec x) {                                                         \
@@ -87,6 +100,6 @@ ROW_FOLD(ADD, 0)
 ROW_FOLD(MAXIMUM, -INFINITY)
 ROW_FOLD(MINIMUM, INFINITY)
 
-#define SIMD_ELEMENTWISE                     \
-    .routines = {VECTOR_OPS(ROUTINE_ENTRY)}, \
+#define SIMD_ELEMENTWISE                                            \
+    .routines = {SHORT_OPS(ROUTINE_ENTRY) LONG_OPS(ROUTINE_ENTRY)}, \
     .row_folds = {[TB_SUM] = fold_ADD, [TB_MAX] = fold_MAXIMUM, [TB_MIN] = fold_MINIMUM}

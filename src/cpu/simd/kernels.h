@@ -11,4 +11,4 @@
 #define SIMD_KERNELS                                                                      \
     .lanes = LANES, .panel = PANEL, .multiply = multiply, .depthwise = depthwise,         \
     .winograd_in = winograd_in, .winograd_out = winograd_out, .softmax_row = softmax_row, \
-    SIMD_ELEMENTWISE
+    .scale_row = scale_row, SIMD_ELEMENTWISE

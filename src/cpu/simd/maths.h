@@ -1,13 +1,19 @@
-/* Transcendental functions. The polynomials are minimax fits, highest power first;
+/* Transcendental functions. Each is one long chain of dependent steps, so it works in place on up
+ * to WAYS vectors in lockstep. The polynomials are minimax fits, highest power first;
  * docs/performance-cpu.md states the errors, and tests/c/test_cpu_maths.c holds them to it. */
 
-#define POLYNOMIAL(x, ...) \
-    polynomial(x, TBI_COUNT(((const float[]){__VA_ARGS__})), (const float[]){__VA_ARGS__})
+enum { WAYS = 4 };
 
-INLINE vec polynomial(vec x, int count, const float *coefficients) {
-    vec sum = splat(coefficients[0]);
-    UNROLLED for (int i = 1; i < count; i++) sum = mul_add(sum, x, splat(coefficients[i]));
-    return sum;
+#define EACH_WAY UNROLLED for (int w = 0; w < ways; w++)
+#define POLYNOMIAL(sums, x, ...)                                         \
+    polynomial(ways, sums, x, TBI_COUNT(((const float[]){__VA_ARGS__})), \
+               (const float[]){__VA_ARGS__})
+
+INLINE void polynomial(int ways, vec *sums, const vec *x, int count, const float *coefficients) {
+    EACH_WAY sums[w] = splat(coefficients[0]);
+    UNROLLED for (int i = 1; i < count; i++) {
+        EACH_WAY sums[w] = in_order(mul_add(sums[w], x[w], splat(coefficients[i])));
+    }
 }
 
 INLINE vec magnitude(vec x) {
@@ -27,71 +33,100 @@ INLINE vec power_of_two(vec rounded) {
     return (vec)((uvec)rounded << 23);
 }
 
-/* e^x / 2^n for the n in `rounded`. ln 2 comes in two parts, so that the first product is exact. */
-INLINE vec exp_fraction(vec x, vec *rounded) {
-    *rounded = mul_add(x, splat((float)M_LOG2E), splat(ROUNDER));
-    vec n = *rounded - ROUNDER;
-    vec r = mul_add(n, splat(-0x1.62ep-1f), x);
-    r = mul_add(n, splat((float)(0x1.62ep-1 - M_LN2)), r);
-    return POLYNOMIAL(r, 0.00138145324f, 0.00836876035f, 0.0416683927f, 0.166665196f, 0.49999994f,
-                      1, 1);
+/* ln 2 comes in two parts, so that the first product is exact. The result is scaled in two steps,
+ * to reach the subnormal numbers and the very largest. */
+INLINE void exponential(int ways, vec *x) {
+    vec n[WAYS], rest[WAYS];
+    EACH_WAY x[w] = at_most(at_least(x[w], splat(-104)), splat(89));
+    EACH_WAY n[w] = in_order(mul_add(x[w], splat((float)M_LOG2E), splat(ROUNDER))) - ROUNDER;
+    EACH_WAY rest[w] = in_order(mul_add(n[w], splat(-0x1.62ep-1f), x[w]));
+    EACH_WAY rest[w] = in_order(mul_add(n[w], splat((float)(0x1.62ep-1 - M_LN2)), rest[w]));
+    POLYNOMIAL(x, rest, 0.00138145324f, 0.00836876035f, 0.0416683927f, 0.166665196f, 0.49999994f, 1,
+               1);
+    EACH_WAY {
+        vec half = mul_add(n[w], splat(0.5f), splat(ROUNDER));
+        x[w] = x[w] * power_of_two(half) * power_of_two(n[w] - (half - ROUNDER) + ROUNDER);
+    }
 }
 
-/* Scales in two steps, to reach the subnormal numbers and the very largest. */
-INLINE vec exponential(vec x) {
-    vec rounded, fraction = exp_fraction(at_most(at_least(x, splat(-104)), splat(89)), &rounded);
-    vec n = rounded - ROUNDER, half = mul_add(n, splat(0.5f), splat(ROUNDER));
-    return fraction * power_of_two(half) * power_of_two(rounded - (half - ROUNDER));
+/* 2^(x * factor) + addend, for exponents from -127, which counts as minus infinity, to 128. */
+INLINE void short_exp2(int ways, vec *x, double exact_factor, float addend) {
+    const float factor = (float)exact_factor, lost = (float)(exact_factor - factor);
+    vec rounded[WAYS], rest[WAYS];
+    EACH_WAY rounded[w] =
+        in_order(factor == 1 ? x[w] + ROUNDER : mul_add(x[w], splat(factor), splat(ROUNDER)));
+    EACH_WAY rest[w] = in_order(ROUNDER - rounded[w]);
+    EACH_WAY rest[w] =
+        in_order(factor == 1 ? x[w] + rest[w] : mul_add(x[w], splat(factor), rest[w]));
+    if (lost != 0)
+        EACH_WAY rest[w] = in_order(mul_add(x[w], splat(lost), rest[w]));
+    POLYNOMIAL(x, rest, 0.00132647494f, 0.00967152044f, 0.0555073358f, 0.240222424f, 0.693147004f,
+               1);
+    EACH_WAY x[w] = addend == 0 ? x[w] * power_of_two(rounded[w])
+                                : mul_add(x[w], power_of_two(rounded[w]), splat(addend));
 }
 
-/* For x <= 89. It is zero below -87.7 and infinite above 88.4. */
-INLINE vec short_exponential(vec x) {
-    vec rounded, fraction = exp_fraction(at_least(x, splat(-88)), &rounded);
-    return fraction * power_of_two(rounded);
+/* x / (1 + e^-gate); it uses up `gate`. */
+INLINE void gated(int ways, vec *x, vec *gate) {
+    EACH_WAY gate[w] = in_order(at_most(at_least(gate[w], splat(-89)), splat(88)));
+    short_exp2(ways, gate, -M_LOG2E, 1);
+    EACH_WAY x[w] /= gate[w];
 }
 
-/* 2^x for -127 <= x <= 0. */
-INLINE vec short_exp2(vec x) {
-    vec rounded = x + ROUNDER, f = x - (rounded - ROUNDER);
-    return POLYNOMIAL(f, 0.00132647494f, 0.00967152044f, 0.0555073358f, 0.240222424f, 0.693147004f,
-                      1) *
-           power_of_two(rounded);
+INLINE void sigmoid(int ways, vec *x) {
+    vec gate[WAYS];
+    EACH_WAY gate[w] = x[w], x[w] = splat(1);
+    gated(ways, x, gate);
 }
 
-/* x / (1 + e^-gate) */
-INLINE vec gated(vec x, vec gate) {
-    return x / (1.0f + short_exponential(at_most(-gate, splat(89))));
-}
-
-INLINE vec hyperbolic_tangent(vec x) {
-    vec t = magnitude(x), square = t * t;
-    vec rest = POLYNOMIAL(square, -0.00571696507f, 0.0206505191f, -0.0537434779f, 0.133314908f,
-                          -0.333332837f);
-    vec large = 1.0f - gated(splat(2), -2.0f * at_most(t, splat(10)));
-    return with_sign_of(choose(t < 0.625f, mul_add(rest * square, t, t), large), x);
-}
-
-/* From 1 on, the polynomial is log2(erfc). */
-INLINE vec error_function(vec x) {
-    vec t = at_most(magnitude(x), splat(4));
-    vec small = t * POLYNOMIAL(t * t, 7.85377779e-05f, -0.000801016984f, 0.00518832542f,
-                               -0.026853811f, 0.112835854f, -0.37612626f, 1.12837911f);
-    vec tail = short_exp2(POLYNOMIAL(t, 0.000235984218f, -0.00393969193f, 0.0302922577f,
-                                     -0.146293059f, -0.923395574f, -1.62443936f, -0.000877273735f));
-    return with_sign_of(choose(t < 1.0f, small, 1.0f - tail), x);
-}
-
-/* The polynomial is log2 of the normal distribution's tail, and reaches -127 at the clamp, so that
- * the tail ends in exactly zero. */
-INLINE vec gelu(vec x) {
-    vec t = at_most(magnitude(x), splat(16));
-    vec power = POLYNOMIAL(t, -1.63919628e-06f, 2.58628897e-05f, -0.000126293919f, -0.000269653683f,
-                           0.00721878698f, -0.0525891967f, -0.459183097f, -1.15110731f, -1);
-    vec tail = short_exp2(at_least(power, splat(-127)));
-    return x * choose(x < 0.0f, tail, 1.0f - tail);
+INLINE void silu(int ways, vec *x) {
+    vec gate[WAYS];
+    EACH_WAY gate[w] = x[w];
+    gated(ways, x, gate);
 }
 
 /* (1 + tanh u) / 2 is the sigmoid of 2u. */
-INLINE vec gelu_by_tanh(vec x) {
-    return gated(x, x * mul_add(x * x, splat(1.5957691216f * 0.044715f), splat(1.5957691216f)));
+INLINE void gelu_by_tanh(int ways, vec *x) {
+    const float twice = 1.5957691216f; /* 2 sqrt(2 / pi) */
+    vec gate[WAYS];
+    EACH_WAY gate[w] = x[w] * mul_add(x[w] * x[w], splat(twice * 0.044715f), splat(twice));
+    gated(ways, x, gate);
+}
+
+INLINE void hyperbolic_tangent(int ways, vec *x) {
+    vec large[WAYS], square[WAYS], rest[WAYS];
+    EACH_WAY large[w] = at_most(magnitude(x[w]), splat(10));
+    short_exp2(ways, large, (float)(2 * M_LOG2E), 1);
+    EACH_WAY square[w] = x[w] * x[w];
+    POLYNOMIAL(rest, square, -0.00571696507f, 0.0206505191f, -0.0537434779f, 0.133314908f,
+               -0.333332837f);
+    EACH_WAY {
+        vec t = magnitude(x[w]), small = mul_add(rest[w] * square[w], t, t);
+        x[w] = with_sign_of(choose(t < 0.625f, small, 1.0f - 2.0f / large[w]), x[w]);
+    }
+}
+
+/* From 1 on, the polynomial is log2(erfc). */
+INLINE void error_function(int ways, vec *x) {
+    vec t[WAYS], tail[WAYS], square[WAYS], ratio[WAYS];
+    EACH_WAY t[w] = at_most(magnitude(x[w]), splat(4));
+    POLYNOMIAL(tail, t, 0.000235984218f, -0.00393969193f, 0.0302922577f, -0.146293059f,
+               -0.923395574f, -1.62443936f, -0.000877273735f);
+    short_exp2(ways, tail, 1, 0);
+    EACH_WAY square[w] = t[w] * t[w];
+    POLYNOMIAL(ratio, square, 7.85377779e-05f, -0.000801016984f, 0.00518832542f, -0.026853811f,
+               0.112835854f, -0.37612626f, 1.12837911f);
+    EACH_WAY x[w] = with_sign_of(choose(t[w] < 1.0f, t[w] * ratio[w], 1.0f - tail[w]), x[w]);
+}
+
+/* max(x, 0) - |x| P(-|x|), where the polynomial is log2 of the normal distribution P. It passes
+ * -127 before the clamp, so the tail ends in exactly zero. */
+INLINE void gelu(int ways, vec *x) {
+    vec t[WAYS], tail[WAYS];
+    EACH_WAY t[w] = in_order(at_least(-magnitude(x[w]), splat(-16)));
+    POLYNOMIAL(tail, t, -1.63919628e-06f, -2.58628897e-05f, -0.000126293919f, 0.000269653683f,
+               0.00721878698f, 0.0525891967f, -0.459183097f, 1.15110731f, -1);
+    EACH_WAY tail[w] = in_order(at_least(tail[w], splat(-127)));
+    short_exp2(ways, tail, 1, 0);
+    EACH_WAY x[w] = mul_add(at_most(x[w], t[w]), tail[w], at_least(x[w], splat(0)));
 }

@@ -4,7 +4,10 @@ INLINE void multiply_step(int rows, int vectors, sums s, const float *const *inp
                           const float *weights) {
     vec w[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) w[v] = load(weights + v * LANES);
-    EACH_SUM(rows, vectors) s[r][v] = mul_add(splat(inputs[r][k]), w[v], s[r][v]);
+    UNROLLED for (int r = 0; r < rows; r++) {
+        vec x = splat(inputs[r][k]);
+        UNROLLED for (int v = 0; v < vectors; v++) s[r][v] = accumulate(s[r][v], x, w[v]);
+    }
 }
 
 /* `panels` blocks side by side, from `column` on. */

@@ -5,6 +5,7 @@
 #include <arm_neon.h>
 
 #define LANES 4
+#define REGISTER "w"
 #define PANEL_VECTORS 4
 #define TARGET
 #include "cpu/simd/vector.h"

@@ -22,10 +22,10 @@ INLINE void deliver(int rows, int vectors, sums s, int64_t used, const tbi_outle
                 s[r][v] += load(residual + r * o->residual_pitch + v * LANES);
         }
     }
-    if (o->clamps) {
+    if (o->has_low)
         EACH_SUM(rows, vectors) s[r][v] = at_least(s[r][v], splat(o->low));
+    if (o->has_high)
         EACH_SUM(rows, vectors) s[r][v] = at_most(s[r][v], splat(o->high));
-    }
     int64_t pitch = o->pitch;
     float *out = (float *)o->out + row * pitch + column;
     EACH_SUM(rows, vectors) {
@@ -42,7 +42,9 @@ KERNEL void deliver_part(vec x, int64_t count, const tbi_outlet *o, int64_t row,
         x *= load_part(o->scale + column, count);
     if (o->residual)
         x += load_part(o->residual + row * o->residual_pitch + column, count);
-    if (o->clamps)
-        x = at_most(at_least(x, splat(o->low)), splat(o->high));
+    if (o->has_low)
+        x = at_least(x, splat(o->low));
+    if (o->has_high)
+        x = at_most(x, splat(o->high));
     store_part((float *)o->out + row * o->pitch + column, x, count);
 }

@@ -15,7 +15,7 @@ typedef struct tbi_outlet {
     const float *bias, *scale; /* one for each column */
     const float *residual;
     int64_t residual_pitch;
-    bool clamps;
+    bool has_low, has_high;
     float low, high;
 } tbi_outlet;
 
@@ -79,8 +79,10 @@ typedef struct tbi_simd {
                         int64_t point_step);
     /* With an outlet for each line. */
     void (*winograd_out)(int side, const tbi_tile_run *run, const tbi_outlet *outlets);
-    /* In place: softmax(row * scale + mask), where the mask is optional. */
-    void (*softmax_row)(float *row, int64_t count, float scale, const float *mask);
+    /* Turns a row into softmax(row * scale + mask) times the sum that it returns, which is zero if
+     * the optional mask hides everything. The row has room for whole vectors. */
+    float (*softmax_row)(float *row, int64_t count, float scale, const float *mask);
+    void (*scale_row)(float *row, int64_t count, float factor);
 } tbi_simd;
 
 extern const tbi_simd tbi_simd_portable, tbi_simd_avx2, tbi_simd_avx512, tbi_simd_neon;

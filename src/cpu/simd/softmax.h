@@ -1,26 +1,46 @@
 /* The softmax inside attention. */
 
-KERNEL void softmax_row(float *row, int64_t count, float scale, const float *mask) {
-    int64_t whole = count / LANES * LANES, rest = count - whole;
+/* Replaces vectors by e^(x - top), and adds them to `sum`. */
+INLINE vec weigh(int ways, float *row, float top, vec sum) {
+    vec x[WAYS];
+    EACH_WAY x[w] = in_order(at_least(load(row + w * LANES) - top, splat(-88)));
+    short_exp2(ways, x, (float)M_LOG2E, 0);
+    EACH_WAY {
+        store(row + w * LANES, x[w]);
+        sum += x[w];
+    }
+    return sum;
+}
+
+KERNEL float softmax_row(float *row, int64_t count, float scale, const float *mask) {
+    int64_t whole = count / LANES * LANES, rest = count - whole, i = 0;
     vec most = splat(-INFINITY), sum = splat(0);
-    for (int64_t i = 0; i < whole; i += LANES) {
-        vec x = load(row + i) * scale + (mask ? load(mask + i) : splat(0));
+    /* A NaN may get lost in the maximum, but it reaches the sum. */
+    for (; i < whole; i += LANES) {
+        vec x = mul_add(load(row + i), splat(scale), mask ? load(mask + i) : splat(0));
         store(row + i, x);
         most = at_least(most, x);
     }
-    vec last = load_part(row + whole, rest) * scale;
-    last = choose(lanes_below(rest), mask ? last + load_part(mask + whole, rest) : last,
-                  splat(-INFINITY));
-    /* A NaN may get lost here, but it reaches the sum. */
-    float top = fold_lanes_MAXIMUM(at_least(most, last));
-    for (int64_t i = 0; i < whole; i += LANES) {
-        vec x = short_exponential(load(row + i) - top);
+    if (rest) {
+        vec x = mul_add(load(row + i), splat(scale), mask ? load_part(mask + i, rest) : splat(0));
+        x = choose(lanes_below(rest), x, splat(-INFINITY));
         store(row + i, x);
-        sum += x;
+        most = at_least(most, x);
     }
-    last = short_exponential(last - top);
-    float share = 1 / fold_lanes_ADD(sum + last);
-    for (int64_t i = 0; i < whole; i += LANES)
-        store(row + i, load(row + i) * share);
-    store_part(row + whole, last * share, rest);
+    float top = fold_lanes_MAXIMUM(most);
+    if (mask && top < -FLT_MAX)
+        top = -FLT_MAX;
+    for (i = 0; i + (WAYS - 1) * LANES < count; i += WAYS * LANES)
+        sum = weigh(WAYS, row + i, top, sum);
+    for (; i < count; i += LANES)
+        sum = weigh(1, row + i, top, sum);
+    return fold_lanes_ADD(sum);
+}
+
+KERNEL void scale_row(float *row, int64_t count, float factor) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(row + i, load(row + i) * factor);
+    for (; i < count; i++)
+        row[i] *= factor;
 }

@@ -1,9 +1,10 @@
 /* Vectors of LANES floats, in the compiler's vector extension. An instruction set defines LANES,
- * PANEL_VECTORS and TARGET (its function attribute), includes this, and then defines what is only
- * declared here. */
+ * PANEL_VECTORS, TARGET (its function attribute) and optionally REGISTER (the assembler's
+ * constraint for a vector), includes this, and then defines what is only declared here. */
 #ifndef TOMBAC_CPU_SIMD_VECTOR_H
 #define TOMBAC_CPU_SIMD_VECTOR_H
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -15,7 +16,7 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 
 /* Keeps the compiler from precomputing, and then spilling, each value of a running address. */
-#define OPAQUE(variable) __asm__("" : "+r"(variable))
+#define OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
 
 enum { PANEL = LANES * PANEL_VECTORS };
 
@@ -33,6 +34,26 @@ INLINE vec square_root(vec x);
 /* The first `count` lanes, 0 to LANES; the others read as zero, and their memory is not touched. */
 INLINE vec load_part(const float *from, int64_t count);
 INLINE void store_part(float *to, vec x, int64_t count);
+
+/* Values that pass through this are computed in the order written. Left alone, GCC pulls dependent
+ * steps together, and spills registers in long runs of independent ones. */
+INLINE vec in_order(vec x) {
+#ifdef REGISTER
+    __asm__ volatile("" : "+" REGISTER(x));
+#endif
+    return x;
+}
+
+/* sum + a * b. Where registers are scarce, FMA_IN_PLACE spells out the form that keeps the sum in
+ * its register: the compiler's own choice of forms costs moves and spills. */
+INLINE vec accumulate(vec sum, vec a, vec b) {
+#ifdef FMA_IN_PLACE
+    __asm__ volatile(FMA_IN_PLACE : "+" REGISTER(sum) : REGISTER(a), REGISTER(b));
+    return sum;
+#else
+    return in_order(mul_add(a, b, sum));
+#endif
+}
 
 INLINE vec splat(float x) {
     return x - (vec){0};
