@@ -9,7 +9,7 @@
 #include "onnx.pb-c.h"
 
 enum {
-    ONNX_NEWEST_OPSET = 27,
+    ONNX_NEWEST_OPSET = 28,
     ONNX_MAX_NESTING = 48,    /* subgraphs and function calls inside each other */
     ONNX_MAX_STEPS = 1 << 19, /* nodes, with loops unrolled and functions inlined */
     ONNX_NO_SLOT = -1         /* an input or output that is left out */

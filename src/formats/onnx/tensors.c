@@ -28,7 +28,8 @@ static const struct {
     {.name = "float8e5m2fnuz"}, {.name = "uint4"},
     {.name = "int4"},           {.name = "float4e2m1"},
     {.name = "float8e8m0"},     {.name = "uint2"},
-    {.name = "int2"},
+    {.name = "int2"},           {.name = "float6e2m3"},
+    {.name = "float6e3m2"},
 };
 
 tb_dtype tbi_onnx_dtype(int64_t element) {

@@ -62,14 +62,18 @@ static tb_value attention_mask(onnx_call *c, int64_t queries, int64_t keys, bool
             mask = tb_pad(c->graph, mask, before, after, TB_PAD_CONSTANT, real(c, -INFINITY));
         }
     }
-    if (causal) {
-        int64_t past = optional(c, 4) ? dim(c, input(c, 4), 2) : 0;
-        mask = allow_only(
-            c, mask, binary(c, TB_LE, key, add(c, positions(c, queries, 0, 2), whole(c, past))));
-    }
-    if (optional(c, 6))
-        mask = allow_only(c, mask, binary(c, TB_LT, key, tbi_onnx_along(c, input(c, 6), 0, 4)));
-    return mask;
+    /* The queries follow the past keys, or end with the keys that are not padding. */
+    tb_value used = optional(c, 6) ? tbi_onnx_along(c, input(c, 6), 0, 4) : TB_NO_VALUE;
+    tb_value first = used ? sub(c, used, whole(c, queries))
+                          : whole(c, optional(c, 4) ? dim(c, input(c, 4), 2) : 0);
+    tb_value ahead = sub(c, key, add(c, positions(c, queries, 0, 2), first));
+    int64_t left = attr_int(c, "left_window_size", -1);
+    int64_t right = causal ? 0 : attr_int(c, "right_window_size", -1);
+    if (left >= 0)
+        mask = allow_only(c, mask, binary(c, TB_GE, ahead, whole(c, -left)));
+    if (right >= 0)
+        mask = allow_only(c, mask, binary(c, TB_LE, ahead, whole(c, right)));
+    return used ? allow_only(c, mask, binary(c, TB_LT, key, used)) : mask;
 }
 
 static tb_value attention(onnx_call *c) {
@@ -79,7 +83,7 @@ static tb_value attention(onnx_call *c) {
     double scale = attr_real(c, "scale", 1 / sqrt((double)tbi_max(dim(c, q, 3), 1)));
     double cap = attr_real(c, "softcap", 0);
     bool causal = attr_int(c, "is_causal", 0), fused = cap <= 0 && scale != 0 && !wanted(c, 3);
-    bool causal_kernel = causal && fused && !optional(c, 4);
+    bool causal_kernel = causal && fused && !optional(c, 4) && !optional(c, 6);
     tb_value mask = attention_mask(c, dim(c, q, 2), dim(c, k, 2), causal && !causal_kernel);
     if (fused)
         return like_the_input(c, tb_attention(c->graph, q, k, v, mask, scale, causal_kernel));
@@ -88,6 +92,10 @@ static tb_value attention(onnx_call *c) {
     stage[1] = cap > 0 ? scaled(c, unary(c, TB_TANH, scaled(c, stage[0], 1 / cap)), cap) : stage[0];
     stage[2] = mask ? add(c, stage[1], mask) : stage[1];
     stage[3] = tb_softmax(c->graph, stage[2], -1);
+    if (mask && count_of(c, stage[2]))
+        stage[3] =
+            where(c, binary(c, TB_EQ, reduce(c, TB_MAX, stage[2], -1, true), real(c, -INFINITY)),
+                  real(c, 0), stage[3]);
     int64_t shown = attr_int(c, "qk_matmul_output_mode", 0);
     REQUIRE(c, shown >= 0 && shown < 4, "qk_matmul_output_mode is %" PRId64, shown);
     output(c, 3, cast_like(c, stage[shown], q));

@@ -88,7 +88,7 @@ static tb_value dropout(onnx_call *c) {
     tb_value x = input(c, 0);
     if (optional(c, 2) && tbi_onnx_fetch_int(c, input(c, 2)) &&
         (!optional(c, 1) || tbi_onnx_fetch_real(c, input(c, 1)) != 0))
-        REFUSE(c, "training mode, which draws random numbers");
+        REFUSE(c, "training mode");
     if (wanted(c, 1))
         output(c, 1, filled(c, c->opset < 10 ? dtype_of(c, x) : TB_BOOL, shape_of(c, x), 1));
     return x;
@@ -147,6 +147,10 @@ static tb_value swish(onnx_call *c) {
     tb_value x = input(c, 0);
     double alpha = attr_real(c, "alpha", 1);
     return alpha == 1 ? unary(c, TB_SILU, x) : mul(c, x, unary(c, TB_SIGMOID, scaled(c, x, alpha)));
+}
+
+static tb_value swiglu(onnx_call *c) {
+    return mul(c, swish(c), input(c, 1));
 }
 
 /* In the form whose exponential cannot overflow. */
@@ -235,6 +239,7 @@ const onnx_op tbi_onnx_elementwise[] = {
     {"Sqrt", 1, plain_unary, TB_SQRT},
     {"Sub", 7, plain_binary, TB_SUB},
     {"Sum", 1, variadic, TB_ADD},
+    {"SwiGLU", 28, swiglu, 0},
     {"Swish", 24, swish, 0},
     {"Tan", 7, plain_unary, TB_TAN},
     {"Tanh", 1, plain_unary, TB_TANH},

@@ -185,8 +185,9 @@ static tb_value space_to_depth(onnx_call *c) {
     tbi_shape s = tbi_onnx_ranked(c, input(c, 0), 4, 4);
     int64_t b = tbi_onnx_bounded(c, "blocksize", required_int(c, "blocksize"), 1);
     int64_t n = s.dims[0], depth = s.dims[1], h = s.dims[2] / b, w = s.dims[3] / b;
-    tb_value y = tb_permute(c->graph, reshape(c, input(c, 0), TBI_SHAPE(n, depth, h, b, w, b)),
-                            TB_DIMS(0, 3, 5, 1, 2, 4));
+    tb_value y = reshape(c, input(c, 0), TBI_SHAPE(n, depth, h, b, w, b));
+    y = ATTR_CHOICE(c, "mode", "DCR", "CRD") ? tb_permute(c->graph, y, TB_DIMS(0, 1, 3, 5, 2, 4))
+                                             : tb_permute(c->graph, y, TB_DIMS(0, 3, 5, 1, 2, 4));
     return reshape(c, y, TBI_SHAPE(n, tbi_onnx_times(c, depth, b * b), h, w));
 }
 

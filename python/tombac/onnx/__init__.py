@@ -1,0 +1,1 @@
+"""ONNX's own interfaces over tombac. They need the `onnx` package; loading a file does not."""

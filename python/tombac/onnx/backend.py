@@ -1,0 +1,85 @@
+"""ONNX's standard backend interface: `prepare`, `run_model`, `run_node` and `supports_device`."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+import tombac
+
+__all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supports_device"]
+
+_NEWEST_OPSET = 28
+
+
+class PreparedModel(base.BackendRep):
+    """A compiled model. `model` is the tombac.Model behind it."""
+
+    def __init__(self, model: tombac.Model) -> None:
+        self.model = model
+        self._outputs = base.namedtupledict("Outputs", [port.name for port in model.outputs])
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes one array, a sequence or a mapping. The result is indexed by place or by name."""
+        if isinstance(inputs, np.ndarray | np.generic):
+            inputs = [inputs]
+        return self._outputs(*self.model.run(inputs, **kwargs))
+
+
+class Backend(base.Backend):
+    """A device is ONNX's "CPU" or "CUDA[:N]", or any other that tombac has."""
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """Passes `precision`, `threads` and `tune` on to `tombac.compile`."""
+        # ONNX's test runner hands its own settings, such as tolerances, to every backend.
+        options = {key: kwargs[key] for key in ("precision", "threads", "tune") if key in kwargs}
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.onnx")
+            path.write_bytes(model.SerializeToString())
+            return PreparedModel(tombac.compile(path, device.lower(), **options))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Runs one node by the rules of `opset_version`, by default the newest."""
+        if not isinstance(inputs, Mapping):
+            inputs = dict(zip(filter(None, node.input), inputs, strict=True))
+        arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        ports = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        model = helper.make_model(
+            helper.make_graph([node], "node", ports, results),
+            opset_imports=[helper.make_opsetid("", kwargs.get("opset_version", _NEWEST_OPSET))],
+        )
+        return cls.prepare(model, device, **kwargs).run(arrays)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            tombac.device(device.lower())
+        except tombac.Error:
+            return False
+        return True
+
+
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device
