@@ -172,7 +172,8 @@ TB_API tb_value tb_attention(tb_graph *graph, tb_value q, tb_value k, tb_value v
 
 typedef enum tb_layout {
     TB_CHANNELS_FIRST = 0, /* NCHW data, OIHW weights (IOHW when transposed) */
-    TB_CHANNELS_LAST       /* NHWC data, OHWI weights (IHWO when transposed) */
+    TB_CHANNELS_LAST,      /* NHWC data, OHWI weights (IHWO when transposed) */
+    TB_IMAGE /* [N][ceil(C / 4)][H][W][4] with the spare lanes zero; a convolution's data only */
 } tb_layout;
 
 typedef enum tb_padding {
@@ -210,5 +211,9 @@ typedef struct tb_pool_desc {
 
 /* TB_MAX, TB_SUM or TB_MEAN of each window. */
 TB_API tb_value tb_pool(tb_graph *graph, tb_reduce_op op, tb_value x, const tb_pool_desc *desc);
+
+/* Between TB_IMAGE and data of rank 4 in either other layout. */
+TB_API tb_value tb_to_image(tb_graph *graph, tb_value x, tb_layout from);
+TB_API tb_value tb_from_image(tb_graph *graph, tb_value image, int64_t channels, tb_layout to);
 
 #endif

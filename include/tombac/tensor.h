@@ -51,6 +51,12 @@ TB_API tb_status tb_tensor_read(const tb_tensor *tensor, void *values, size_t by
 TB_API tb_status tb_tensor_write(tb_tensor *tensor, const void *values, size_t bytes,
                                  tb_stream *stream);
 
+/* Copies between a dense f32 or f16 tensor on OpenCL, laid out as TB_IMAGE, and a cl_mem that is
+ * an RGBA image2d_array of W by H with N * ceil(C / 4) slices. If `*image` is NULL it receives a
+ * new one, for the caller to release with clReleaseMemObject. */
+TB_API tb_status tb_tensor_read_image(const tb_tensor *tensor, void **image, tb_stream *stream);
+TB_API tb_status tb_tensor_write_image(tb_tensor *tensor, void *image, tb_stream *stream);
+
 /* NumPy's .npy files. A loaded tensor is on the CPU. */
 TB_API tb_status tb_tensor_load(const char *path, tb_tensor **tensor);
 TB_API tb_status tb_tensor_save(const tb_tensor *tensor, const char *path);

@@ -15,6 +15,17 @@ typedef struct _cl_kernel *tbi_cl_kernel;
 typedef struct _cl_event *tbi_cl_event;
 /* NOLINTEND(bugprone-reserved-identifier) */
 
+typedef struct tbi_cl_image_format {
+    uint32_t order, type;
+} tbi_cl_image_format;
+
+typedef struct tbi_cl_image_desc {
+    uint32_t type;
+    size_t width, height, depth, slices, row_pitch, slice_pitch;
+    uint32_t mip_levels, samples;
+    tbi_cl_mem buffer;
+} tbi_cl_image_desc;
+
 /* clang-format off */
 #define TBI_OPENCL_CONSTANTS(X) \
     X(CL_SUCCESS, 0) \
@@ -54,6 +65,14 @@ typedef struct _cl_event *tbi_cl_event;
     X(CL_MEM_READ_WRITE, 1) \
     X(CL_MEM_USE_HOST_PTR, 8) \
     X(CL_MEM_OBJECT_BUFFER, 0x10F0) \
+    X(CL_MEM_OBJECT_IMAGE2D_ARRAY, 0x10F3) \
+    X(CL_RGBA, 0x10B5) \
+    X(CL_HALF_FLOAT, 0x10DD) \
+    X(CL_FLOAT, 0x10DE) \
+    X(CL_IMAGE_FORMAT, 0x1110) \
+    X(CL_IMAGE_WIDTH, 0x1114) \
+    X(CL_IMAGE_HEIGHT, 0x1115) \
+    X(CL_IMAGE_ARRAY_SIZE, 0x1117) \
     X(CL_MEM_TYPE, 0x1100) \
     X(CL_MEM_SIZE, 0x1102) \
     X(CL_MEM_CONTEXT, 0x1106) \
@@ -110,6 +129,16 @@ typedef struct _cl_event *tbi_cl_event;
       (tbi_cl_queue, tbi_cl_mem, uint32_t, size_t, size_t, void *, TBI_CL_EVENTS)) \
     X(int32_t, clEnqueueWriteBuffer, \
       (tbi_cl_queue, tbi_cl_mem, uint32_t, size_t, size_t, const void *, TBI_CL_EVENTS)) \
+    X(tbi_cl_mem, clCreateImage, \
+      (tbi_cl_context, uint64_t, const tbi_cl_image_format *, const tbi_cl_image_desc *, void *, \
+       int32_t *)) \
+    X(int32_t, clGetImageInfo, TBI_CL_QUERY(tbi_cl_mem)) \
+    X(int32_t, clEnqueueCopyBufferToImage, \
+      (tbi_cl_queue, tbi_cl_mem, tbi_cl_mem, size_t, const size_t *, const size_t *, \
+       TBI_CL_EVENTS)) \
+    X(int32_t, clEnqueueCopyImageToBuffer, \
+      (tbi_cl_queue, tbi_cl_mem, tbi_cl_mem, const size_t *, const size_t *, size_t, \
+       TBI_CL_EVENTS)) \
     X(int32_t, clEnqueueMarkerWithWaitList, (tbi_cl_queue, TBI_CL_EVENTS)) \
     X(int32_t, clEnqueueBarrierWithWaitList, (tbi_cl_queue, TBI_CL_EVENTS)) \
     X(int32_t, clWaitForEvents, (uint32_t, const tbi_cl_event *)) \

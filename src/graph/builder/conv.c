@@ -1,6 +1,7 @@
 /* Convolution. A transposed one with stride s is an ordinary one that computes the s phases of
  * its result as so many more filters, so the back ends need no kernel for it. */
 #include "base/ints.h"
+#include "graph/builder/image.h"
 #include "graph/builder/window.h"
 
 /* Channels-last operands of one dtype. */
@@ -187,8 +188,11 @@ tb_value tb_conv(tb_graph *graph, tb_value x, tb_value weights, tb_value bias,
                  const tb_conv_desc *desc) {
     tb_conv_desc d;
     convolution c = {.x = x, .weights = weights, .bias = bias};
-    if (!tbi_accept_status(graph, "conv", tbi_struct_read(&d, sizeof d, desc, "tb_conv_desc")) ||
-        !accept_operands(graph, &d, &c))
+    if (!tbi_accept_status(graph, "conv", tbi_struct_read(&d, sizeof d, desc, "tb_conv_desc")))
+        return TB_NO_VALUE;
+    if (d.data_layout == TB_IMAGE)
+        return tbi_conv_image(graph, x, weights, bias, d);
+    if (!accept_operands(graph, &d, &c))
         return TB_NO_VALUE;
     const tbi_shape *shape = &tbi_node_of(graph, c.x)->shape;
     const int64_t *size = tbi_node_of(graph, c.weights)->shape.dims + 1;

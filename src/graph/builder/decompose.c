@@ -4,16 +4,23 @@
 
 #include "graph/builder/builder.h"
 
+/* Composites are decomposed after the pass that drops reductions over one element. */
+static tb_value reduce(tb_graph *graph, tb_reduce_op op, tb_value x, int64_t axis) {
+    const tbi_node *node = tbi_node_of(graph, x);
+    if (node->shape.dims[axis] == 1)
+        return x;
+    return tbi_reduce(graph, op, tbi_compute_dtype(node->dtype), x, (int64_t)1 << axis);
+}
+
 /* With `masked`, a line that is all -inf gives zeros instead of NaN. */
 static tb_value softmax(tb_graph *graph, tb_dtype dtype, tb_value x, int64_t axis, bool masked) {
     tb_dtype wide = tbi_compute_dtype(dtype);
-    int64_t axes = (int64_t)1 << axis;
-    tb_value greatest = tbi_reduce(graph, TB_MAX, wide, x, axes);
+    tb_value greatest = reduce(graph, TB_MAX, x, axis);
     if (masked)
         greatest = tbi_apply_number(graph, OP_MAXIMUM, wide, greatest,
                                     wide == TB_F64 ? -DBL_MAX : -FLT_MAX);
     x = tbi_apply(graph, OP_EXP, wide, tbi_apply(graph, OP_SUB, wide, x, greatest), TB_NO_VALUE);
-    tb_value sum = tbi_reduce(graph, TB_SUM, wide, x, axes);
+    tb_value sum = reduce(graph, TB_SUM, x, axis);
     if (masked)
         sum = tbi_apply_number(graph, OP_MAXIMUM, wide, sum, FLT_MIN);
     return tbi_apply(graph, OP_MUL, dtype, x,

@@ -2,6 +2,13 @@
 
 #include "base/ints.h"
 
+bool tbi_accept_layout(tb_graph *graph, const char *name, tb_layout layout) {
+    if ((unsigned)layout > TB_CHANNELS_LAST)
+        return TBI_REJECT(graph, "%s: layout %d is neither channels-first nor channels-last", name,
+                          (int)layout);
+    return true;
+}
+
 tb_value tbi_to_channels_last(tb_graph *graph, const char *name, tb_value x, tb_layout layout) {
     const tbi_node *node = tbi_accept_real(graph, name, x);
     if (!node)
@@ -10,8 +17,8 @@ tb_value tbi_to_channels_last(tb_graph *graph, const char *name, tb_value x, tb_
     if (rank < 3 || rank > 5)
         return TBI_REJECT(graph, "%s: shape %s needs two axes and 1 to 3 spatial ones", name,
                           TBI_SHAPE_TEXT(node->shape));
-    if ((unsigned)layout > TB_CHANNELS_LAST)
-        return TBI_REJECT(graph, "%s: %d is not a tb_layout", name, (int)layout);
+    if (!tbi_accept_layout(graph, name, layout))
+        return TB_NO_VALUE;
     order[rank - 1] = 1;
     return layout == TB_CHANNELS_LAST ? x : tbi_permute(graph, x, order);
 }

@@ -12,6 +12,7 @@ typedef struct tbi_window_request {
     const int64_t *size, *stride, *dilation, *before, *after;
 } tbi_window_request;
 
+bool tbi_accept_layout(tb_graph *graph, const char *name, tb_layout layout);
 /* Checks the layout, and that `x` has 1 to 3 spatial axes. */
 tb_value tbi_to_channels_last(tb_graph *graph, const char *name, tb_value x, tb_layout layout);
 tb_value tbi_from_channels_last(tb_graph *graph, tb_value x, tb_layout layout);
