@@ -18,12 +18,12 @@ static double estimate(const tbi_product *p, const tbi_tiling *t, int resident) 
     /* Clocks of a core for one tile. */
     double products = steps * elements * block / 4096 * 1.6;
     double operands = steps * block * (tile_m * (t->teams + 1) + t->tile_n * (t->team + 1.0)) / 128;
-    double fetched = steps * block * (tile_m + t->tile_n) / fmin(40, 4500 / fmin(t->blocks, cores));
-    double finish = elements * tbi_overlapped(p->finish.instructions / 128, p->finish.bytes / 48);
-    double busy = tbi_overlapped(tbi_overlapped(products, operands), fetched) + finish + 40 * warps;
-    double alone = busy * fmax(1, 6 / warps) + 600 * ceil(steps / t->a_stages) + 60 * steps + 600;
+    double fetched = steps * block * (tile_m + t->tile_n) / fmin(70, 6000 / fmin(t->blocks, cores));
+    double finish = elements * tbi_overlapped(p->finish.instructions / 128, p->finish.bytes / 100);
+    double busy = tbi_overlapped(tbi_overlapped(products, operands), fetched) + finish + 15 * warps;
+    double alone = busy * fmax(1, 6 / warps) + 500 * (ceil(steps / t->a_stages) - 1) + 100 * steps;
     double clocks = fmax(tiles * busy, ceil(tiles / resident) * alone);
-    return TBI_LAUNCH_SECONDS + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
+    return 0.9e-6 + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
 }
 
 static void consider(const tbi_product *p, tbi_tiling t, int stages, tbi_tilings *tilings) {

@@ -249,10 +249,8 @@ static tb_status emit_product(const tbi_target *target, tbi_plan *plan, const tb
     int64_t read =
         tbi_min(tbi_shape_count(&x->shape), p.batch * p.rows * p.taps * p.window.channels) +
         tbi_shape_count(&kernel->operands[1].view.shape);
-    p.memory_seconds = tbi_roofline(target, 0, 1,
-                                    (double)read * (double)tb_dtype_size(p.dtype) +
-                                        (double)kernel->outer * p.finish.bytes) -
-                       TBI_LAUNCH_SECONDS;
+    p.memory_seconds = tbi_memory_seconds(target, (double)read * (double)tb_dtype_size(p.dtype) +
+                                                      (double)kernel->outer * p.finish.bytes);
     tbi_tilings tilings = {0};
     tbi_list_wgmma(&p, &tilings);
     tbi_list_mma(&p, &tilings);

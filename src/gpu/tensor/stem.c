@@ -148,9 +148,12 @@ static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_k
         double block = (double)patch_bytes(w, (int64_t)v.warps * v.fragments) / 16 +
                        v.warps * (steps * (4 * v.fragments + tile_n / 4) + v.fragments * tile_n);
         double blocks = ceil((double)blocks_of(w, &v) / target->device->cores);
-        v.variant.seconds =
-            (blocks * block + block * 4 / v.warps) * (v.fragments > 2 ? 1.2 : 1) / TBI_CLOCK +
-            TBI_LAUNCH_SECONDS;
+        v.variant.seconds = (blocks * block + block * 4 / v.warps) *
+                                (v.fragments > 2 ? 1.6
+                                 : v.warps == 4  ? 1
+                                                 : 1.15) /
+                                TBI_CLOCK +
+                            TBI_LAUNCH_SECONDS;
         variants[count++] = v;
     }
     tbi_job job = {target, plan, kernel};

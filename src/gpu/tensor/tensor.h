@@ -25,6 +25,8 @@ bool tbi_has_sm80(const tbi_target *target);
 bool tbi_suits_tensor_cores(const tbi_target *target, tb_dtype dtype);
 /* The longer of two times that overlap, and a little of the shorter. */
 double tbi_overlapped(double a, double b);
+/* Seconds to move `bytes`, which the cache may hold if they are few. */
+double tbi_memory_seconds(const tbi_target *target, double bytes);
 /* Seconds for `flops` at a share `efficiency` of the tensor cores' peak and `bytes` of memory. */
 double tbi_roofline(const tbi_target *target, double flops, double efficiency, double bytes);
 

@@ -104,36 +104,38 @@ static bool fit_stages(const tbi_product *p, const layout *l, int64_t turns, tbi
            t->b_stages >= (t->resident ? l->steps : tbi_min(3, l->steps * turns));
 }
 
+/* The constants are a least-squares fit to timings on an H100. */
 static double estimate(const tbi_product *p, const tbi_tiling *t, const layout *l, int64_t turns) {
     const double cores = p->job.target->device->cores, block = p->block_bytes;
-    const double sharing = ceil(t->blocks / cores), busy = fmin(t->blocks, cores);
-    const double steps = (double)l->steps, elements = (double)l->tile_m * t->tile_n;
-    const double a_bytes = (double)(l->loads * l->a_bytes), b_bytes = steps * (double)l->b_bytes;
-    const double refill = t->resident ? 0 : b_bytes;
+    /* Large clusters cannot use the cores that are left over in each cluster of the chip. */
+    const double usable = t->split > 6 ? cores * 0.85 : t->split > 2 ? cores * 0.91 : cores;
+    const double sharing = ceil(t->blocks / usable), busy = fmin(t->blocks, cores);
+    const double steps = (double)l->steps, loads = (double)l->loads;
+    const double elements = (double)l->tile_m * t->tile_n, a_bytes = loads * (double)l->a_bytes;
+    const double refill = t->resident ? 0 : steps * (double)l->b_bytes;
 
     /* Clocks of a core for one tile. */
     double products = steps * elements * block / 4096;
     double operands =
         (steps * t->fragments * t->team * (64 + t->tile_n) * block + a_bytes + refill) / 128;
-    double fetched = (a_bytes + refill / (1 + t->paired)) / fmin(56, 5200 / busy);
-    double waited =
-        900 * fmax((double)l->loads / t->a_stages, t->resident ? 0 : steps / t->b_stages);
-    double main = tbi_overlapped(tbi_overlapped(products, 0.8 * operands), fetched) * sharing;
-    main = fmax(main, fmax(waited, steps * 70)) + 150;
-    double finish = elements / t->split *
-                    tbi_overlapped(p->finish.instructions / 128, p->finish.bytes / 48) * sharing;
-    double alone = finish * 1.5 / sqrt(t->team * sharing) + 200 +
-                   (p->finish.bias && !t->finish.bias ? 300 : 0) +
-                   (p->finish.residual && !t->finish.residual ? 600 + elements / 16 : 0);
-    double turn = fmax(tbi_overlapped(main, finish), (main + alone) / t->teams);
+    double fetched = tbi_overlapped((a_bytes + refill / (1 + t->paired)) / fmin(100, 7000 / busy),
+                                    1.35 * a_bytes / block);
+    double work = tbi_overlapped(tbi_overlapped(products, 0.75 * operands), fetched) * sharing;
+    double a_waits = t->a_stages < l->loads * turns ? loads / fmax(t->a_stages - 1, 1) : 0;
+    double b_waits = t->resident ? 0 : steps / fmax(t->b_stages - 1, 1);
+    double main = tbi_overlapped(tbi_overlapped(work, 600 * fmax(a_waits, b_waits)), steps * 170);
+    double finish = elements / t->split * sharing *
+                    tbi_overlapped(1.4 * p->finish.instructions / 128, p->finish.bytes / 100);
+    double alone = finish / sqrt(t->team * sharing) + 50 +
+                   (p->finish.bias && !t->finish.bias ? 5.0 * t->tile_n : 0);
+    double both = tbi_overlapped(main, finish), turn = fmax(both, (main + alone) / t->teams);
     if (t->teams == 1 && sharing > 1)
-        turn = (turn + tbi_overlapped(main, finish)) / 2;
-    double clocks = (double)(turns - 1) * turn + main + alone;
+        turn = (turn + both) / 2;
+    double clocks =
+        (double)(turns - 1) * turn + main + alone + (t->paired ? 100 : 0) + (sharing > 1 ? 300 : 0);
     if (t->split > 1)
-        clocks += 700 + elements * 4 / 32;
-    /* A block that fills the core keeps the next kernel from fetching its weights meanwhile. */
-    clocks += t->shared > p->job.target->device->max_shared / 2 || t->blocks_a_core == 1 ? 1200 : 0;
-    return TBI_LAUNCH_SECONDS + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
+        clocks += 335 + elements / 3.5 + 85.0 * t->split;
+    return 1.07e-6 + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
 }
 
 /* The most tiles of columns whose weights stay in the cache together. */
