@@ -1,7 +1,7 @@
 /* Recognises attention written out as matmul, scaling, masking, softmax and matmul. */
 #include "passes/rewrite.h"
 
-enum { MAX_STEPS = 8 };
+enum { MAX_STEPS = 8, MAX_MASKS = 2 };
 
 /* Skips what leaves a float's elements and their order alone, up to rounding. */
 static tb_value look_through(const tbi_rewriter *r, tb_value value) {
@@ -71,19 +71,35 @@ static const tbi_node *find_product(tbi_rewriter *r, tb_value scores, double *sc
     return NULL;
 }
 
-static const tbi_node *find_masked_product(tbi_rewriter *r, tb_value scores, double *scale,
-                                           tb_value *mask) {
+/* Both masks, in the shape of the one with more axes. `sum` may be TB_NO_VALUE. */
+static tb_value add_masks(tb_graph *g, tb_value sum, tb_value mask) {
+    if (!sum)
+        return mask;
+    const tbi_shape *a = &tbi_node_of(g, sum)->shape, *b = &tbi_node_of(g, mask)->shape;
+    const tbi_shape *shape = a->rank > b->rank ? a : b;
+    tb_value both[] = {tbi_reshape(g, sum, *shape), tbi_reshape(g, mask, *shape)};
+    tbi_node node = tbi_node_start(OP_ADD, TB_F32, shape, 2, both);
+    return tbi_add_shrunk(g, &node);
+}
+
+/* The matmul under up to `masks` masks and any scaling, or NULL. */
+static const tbi_node *find_masked_product(tbi_rewriter *r, tb_value scores, int masks,
+                                           double *scale, tb_value *mask) {
     const tbi_node *node = tbi_node_of(r->graph, look_through(r, scores));
-    if (node->op == OP_WHERE && !(*mask = mask_of_where(r->graph, node, &scores)))
-        return NULL;
-    if (node->op != OP_ADD)
-        return find_product(r, scores, scale);
-    for (int side = 0; side < 2; side++) {
+    if (!masks || (node->op != OP_ADD && node->op != OP_WHERE)) {
         *scale = 1;
-        *mask = node->inputs[1 - side];
-        const tbi_node *product = find_product(r, node->inputs[side], scale);
-        if (product)
+        return find_product(r, scores, scale);
+    }
+    for (int side = 0; side < (node->op == OP_ADD ? 2 : 1); side++) {
+        scores = node->inputs[side];
+        tb_value own =
+            node->op == OP_ADD ? node->inputs[1 - side] : mask_of_where(r->graph, node, &scores);
+        const tbi_node *product =
+            own ? find_masked_product(r, scores, masks - 1, scale, mask) : NULL;
+        if (product) {
+            *mask = add_masks(r->graph, *mask, own);
             return product;
+        }
     }
     return NULL;
 }
@@ -98,7 +114,7 @@ tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
         return TB_NO_VALUE;
     double scale = 1;
     tb_value mask = TB_NO_VALUE;
-    const tbi_node *product = find_masked_product(r, softmax->inputs[0], &scale, &mask);
+    const tbi_node *product = find_masked_product(r, softmax->inputs[0], MAX_MASKS, &scale, &mask);
     if (!product || product->dtype != node->dtype || product->attr.matmul.m != queries ||
         product->attr.matmul.n != keys)
         return TB_NO_VALUE;

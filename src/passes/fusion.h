@@ -41,6 +41,11 @@ typedef struct tbi_member {
     bool read_from_memory; /* by that group */
     bool stored;           /* in a buffer of its own */
     int output;            /* the output that serves as that buffer, or -1 */
+    /* A concat that is part of a later one lies in that one's buffer, at `place`, unless a reader
+     * needs it dense. */
+    bool stands_alone;
+    tb_value host;
+    const tbi_view *place;
     int sink_count;
     tbi_sink *sinks; /* in the node's own order of elements */
     tb_value next;

@@ -118,6 +118,7 @@ static void sink_outputs(tbi_fusion *f, const tbi_view *views, tbi_sink **copies
         tbi_view view;
         tb_value value = f->graph->outputs.items[i].value;
         tb_value source = tbi_source(f->graph, value, &view);
+        f->members[source].stands_alone = true;
         if (tbi_node_of(f->graph, value)->count == 0)
             continue;
         if (fills_own_buffer(tbi_node_of(f->graph, source)) && !is_in_memory(f, source) &&
@@ -131,17 +132,39 @@ static void sink_outputs(tbi_fusion *f, const tbi_view *views, tbi_sink **copies
     }
 }
 
+static bool house(tbi_fusion *f, tb_value part, tb_value concat, const tbi_view *place) {
+    const tbi_node *node = tbi_node_of(f->graph, part);
+    tbi_member *member = &f->members[part];
+    if (node->op != OP_CONCAT || is_in_memory(f, part) || member->stands_alone || member->host ||
+        node->dtype != tbi_node_of(f->graph, concat)->dtype)
+        return false;
+    need(f, part);
+    member->host = f->members[concat].host ? f->members[concat].host : concat;
+    member->place = tbi_arena_copy(&f->arena, place, sizeof *place);
+    return true;
+}
+
 /* An assembled node computes nothing, so its `sinks` are the copies that it waits for. */
 static void sink_parts(tbi_fusion *f, tb_value concat) {
     const tbi_node *node = tbi_node_of(f->graph, concat);
-    tbi_view slice = tbi_view_dense(&node->shape);
+    tbi_member *member = &f->members[concat];
+    tbi_view slice = member->place ? *member->place : tbi_view_dense(&node->shape);
     int64_t axis = node->attr.along.axis;
     for (int i = 0; i < node->input_count; i++) {
         slice.shape = tbi_node_of(f->graph, node->inputs[i])->shape;
-        add_sink(f, (tbi_sink){.value = node->inputs[i], .owner = concat, .view = slice},
-                 &f->members[concat].sinks);
+        if (!house(f, node->inputs[i], concat, &slice))
+            add_sink(f, (tbi_sink){.value = node->inputs[i], .owner = concat, .view = slice},
+                     &member->sinks);
         slice.offset += slice.shape.dims[axis] * slice.strides[axis];
     }
+}
+
+/* Only a loop that reads a value element for element can take it with any strides. */
+static void note_demands(tbi_fusion *f, const tbi_node *node) {
+    tbi_op_class c = tbi_ops[node->op].op_class;
+    for (int i = 0; i < node->input_count; i++)
+        f->members[node->inputs[i]].stands_alone |=
+            c != TBI_SCALAR && c != TBI_REDUCTION && c != TBI_JOIN;
 }
 
 /* A copy of a permuted value is one more store in the kernel that computes it. */
@@ -369,6 +392,7 @@ tb_status tbi_find_groups(tbi_fusion *f, const tbi_view *output_views) {
         f->members[v] = (tbi_member){.group = -1, .after = -1, .first_reader = -1, .output = -1};
         f->members[v].inline_cost =
             is_in_memory(f, v) ? 0 : inline_cost(f, tbi_node_of(f->graph, v));
+        note_demands(f, tbi_node_of(f->graph, v));
     }
     tbi_sink *copies = NULL;
     sink_outputs(f, output_views, &copies);

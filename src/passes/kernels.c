@@ -19,6 +19,7 @@ typedef struct writer {
 } writer;
 
 static int buffer_of(writer *w, tb_value value) {
+    value = w->f->members[value].host ? w->f->members[value].host : value;
     if (w->buffers[value] >= 0)
         return w->buffers[value];
     const tbi_node *node = tbi_node_of(w->f->graph, value);
@@ -101,7 +102,8 @@ static int fetch(writer *w, tb_value source, const tbi_view *view, bool may_inli
         return compute(w, node, operands, count);
     } else {
         instr = add_instr(w, OP_LOAD, node->dtype, count);
-        add_access(w, instr, buffer_of(w, source), view);
+        const tbi_view *place = w->f->members[source].place;
+        add_access(w, instr, buffer_of(w, source), place ? place : view);
     }
     return number_of(w, instr);
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/ints.h"
 #include "graph/reference.h"
 
 static void count_readers(tbi_rewriter *r, int output_count, const tb_value *outputs) {
@@ -166,4 +167,21 @@ tb_value tbi_unbroadcast(tb_graph *graph, tb_value value) {
         if (view.strides[i] == 0)
             view.shape.dims[i] = 1;
     return tbi_view_of(graph, source, &view);
+}
+
+tb_value tbi_add_shrunk(tb_graph *g, const tbi_node *node) {
+    tbi_node small = *node;
+    tb_value inputs[3];
+    for (int axis = 0; axis < small.shape.rank; axis++)
+        small.shape.dims[axis] = 1;
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = tbi_unbroadcast(g, node->inputs[i]);
+        for (int axis = 0; axis < small.shape.rank; axis++)
+            small.shape.dims[axis] =
+                tbi_max(small.shape.dims[axis], tbi_node_of(g, inputs[i])->shape.dims[axis]);
+    }
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = tbi_expand(g, inputs[i], &small.shape);
+    small.inputs = inputs;
+    return tbi_expand(g, tbi_add_node(g, &small), &node->shape);
 }

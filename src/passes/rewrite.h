@@ -51,6 +51,9 @@ bool tbi_is_near(tb_graph *graph, tb_value value, double number);
 /* `value` with each broadcast axis cut to size 1. */
 tb_value tbi_unbroadcast(tb_graph *graph, tb_value value);
 
+/* Adds a scalar op without the axes along which all its operands are broadcast, and expands it. */
+tb_value tbi_add_shrunk(tb_graph *g, const tbi_node *node);
+
 /* The passes, in the order in which they run. */
 extern const tbi_pass tbi_bind_pass, tbi_simplify_pass, tbi_layout_pass, tbi_weights_pass,
     tbi_siblings_pass, tbi_precision_pass, tbi_decompose_pass, tbi_select_pass;

@@ -1,25 +1,6 @@
 /* Local rewrites into cheaper forms of the same value. */
-#include "base/ints.h"
-#include "passes/rewrite.h"
 
-/* A constant that is broadcast along an axis is folded without that axis. */
-static tb_value shrink_constant(tbi_rewriter *r, const tbi_node *node) {
-    tb_graph *g = r->graph;
-    tbi_node small = *node;
-    tb_value inputs[3];
-    for (int axis = 0; axis < small.shape.rank; axis++)
-        small.shape.dims[axis] = 1;
-    for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = tbi_unbroadcast(g, node->inputs[i]);
-        for (int axis = 0; axis < small.shape.rank; axis++)
-            small.shape.dims[axis] =
-                tbi_max(small.shape.dims[axis], tbi_node_of(g, inputs[i])->shape.dims[axis]);
-    }
-    for (int i = 0; i < node->input_count; i++)
-        inputs[i] = tbi_expand(g, inputs[i], &small.shape);
-    small.inputs = inputs;
-    return tbi_expand(g, tbi_add_node(g, &small), &node->shape);
-}
+#include "passes/rewrite.h"
 
 static bool is_exactly(tb_graph *graph, tb_value value, double number) {
     tb_dtype dtype = tbi_node_of(graph, value)->dtype;
@@ -71,6 +52,23 @@ static tb_value absorb_padding(tb_graph *g, const tbi_node *node) {
     return tbi_conv(g, inner, node->inputs[1], &window, node->attr.conv.groups);
 }
 
+/* A concat that starts with the parts of an earlier one, as each of DenseNet's does, takes that one
+ * as its first part. Fusion can then let them share a buffer. */
+static tb_value extend_concat(tbi_rewriter *r, const tbi_node *node) {
+    tb_value *parts =
+        tbi_arena_copy(&r->arena, node->inputs, (size_t)node->input_count * sizeof *parts);
+    int first = 0;
+    while (parts && first + 2 < node->input_count) {
+        tb_value both = tbi_concat(r->graph, node->dtype, 2, parts + first, node->attr.along.axis);
+        if (both >= r->new_readers.count || !r->new_readers.items[both])
+            break;
+        parts[++first] = both;
+    }
+    return first ? tbi_concat(r->graph, node->dtype, node->input_count - first, parts + first,
+                              node->attr.along.axis)
+                 : TB_NO_VALUE;
+}
+
 static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
     tb_graph *g = r->graph;
     const tb_value *in = node->inputs;
@@ -86,7 +84,8 @@ static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
     case OP_WHERE:
         return tbi_is_uniform(g, in[0], &condition) ? same_as(g, node, in[condition.u ? 1 : 2])
                                                     : TB_NO_VALUE;
-    case OP_CONCAT: return node->input_count == 1 ? same_as(g, node, in[0]) : TB_NO_VALUE;
+    case OP_CONCAT:
+        return node->input_count == 1 ? same_as(g, node, in[0]) : extend_concat(r, node);
     case OP_CONV: return absorb_padding(g, node);
     case OP_MATMUL: return tbi_match_attention(r, node);
     default: return TB_NO_VALUE;
@@ -96,7 +95,7 @@ static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
 static tb_value simplify(tbi_rewriter *r, const tbi_node *node) {
     if (tbi_is_given(r->target, r->from, r->old))
         return tbi_ops[node->op].op_class == TBI_SCALAR && node->op != OP_COPY
-                   ? shrink_constant(r, node)
+                   ? tbi_add_shrunk(r->graph, node)
                    : tbi_keep(r, node);
     tb_value value = simpler(r, node);
     return value ? value : tbi_keep(r, node);

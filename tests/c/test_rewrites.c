@@ -157,6 +157,28 @@ static void constants_alone(test_case *c, tb_dtype dtype) {
     case_check(c, tb_arange(g, 5), EXACT, "arange");
 }
 
+/* Each concat extends the one before, so they share a buffer and nothing is copied. */
+static void dense_block(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value parts[7] = {conv(c, case_input(c, dtype, TB_DIMS(2, 8, 6, 5)), 8, 1)};
+    for (int i = 1; i < TBI_COUNT(parts); i++)
+        parts[i] = conv(c, tb_unary(g, TB_RELU, tb_concat(g, i, parts, 1)), 8, 1);
+    case_check(c, tb_concat(g, TBI_COUNT(parts), parts, 1), LAYERS, "all");
+    case_check(c, tb_slice(g, tb_concat(g, 3, parts, 1), 1, 3, 20, 2), LAYERS, "part");
+}
+
+/* As in a Swin transformer: one mask for each head, and one for each window of an image. */
+static void attention_with_two_masks(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value q = case_input(c, dtype, TB_DIMS(8, 3, 9, 16));
+    tb_value scores = tb_matmul(g, q, case_input(c, dtype, TB_DIMS(8, 3, 16, 9)));
+    scores = add(g, scores, case_constant(c, dtype, 1, TB_DIMS(3, 9, 9)));
+    scores = add(g, tb_reshape(g, scores, TB_DIMS(2, 4, 3, 9, 9)),
+                 case_input(c, dtype, TB_DIMS(4, 1, 9, 9)));
+    scores = tb_softmax(g, tb_reshape(g, scores, TB_DIMS(8, 3, 9, 9)), -1);
+    case_check(c, tb_matmul(g, scores, case_input(c, dtype, TB_DIMS(8, 3, 9, 16))), LAYERS, "y");
+}
+
 static void patterns(void **state) {
     (void)state;
     static const struct {
@@ -171,6 +193,8 @@ static void patterns(void **state) {
                {"padding before convolution", padding_before_convolution},
                {"attention with where", attention_with_where},
                {"softmax over queries", softmax_over_queries},
+               {"dense block", dense_block},
+               {"attention with two masks", attention_with_two_masks},
                {"constants alone", constants_alone}};
     for (int i = 0; i < TBI_COUNT(all); i++)
         for (int mode = 0; mode < FLOAT_MODES; mode++) {

@@ -136,7 +136,7 @@ TB_KERNEL(THREADS) {
                     batch = blockIdx.x / (QUERY_TILES * HEADS);
     const int tiles = CAUSAL ? least(KEY_TILES, ceiling(first_query + TILE_Q, TILE_K)) : KEY_TILES;
 #if MASKED
-    const auto *bias = mask + batch * MASK_BATCH_PITCH + head * MASK_HEAD_PITCH;
+    const auto *bias = mask + MASK_HEAD(blockIdx.x / QUERY_TILES);
 #else
     const float *bias = nullptr;
 #endif

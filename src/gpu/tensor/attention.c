@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "gpu/indexing.h"
 #include "gpu/tensor/tensor.h"
 
 enum { TILE_K = 64, MAX_DEPTH = 128 };
@@ -25,6 +26,14 @@ static double attention_cost(const tbi_target *target, const tb_graph *graph,
                         8.0 * (double)node->count);
 }
 
+static bool split_mask(const tbi_view *view, const tbi_attr *a, tbi_view *heads, tbi_view *rows,
+                       tbi_view *columns) {
+    tbi_view plane;
+    return tbi_view_split(view, a->attention.queries * a->attention.keys, heads, &plane) &&
+           tbi_view_split(&plane, a->attention.keys, rows, columns) && rows->shape.rank <= 1 &&
+           columns->shape.rank <= 1;
+}
+
 static void pack_attention(const tbi_target *target, tb_graph *g, tbi_attr *attr,
                            tb_value *operands) {
     (void)target;
@@ -35,6 +44,14 @@ static void pack_attention(const tbi_target *target, tb_graph *g, tbi_attr *attr
                 &view, i < 2 ? attr->attention.depth : attr->attention.value_depth, 8, &rows))
             operands[i] = tbi_dense(g, operands[i]);
     }
+    /* A mask that repeats in a way that two axes cannot express is read as it was, not copied. */
+    tbi_view view, heads, rows, columns;
+    const tbi_node *copy = tbi_node_of(g, tbi_source(g, operands[3], &view));
+    if (copy->op != OP_COPY || !tbi_is_dense(g, operands[3]))
+        return;
+    tbi_source(g, copy->inputs[0], &view);
+    if (split_mask(&view, attr, &heads, &rows, &columns))
+        operands[3] = copy->inputs[0];
 }
 
 static int64_t shared_bytes(const tbi_attr *a, const attention_variant *v) {
@@ -51,7 +68,7 @@ static int64_t blocks_of(const tbi_attr *a, const attention_variant *v) {
 }
 
 static void add_operand(tbi_gpu_source *s, int index, const char *name, const char *prefix) {
-    static const char *const axes[] = {"BATCH", "HEAD", "ROW", "COLUMN"};
+    static const char *const axes[] = {"BATCH", "HEAD", "ROW"};
     tbi_gpu_operand(s, name, index);
     for (int i = 0; i < TBI_COUNT(axes); i++) {
         char macro[32];
@@ -74,7 +91,12 @@ static tb_status make_attention(const void *problem, const tbi_variant *variant,
     add_operand(&s, 1, "k", "K");
     add_operand(&s, 2, "v", "V");
     if (masked) {
-        add_operand(&s, 3, "mask", "MASK");
+        tbi_view heads, rows = {0}, columns = {0};
+        split_mask(&job->kernel->operands[3].view, a, &heads, &rows, &columns);
+        tbi_gpu_operand(&s, "mask", 3);
+        tbi_gpu_map(&s, "MASK_HEAD", &heads);
+        tbi_gpu_define(&s, "MASK_ROW_PITCH", rows.strides[0]);
+        tbi_gpu_define(&s, "MASK_COLUMN_PITCH", columns.strides[0]);
         tbi_gpu_define(&s, "MASK_KIND",
                        tbi_tensor_kind(tbi_node_of(job->plan->graph, node->inputs[3])->dtype));
     }
