@@ -102,9 +102,38 @@ static tb_value add_permuted(tbi_rewriter *r, const tbi_node *node, const int64_
     return tbi_permute(r->graph, add(r->graph, &moved), back);
 }
 
+/* Where a view needs a copy under it, as a channel shuffle does, the copy keeps the fastest axis
+ * last if it can, with as few of the axes behind it as the view allows. */
+static tb_value copy_for(tb_graph *g, tb_value x, const tbi_view *wanted) {
+    tbi_view view, composed;
+    tbi_source(g, x, &view);
+    if (tbi_view_compose(wanted, &view, &composed))
+        return x;
+    int64_t rank = view.shape.rank, fastest = rank - 1;
+    for (int64_t i = 0; i < rank; i++)
+        if (view.shape.dims[i] > 1 && view.strides[i] == 1)
+            fastest = i;
+    for (int64_t end = fastest + 1; end < rank; end++) {
+        int64_t order[TBI_MAX_RANK], back[TBI_MAX_RANK];
+        for (int64_t i = 0; i < rank; i++) {
+            back[i] = i < fastest ? i : i < end ? i + rank - end : i - (end - fastest);
+            order[back[i]] = i;
+        }
+        tbi_view moved = tbi_view_permute(&view, order);
+        moved = tbi_view_dense(&moved.shape);
+        moved = tbi_view_permute(&moved, back);
+        if (tbi_view_compose(wanted, &moved, &composed))
+            return tbi_permute(g, tbi_dense(g, tbi_permute(g, x, order)), back);
+    }
+    return x;
+}
+
 static tb_value lay_out(tbi_rewriter *r, const tbi_node *node) {
+    if (node->op == OP_VIEW)
+        return tbi_view_of(r->graph, copy_for(r->graph, node->inputs[0], &node->attr.view),
+                           &node->attr.view);
     tbi_op_class c = tbi_ops[node->op].op_class;
-    if (c == TBI_LEAF || c == TBI_VIEW || c == TBI_ANCHOR || node->op == OP_ATTENTION)
+    if (c == TBI_LEAF || c == TBI_ANCHOR || node->op == OP_ATTENTION)
         return tbi_keep(r, node);
     tbi_view lead;
     int64_t order[TBI_MAX_RANK];
