@@ -31,7 +31,9 @@ SAMPLE = set(random.Random(0).sample(sorted(CASES), 40))
 
 
 def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
 
 
 def data_sets(case):
@@ -81,7 +83,9 @@ def passes(name, device):
     """True for the right values and False for an expected refusal. Anything else raises."""
     case = CASES[name]
     try:
-        prepared = backend.prepare(case.model or onnx.load(Path(case.model_dir, "model.onnx")), device)
+        prepared = backend.prepare(
+            case.model or onnx.load(Path(case.model_dir, "model.onnx")), device
+        )
         for inputs, outputs in data_sets(case):
             results = prepared.run([as_array(x) for x in inputs])
             for got, expected in zip(results, exact_outputs(name, inputs, outputs), strict=True):

@@ -1,5 +1,12 @@
 /* The model's inputs and outputs, as the file declares them. */
+#include <string.h>
+
 #include "formats/onnx/model.h"
+
+/* Some exporters write these for any open dimension, so they do not say that two are equal. */
+static bool is_name(const char *name) {
+    return name[0] && strcmp(name, "None") != 0 && strcmp(name, "?") != 0 && strcmp(name, "-1") != 0;
+}
 
 static tb_status read_shape(onnx_model *model, const Tbi__Onnx__Shape *proto, tb_port *port) {
     if (proto->n_dims > TB_MAX_RANK)
@@ -12,7 +19,7 @@ static tb_status read_shape(onnx_model *model, const Tbi__Onnx__Shape *proto, tb
     for (size_t i = 0; i < proto->n_dims; i++) {
         const Tbi__Onnx__Dim *dim = proto->dims[i];
         shape[i] = dim->has_size && dim->size >= 0 ? dim->size : -1;
-        names[i] = shape[i] < 0 && dim->name[0] ? dim->name : NULL;
+        names[i] = shape[i] < 0 && is_name(dim->name) ? dim->name : NULL;
     }
     port->rank = (int)proto->n_dims;
     port->shape = shape;

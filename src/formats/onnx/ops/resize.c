@@ -15,7 +15,7 @@ enum mapping {
     TF_HALF_PIXEL,
     CROP
 };
-enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
+enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, BEFORE_OPSET_11 };
 
 typedef struct method {
     enum mode mode;
@@ -56,9 +56,10 @@ static int64_t nearest(const method *m, const resized_axis *a, int64_t index) {
     double x = source_of(m, a, index);
     if (a->in < 1 << 20)
         x = (float)x;
+    bool down = m->rounding == FLOOR || (m->rounding == BEFORE_OPSET_11 && a->out >= a->in);
     return clamped(m->rounding == PREFER_FLOOR  ? ceil(x - 0.5)
                    : m->rounding == PREFER_CEIL ? floor(x + 0.5)
-                   : m->rounding == FLOOR       ? floor(x)
+                   : down ? floor(x)
                                                 : ceil(x),
                    0, a->in - 1);
 }
@@ -218,7 +219,7 @@ static void size_axes(onnx_call *c, onnx_ints which, onnx_ints sizes, resized_ax
 static tb_value upsample(onnx_call *c) {
     method m = {.mode = ATTR_CHOICE(c, "mode", "nearest", "linear", "bilinear") ? LINEAR : NEAREST,
                 .mapping = ASYMMETRIC,
-                .rounding = FLOOR};
+                .rounding = BEFORE_OPSET_11};
     onnx_reals scales =
         c->opset < 9 ? tbi_onnx_attr_reals(c, "scales") : tbi_onnx_fetch_reals(c, input(c, 1));
     int rank = rank_of(c, input(c, 0));

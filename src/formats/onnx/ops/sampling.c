@@ -166,9 +166,11 @@ static tb_value roi_align(onnx_call *c) {
     }
     tb_value y = sample(c, x, tbi_onnx_along(c, cast(c, input(c, 2), TB_I64), 0, 5), axes,
                         largest ? TB_MAXIMUM : TB_ADD);
-    tb_value rest = largest ? slice(c, slice(c, y, 3, 0, 1), 4, 0, 1) : real(c, 0);
-    y = where(c, tbi_onnx_insert_axis(c, used, 5), y, rest);
-    if (!largest)
+    used = tbi_onnx_insert_axis(c, used, 5);
+    y = where(c, used, y, real(c, 0));
+    if (largest)
+        y = where(c, used, y, slice(c, slice(c, y, 3, 0, 1), 4, 0, 1));
+    else
         y = divide(c, y, ratio ? total : tbi_onnx_insert_axis(c, total, 5));
     y = tb_reduce(c->graph, largest ? TB_MAX : TB_SUM, y, TB_DIMS(3, 4), false);
     return tbi_onnx_move_axis(c, cast_like(c, y, x), 3, 1);

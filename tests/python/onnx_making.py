@@ -1,0 +1,39 @@
+"""Small ONNX models for tests."""
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+node = helper.make_node
+
+
+def port(name, shape=None, element=TensorProto.FLOAT):
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+def graph(nodes, inputs, outputs, **weights):
+    """A port is a declaration, or a name alone. A weight is a tensor, or anything array-like."""
+    ports = [
+        [helper.make_empty_tensor_value_info(p) if isinstance(p, str) else p for p in side]
+        for side in (inputs, outputs)
+    ]
+    tensors = [
+        value
+        if isinstance(value, TensorProto)
+        else numpy_helper.from_array(np.asarray(value), name)
+        for name, value in weights.items()
+    ]
+    return helper.make_graph(nodes, "graph", *ports, tensors)
+
+
+def model(body, opset=17, functions=()):
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
+    return helper.make_model(body, opset_imports=opsets, functions=functions, ir_version=10)
+
+
+def port_like(name, array):
+    return port(name, array.shape, helper.np_dtype_to_tensor_dtype(array.dtype))
+
+
+def function(name, inputs, outputs, nodes, **keywords):
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, inputs, outputs, nodes, opsets, **keywords)

@@ -1,0 +1,281 @@
+"""Loading ONNX files: as people save them, damaged, and hostile."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from onnx_making import function, graph, model, node, port
+
+import tombac
+from tombac.onnx import backend
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+W = X[::-1] * 10
+
+
+def adder(weights=W):
+    return model(graph([node("Add", ["x", "w"], ["y"])], [port("x", [2, 3])], ["y"], w=weights))
+
+
+def external(location, shape=W.shape, **entries):
+    tensor = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=shape)
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": location, **entries}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def write(path, proto):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(proto if isinstance(proto, bytes) else proto.SerializeToString())
+    return path
+
+
+def assert_adds(path):
+    np.testing.assert_array_equal(tombac.compile(path)(X)[0], X + W)
+
+
+def refusal(path):
+    with pytest.raises(tombac.Error) as caught:
+        tombac.compile(path)
+    assert str(caught.value).startswith(f"{path}: ")
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["MODEL.ONNX", "mon modèle.bin", "model.tombac"])
+def test_the_name_does_not_matter(tmp_path, name):
+    assert_adds(write(tmp_path / name, adder()))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "an empty file"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        (b"\xef\xbb\xbf\r\n<!DOCTYPE HTML><html></html>", "HTML page"),
+        (b"PK\3\4" + bytes(40), "zip archive"),
+        (b'\x10\0\0\0\0\0\0\0{"a":{}}', "safetensors"),
+        (b"Entry not found", "neither an ONNX model"),
+        (b"\x08\x08\x3a\x02\xff\xff", "damaged"),
+    ],
+)
+def test_other_files_are_named(tmp_path, content, words):
+    assert words in refusal(write(tmp_path / "model.onnx", content))
+
+
+def test_things_that_are_no_files(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "No such file" in refusal(tmp_path / "missing.onnx")
+    assert "a folder" in refusal(tmp_path)
+    assert "not a regular file" in refusal(tmp_path / "pipe")
+
+
+def test_a_file_cut_anywhere_is_called_cut_off(tmp_path):
+    proto = adder()
+    del proto.opset_import[1:]
+    whole = proto.SerializeToString()
+    for size in range(1, len(whole)):
+        assert "cut off" in refusal(write(tmp_path / "model.onnx", whole[:size]))
+
+
+def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
+    branch = graph([node("Bernoulli", ["x"], ["b"])], [], ["b"])
+    nodes = [
+        node("Mystery", ["x"], ["a"], domain="com.example"),
+        node("Mystery", ["x"], ["a2"], domain="com.example"),
+        node("If", ["x"], ["c"], then_branch=branch, else_branch=branch),
+        node("Used", ["x"], ["d"], domain="local"),
+        node("Cast", ["x"], ["y"], to=TensorProto.STRING),
+        node("Gelu", ["x"], ["e"]),
+    ]
+    functions = [
+        function("Used", ["i"], ["o"], [node("RandomNormalLike", ["i"], ["o"])]),
+        function("Unused", ["i"], ["o"], [node("Multinomial", ["i"], ["o"])]),
+    ]
+    proto = model(graph(nodes, [port("x", ["n"])], ["y"]), functions=functions)
+    assert refusal(write(tmp_path / "model.onnx", proto)).endswith(
+        "tombac does not support op Bernoulli, op Gelu at opset 17 (only from 20),"
+        " op RandomNormalLike, op com.example.Mystery, type string"
+    )
+
+
+def test_a_later_opset_is_refused(tmp_path):
+    assert "opset 99" in refusal(write(tmp_path / "model.onnx", model(adder().graph, 99)))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        ([node("Add", ["x", "z"], ["y"], "sum")], 'node "sum": nothing defines "z"'),
+        ([node("Neg", ["x"], ["y"]), node("Abs", ["x"], ["y"])], '"y" is defined twice'),
+        ([node("Neg", ["a"], ["y"]), node("Abs", ["y"], ["a"])], "depends on its own output"),
+        ([node("Add", ["x"], ["y"], "sum")], 'node "sum": Add: input 1 is missing'),
+        ([node("Softmax", ["x"], ["y"], axis=2)], 'node "y": Softmax: axis 2 is out of range'),
+        ([node("MatMul", ["x", "x"], ["y"], "product")], 'node "product": matmul'),
+    ],
+)
+def test_errors_name_the_node_and_the_cause(tmp_path, nodes, words):
+    proto = model(graph(nodes, [port("x", [2, 3])], ["y"]))
+    assert words in refusal(write(tmp_path / "model.onnx", proto))
+
+
+def test_unsorted_nodes_and_weights_among_the_inputs():
+    branch = graph([node("Add", ["negative", "w"], ["sum"])], [], ["sum"])
+    nodes = [
+        node("If", ["yes"], ["y"], then_branch=branch, else_branch=branch),
+        node("Neg", ["x"], ["negative"]),
+    ]
+    body = graph(nodes, [port("w", [2, 3]), port("x", [2, 3])], ["y"], w=W, yes=True)
+    np.testing.assert_array_equal(backend.run_model(model(body), X)["y"], W - X)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64".split(),
+)
+def test_weights_in_typed_lists(dtype):
+    values = np.arange(-10, 10).astype(dtype)
+    element = helper.np_dtype_to_tensor_dtype(values.dtype)
+    weights = helper.make_tensor("w", element, [20], values)
+    assert not weights.raw_data
+    (y,) = backend.run_model(
+        model(graph([node("Identity", ["w"], ["y"])], [], ["y"], w=weights)), []
+    )
+    np.testing.assert_array_equal(y, values, strict=True)
+
+
+def test_weights_of_the_wrong_size(tmp_path):
+    weights = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[2, 3], raw_data=bytes(20))
+    message = refusal(write(tmp_path / "model.onnx", adder(weights)))
+    assert 'tensor "w": it holds 20 bytes, but its shape takes 24' in message
+
+
+@pytest.mark.parametrize("offset", [0, 1, 4096])
+def test_external_weights(tmp_path, offset):
+    write(tmp_path / "data" / "w..bin", bytes(offset) + W.tobytes())
+    assert_adds(write(tmp_path / "model.onnx", adder(external("data/w..bin", offset=offset))))
+
+
+def test_external_weights_in_a_download_cache(tmp_path):
+    write(tmp_path / "blobs" / "1", adder(external("model.onnx_data")))
+    write(tmp_path / "blobs" / "2", W.tobytes())
+    folder = tmp_path / "snapshots" / "main"
+    folder.mkdir(parents=True)
+    (folder / "model.onnx").symlink_to("../../blobs/1")
+    (folder / "model.onnx_data").symlink_to("../../blobs/2")
+    assert_adds(folder / "model.onnx")
+
+
+@pytest.mark.parametrize("location", ["../private", "{root}/private", "link", "up/private", "near"])
+def test_external_weights_stay_inside_the_folder(tmp_path, location):
+    write(tmp_path / "private", W.tobytes())
+    write(tmp_path / "model2" / "private", W.tobytes())
+    path = write(tmp_path / "model" / "m.onnx", adder(external(location.format(root=tmp_path))))
+    (path.parent / "link").symlink_to(tmp_path / "private")
+    (path.parent / "near").symlink_to(tmp_path / "model2" / "private")
+    (path.parent / "up").symlink_to(tmp_path)
+    assert "must lie inside the model's folder" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "entries", "words"),
+    [
+        (None, {}, 'external file "w": No such file'),
+        (bytes(4194304), {"offset": 0, "length": 11534336}, "cut off: it has 4194304 bytes"),
+        (bytes(8), {"offset": 2**64 - 1}, "cut off"),
+        (bytes(8), {"offset": -4}, 'its offset is "-4"'),
+        (bytes(8), {"length": 8}, "its shape takes 11534336"),
+        (b"version https://git-lfs.github.com/spec/v1\n", {}, "Git LFS pointer"),
+    ],
+    ids=["missing", "short", "far", "negative", "length", "pointer"],
+)
+def test_bad_external_weights(tmp_path, content, entries, words):
+    if content:
+        write(tmp_path / "w", content)
+    proto = adder(external("w", [11534336 // 4], **entries))
+    assert words in refusal(write(tmp_path / "model.onnx", proto))
+
+
+@pytest.mark.parametrize("name", ["None", "", "?", None])
+def test_placeholder_names_do_not_tie_dimensions(device, name):
+    nodes = [node("Neg", ["a"], ["c"]), node("Abs", ["b"], ["d"])]
+    body = graph(nodes, [port("a", [name]), port("b", [name])], [port(n, [name]) for n in "cd"])
+    a, b = -X.flatten()[:2], -X.flatten()[:5]
+    c, d = backend.run_model(model(body), [a, b], device)
+    np.testing.assert_array_equal(c, -a, strict=True)
+    np.testing.assert_array_equal(d, -b, strict=True)
+
+
+def nested_ifs(depth):
+    """Written as bytes from the inside out, since protobuf's own parser stops at 100 levels."""
+
+    def field(number, data):
+        size, length = len(data), b""
+        while size > 127:
+            size, length = size >> 7, length + bytes([size & 127 | 128])
+        return bytes([number << 3 | 2]) + length + bytes([size]) + data
+
+    body = graph([node("Identity", ["yes"], ["y"])], [], ["y"]).SerializeToString()
+    for _ in range(depth):
+        branch = field(5, field(1, b"then_branch") + field(6, body))
+        outer = field(1, node("If", ["yes"], ["y"]).SerializeToString() + branch)
+        body = outer + graph([], [], ["y"]).SerializeToString()
+    return model(graph([], [], [], yes=True)).SerializeToString() + field(7, body)
+
+
+def test_nesting_is_bounded(tmp_path):
+    assert tombac.compile(write(tmp_path / "model.onnx", nested_ifs(40)))() == (True,)
+    assert "nest more than 48 deep" in refusal(write(tmp_path / "model.onnx", nested_ifs(2000)))
+
+
+def calls(*functions):
+    body = graph([node("F0", ["x"], ["y"], domain="local")], [port("x", [2])], ["y"])
+    return model(body, functions=functions)
+
+
+def test_endless_translation_is_refused(tmp_path):
+    def twice(level, callee):
+        pair = [node(callee, [a], [b], domain="local") for a, b in ("im", "mo")]
+        return function(f"F{level}", ["i"], ["o"], pair)
+
+    path = tmp_path / "model.onnx"
+    assert "nest more than 48 deep" in refusal(write(path, calls(twice(0, "F0"))))
+    last = function("F40", ["i"], ["o"], [node("Identity", ["i"], ["o"])])
+    doubling = calls(*(twice(i, f"F{i + 1}") for i in range(40)), last)
+    assert "with loops unrolled and functions inlined" in refusal(write(path, doubling))
+    body = graph([], ["i", "go", "v"], ["go", "v"])
+    forever = graph([node("Loop", ["", "", "x"], ["y"], body=body)], [port("x", [2])], ["y"])
+    assert "with loops unrolled and functions inlined" in refusal(write(path, model(forever)))
+
+
+def test_a_deep_chain_in_reverse_order():
+    nodes = [node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(20001))]
+    (y,) = backend.run_model(model(graph(nodes, [port("v0", [2, 3])], ["v20001"])), X)
+    np.testing.assert_array_equal(y, -X)
+
+
+PEAK = """
+import re, sys, tombac
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = peak()
+tombac.compile(sys.argv[1])
+print(peak() - before)
+"""
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_peak_memory_while_loading(tmp_path, outside):
+    weights = {f"w{i}": np.full((1024, 1024), i, np.float32) for i in range(24)}
+    nodes = [node("Gemm", [f"v{i}", f"w{i}"], [f"v{i + 1}"], transB=i % 2) for i in range(24)]
+    proto = model(graph(nodes, [port("v0", [16, 1024])], ["v24"], **weights))
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=outside)
+    environment = os.environ | {"PYTHONPATH": str(Path(tombac.__file__).parents[1])}
+    command = [sys.executable, "-c", PEAK, tmp_path / "model.onnx"]
+    size = sum(w.nbytes for w in weights.values())
+    assert size < int(subprocess.check_output(command, env=environment)) < 2.2 * size
