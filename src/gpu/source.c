@@ -44,6 +44,11 @@ void tbi_gpu_define(tbi_gpu_source *s, const char *macro, int64_t value) {
                   value);
 }
 
+void tbi_gpu_define_all(tbi_gpu_source *s, const tbi_gpu_macro *macros) {
+    for (; macros->name; macros++)
+        tbi_gpu_define(s, macros->name, macros->value);
+}
+
 static void add_argument(tbi_gpu_source *s, const char *name, const char *declaration,
                          tbi_step_arg arg) {
     tbi_text_printf(&s->parameters, "%s%s", s->args.count ? ", " : "", declaration);
@@ -149,7 +154,7 @@ tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi
         .args = tbi_arena_copy(arena, s->args.items, (size_t)s->args.count * sizeof *step->args),
         .source = assemble(s),
         .geometry = *geometry};
-    step->geometry.overlaps = s->target->device->arch >= 90;
+    step->geometry.overlaps = s->target->device->arch >= 90 && !s->balanced;
 
     bool failed = arena->failed || s->arena.failed;
     tbi_text *texts[] = {&s->helpers,  &s->body,           &s->parameters,

@@ -29,6 +29,9 @@ typedef struct tbi_gpu_source {
     const tbi_gpu_dialect *dialect;
     bool wide;     /* indices need 64 bits; may be set until code is generated */
     bool any_size; /* generated code takes its sizes and strides as arguments */
+    /* Blocks that start early crowd onto the cores that come free first. A kernel whose few, long
+     * blocks must spread evenly waits for the whole device instead. */
+    bool balanced;
     tb_status status;
     tbi_arena arena; /* for the pieces of text */
     tbi_text helpers, body;
@@ -42,6 +45,14 @@ typedef struct tbi_gpu_source {
 void tbi_gpu_begin(tbi_gpu_source *s, const tbi_target *target, tbi_plan *plan,
                    const tbi_kernel *kernel, const char *name);
 void tbi_gpu_define(tbi_gpu_source *s, const char *macro, int64_t value);
+/* Several at once: TBI_GPU_DEFINE(s, {"M", m}, {"N", n}). */
+typedef struct tbi_gpu_macro {
+    const char *name;
+    int64_t value;
+} tbi_gpu_macro;
+#define TBI_GPU_DEFINE(s, ...) \
+    tbi_gpu_define_all(s, (const tbi_gpu_macro[]){__VA_ARGS__, {NULL, 0}})
+void tbi_gpu_define_all(tbi_gpu_source *s, const tbi_gpu_macro *macros);
 /* Appends a file of src/gpu/kernels. */
 void tbi_gpu_include(tbi_gpu_source *s, const char *file);
 
@@ -88,7 +99,7 @@ typedef struct tbi_gpu_epilogue_desc {
 void tbi_gpu_epilogue(tbi_gpu_source *s, const tbi_gpu_epilogue_desc *desc);
 
 /* Releases `s` and gives its step, whose contents lie in the plan's arena. It sets `overlaps`
- * wherever the device has it. */
+ * wherever the device has it, unless `s` is balanced. */
 tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi_step *step);
 /* The same, and adds the step to the plan. */
 tb_status tbi_gpu_finish(tbi_gpu_source *s, const tbi_geometry *geometry);

@@ -104,9 +104,9 @@ static void products(void **state) {
     static const struct {
         tb_dtype dtype;
         int64_t batch, m, n, k;
-    } sizes[] = {{TB_F32, 1, 250, 252, 44},  {TB_F32, 1, 1, 30, 3001},  {TB_I16, 3, 33, 17, 9},
-                 {TB_F32, 5, 1000, 900, 20}, {TB_F64, 2, 70, 66, 130},  {TB_I64, 1, 3, 4, 2000},
-                 {TB_F32, 1, 40000, 64, 24}, {TB_F32, 1, 20000, 24, 32}};
+    } sizes[] = {{TB_F32, 1, 250, 252, 44},   {TB_F32, 1, 1, 30, 3001},  {TB_I16, 3, 33, 17, 9},
+                 {TB_F32, 2, 1000, 1020, 12}, {TB_F64, 2, 70, 66, 130},  {TB_I64, 1, 3, 4, 2000},
+                 {TB_F32, 1, 33000, 64, 12},  {TB_F32, 1, 20000, 24, 32}};
     for (int i = 0; i < TBI_COUNT(sizes); i++) {
         for (int transposed = 0; transposed < 2; transposed++) {
             int64_t batch = sizes[i].batch, m = sizes[i].m, n = sizes[i].n, k = sizes[i].k;
@@ -132,7 +132,7 @@ static void windows(void **state) {
     static const struct {
         int64_t batch, side, channels, filters, groups, size, stride;
     } sizes[] = {{2, 15, 16, 72, 1, 3, 1}, {2, 45, 24, 24, 24, 3, 1}, {1, 9, 6, 12, 3, 2, 2},
-                 {1, 7, 256, 32, 1, 3, 1}, {9, 62, 64, 64, 64, 5, 1}, {16, 75, 64, 64, 64, 3, 2},
+                 {1, 7, 256, 32, 1, 3, 1}, {9, 62, 64, 64, 64, 3, 1}, {2, 75, 64, 64, 64, 5, 2},
                  {2, 30, 3, 64, 1, 7, 2},  {2, 14, 64, 96, 2, 3, 1}};
     for (int i = 0; i < TBI_COUNT(sizes); i++) {
         int64_t side = sizes[i].side, size = sizes[i].size, stride = sizes[i].stride;

@@ -40,12 +40,10 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
             tbi_gpu_buffer(&s, "partials", partials, 0, !scans);
         tbi_gpu_combiner(&s, "join", (tb_reduce_op)node->attr.along.op, node->dtype);
         tbi_gpu_print(&s, "typedef %s piece;\n", tbi_gpu_piece_type(tbi_min(RUN * size, 16)));
-        const char *const names[] = {"SCANS",  "PACKED", "LINES", "LENGTH", "INNER", "RUN",
-                                     "ACROSS", "TEAM",   "TRIPS", "SPLITS", "WARP"};
-        const int64_t values[] = {scans,  packed, lines, axis.length, axis.inner,     RUN,
-                                  across, team,   trips, splits,      s.dialect->warp};
-        for (int i = 0; i < TBI_COUNT(names); i++)
-            tbi_gpu_define(&s, names[i], values[i]);
+        TBI_GPU_DEFINE(&s, {"SCANS", scans}, {"PACKED", packed}, {"LINES", lines},
+                       {"LENGTH", axis.length}, {"INNER", axis.inner}, {"RUN", RUN},
+                       {"ACROSS", across}, {"TEAM", team}, {"TRIPS", trips}, {"SPLITS", splits},
+                       {"WARP", s.dialect->warp});
         TBI_TRY(tbi_gpu_launch(&s, "scan.cl", blocks * splits, threads));
     }
     return TB_OK;

@@ -25,12 +25,9 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         tbi_gpu_buffer(&s, "order", order, 0, false);
     tbi_gpu_use(&s, "position", TB_DTYPE_NONE);
     tbi_gpu_combiner(&s, "join", (tb_reduce_op)node->attr.along.op, node->dtype);
-    tbi_gpu_define(&s, "SORTED", updates > MOST_UNSORTED);
-    tbi_gpu_define(&s, "COUNT", node->count);
-    tbi_gpu_define(&s, "LENGTH", axis.length);
-    tbi_gpu_define(&s, "INNER", axis.inner);
-    tbi_gpu_define(&s, "UPDATES", updates);
-    tbi_gpu_define(&s, "BAD_INDEX", TBI_FAULT_INDEX);
+    TBI_GPU_DEFINE(&s, {"SORTED", updates > MOST_UNSORTED}, {"COUNT", node->count},
+                   {"LENGTH", axis.length}, {"INNER", axis.inner}, {"UPDATES", updates},
+                   {"BAD_INDEX", TBI_FAULT_INDEX});
     int threads = tbi_gpu_threads(target, 256);
     return tbi_gpu_launch(&s, "scatter.cl", tbi_ceil_div(node->count, threads), threads);
 }

@@ -3,9 +3,9 @@
 
 /* Neighbouring outputs of a row share loads, if there is work enough to give a thread several. */
 static int64_t pixels_each(const tbi_target *target, const tbi_window *window, int64_t vectors) {
-    if (window->dilation[2] > 1 || window->size[2] > 7 || window->stride[2] > 2)
+    if (window->dilation[2] > 1 || window->size[2] > 7 || window->stride[2] > 1)
         return 1;
-    int64_t pixels = tbi_min(window->stride[2] == 1 ? 4 : 2, tbi_power_below(window->out[2]));
+    int64_t pixels = tbi_min(4, tbi_power_below(window->out[2]));
     while (pixels > 1 && vectors / pixels < (int64_t)target->device->cores * 1024)
         pixels /= 2;
     return pixels;
@@ -25,10 +25,7 @@ static tb_status emit_sliding(tbi_gpu_source *s, const tbi_window *window, int64
                   tbi_gpu_value_type(s, node->dtype));
     tbi_gpu_epilogue(s, &(tbi_gpu_epilogue_desc){.columns = filters, .width = width});
     tbi_gpu_define_window(s, window);
-    tbi_gpu_define(s, "FILTERS", filters);
-    tbi_gpu_define(s, "WIDTH", width);
-    tbi_gpu_define(s, "PIXELS", pixels);
-    tbi_gpu_define(s, "TASKS", tasks);
+    TBI_GPU_DEFINE(s, {"FILTERS", filters}, {"WIDTH", width}, {"PIXELS", pixels}, {"TASKS", tasks});
     return tbi_gpu_launch(s, "sliding.cl", tbi_ceil_div(tasks, threads), threads);
 }
 

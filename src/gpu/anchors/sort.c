@@ -3,10 +3,8 @@
 
 static void define_lines(tbi_gpu_source *s, const tbi_gpu_axis *axis, tb_dtype key, bool last) {
     tbi_gpu_print(s, "typedef %s key;\n", tbi_gpu_stored_type(s, key));
-    tbi_gpu_define(s, "LINES", axis->outer * axis->inner);
-    tbi_gpu_define(s, "LENGTH", axis->length);
-    tbi_gpu_define(s, "INNER", axis->inner);
-    tbi_gpu_define(s, "LAST", last);
+    TBI_GPU_DEFINE(s, {"LINES", axis->outer * axis->inner}, {"LENGTH", axis->length},
+                   {"INNER", axis->inner}, {"LAST", last});
 }
 
 /* Keys are unsigned integers that sort as the elements should. */
@@ -14,10 +12,8 @@ static void define_key(tbi_gpu_source *s, tb_dtype dtype, int64_t extent) {
     static const uint64_t infinities[TBI_DTYPE_COUNT] = {
         [TB_F16] = 0x7c00, [TB_BF16] = 0x7f80, [TB_F32] = 0x7f800000, [TB_F64] = 0x7ffULL << 52};
     tbi_gpu_print(s, "typedef %s bits;\n", tbi_gpu_piece_type(tbi_gpu_size_of(dtype)));
-    tbi_gpu_define(s, "INFINITE", (int64_t)infinities[dtype]);
-    tbi_gpu_define(s, "SIGNED", tbi_is_signed(dtype));
-    tbi_gpu_define(s, "EXTENT", extent);
-    tbi_gpu_define(s, "DESCENDING", s->kernel->anchor->attr.along.descending);
+    TBI_GPU_DEFINE(s, {"INFINITE", (int64_t)infinities[dtype]}, {"SIGNED", tbi_is_signed(dtype)},
+                   {"EXTENT", extent}, {"DESCENDING", s->kernel->anchor->attr.along.descending});
 }
 
 tb_status tbi_gpu_sort(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel,

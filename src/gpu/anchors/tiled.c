@@ -127,9 +127,7 @@ static void define_result(tbi_gpu_source *s, const product *p, int64_t columns, 
         tbi_gpu_epilogue(s, &(tbi_gpu_epilogue_desc){.columns = columns, .width = width});
     tbi_gpu_print(s, "#define SUM_PIECE %s\n",
                   tbi_gpu_piece_type(tbi_min(width * sum_bytes(p), 16)));
-    tbi_gpu_define(s, "WIDTH", width);
-    tbi_gpu_define(s, "COLUMNS", columns);
-    tbi_gpu_define(s, "COUNT", s->kernel->outer);
+    TBI_GPU_DEFINE(s, {"WIDTH", width}, {"COLUMNS", columns}, {"COUNT", s->kernel->outer});
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -139,6 +137,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     int64_t columns = conv ? p.batch * p.n : p.n;
     tbi_gpu_source s;
     tbi_gpu_begin(&s, target, plan, kernel, conv ? "conv_tiled" : "matmul_tiled");
+    s.balanced = true;
     tbi_gpu_operand(&s, "a", 0);
     tbi_gpu_operand(&s, "b", 1);
     int partials = -1;
@@ -156,11 +155,9 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         define_matrix(&s, "A", 0);
         define_matrix(&s, "B", 1);
     }
-    const char *const names[] = {"BATCH",  "M",      "N",      "K",      "TILE_M",
-                                 "TILE_N", "TILE_K", "EACH_M", "EACH_N", "SPLITS"};
-    const int64_t values[] = {p.batch, p.m, p.n, p.k, t.m, t.n, t.k, t.each_m, t.each_n, t.splits};
-    for (int i = 0; i < TBI_COUNT(names); i++)
-        tbi_gpu_define(&s, names[i], values[i]);
+    TBI_GPU_DEFINE(&s, {"BATCH", p.batch}, {"M", p.m}, {"N", p.n}, {"K", p.k}, {"TILE_M", t.m},
+                   {"TILE_N", t.n}, {"TILE_K", t.k}, {"EACH_M", t.each_m}, {"EACH_N", t.each_n},
+                   {"SPLITS", t.splits});
     if (t.each_n == 8)
         tbi_gpu_define(&s, "TB_MIN_BLOCKS", 512 / threads_of(&t));
     TBI_TRY(tbi_gpu_launch(&s, "tiled.cl", tiles_of(&p, &t) * t.splits, threads_of(&t)));

@@ -35,6 +35,15 @@ enum { TB_MIN_BLOCKS = 0 }; /* a macro of this name takes its place */
 #define mul_hi __umulhi
 #define tb_multiply_add fma
 
+template <typename Piece> TB_INLINE void tb_put(Piece *to, Piece piece) {
+    *to = piece;
+}
+/* Left to itself, the compiler sometimes stores the four words one by one. */
+TB_INLINE void tb_put(uint4 *to, uint4 piece) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(piece.x), "r"(piece.y),
+                 "r"(piece.z), "r"(piece.w));
+}
+
 //- f16
 TB_INLINE float tb_from_f16(ushort h) {
     float x;

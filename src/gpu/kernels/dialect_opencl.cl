@@ -11,6 +11,7 @@
 #define TB_SYNC_GLOBAL barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define TB_PROLOGUE TB_POINTERS
 
+#define tb_put(to, piece) (*(to) = (piece))
 /* fma() is emulated, slowly, where the hardware lacks it. */
 #define tb_multiply_add(a, b, c) ((a) * (b) + (c))
 

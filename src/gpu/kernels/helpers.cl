@@ -13,7 +13,7 @@
 #define TB_READ(vector, Piece, from) \
     TB_EACH(tb_j, TB_PIECES(vector))(vector).piece[tb_j] = ((const TB_GLOBAL Piece *)(from))[tb_j]
 #define TB_WRITE(to, Piece, vector) \
-    TB_EACH(tb_j, TB_PIECES(vector))((TB_GLOBAL Piece *)(to))[tb_j] = (vector).piece[tb_j]
+    TB_EACH(tb_j, TB_PIECES(vector)) tb_put((TB_GLOBAL Piece *)(to) + tb_j, (vector).piece[tb_j])
 
 //- bf16
 TB_INLINE float tb_from_bf16(ushort h) {

@@ -86,9 +86,9 @@
 #define SHARE(n, Type) \
     if (member == 0)   \
         TB_EACH(k, KEPT) PARTIAL(n, split, k) = totals.v##n[k];
-#define GATHER(n, Type)                                            \
-    START(n, Type)                                                 \
-    for (tb_index block = member; block < PARTIALS; block += TEAM) \
+#define GATHER(n, Type)                                                                \
+    START(n, Type)                                                                     \
+    _Pragma("unroll 8") for (tb_index block = member; block < PARTIALS; block += TEAM) \
         TB_EACH(k, KEPT) totals.v##n[k] = join##n(totals.v##n[k], PARTIAL(n, block, k));
 
 TB_KERNEL(THREADS) {

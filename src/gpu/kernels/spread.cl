@@ -1,51 +1,78 @@
 /* From x (OUTER, SLICES, INNER) to the result (OUTER, SIZE, INNER), where slice j comes from the
- * first slice whose end is past j. A block writes one CHUNK of LINES lines. */
+ * first slice whose end is past j. Each line is cut into CHUNKS of CHUNK elements. */
 #define LINE ((tb_index)SIZE * INNER)
+#define END(slice) ends[ends_at(slice)]
+
+/* The source of slice j, among `count` slices from `low` on. The last of them takes whatever is
+ * left, so that no content of `ends` leads out of range. Eight ways a round keep the chain of
+ * loads short. */
+TB_INLINE tb_index find_source(const TB_GLOBAL long *ends, tb_index j, tb_index low,
+                               tb_index count) {
+    tb_index high = low + count - 1;
+    while (count > 1) {
+        count = (count + 7) / 8;
+        int passed = 0;
+        TB_EACH(way, 7) passed += END(min(low + (way + 1) * count - 1, high)) <= j;
+        low = min(low + passed * count, high);
+    }
+    return low;
+}
+
+#ifndef LINES
+/* The first launch finds the source of each chunk's first slice, and of the very last slice. */
+TB_KERNEL(THREADS) {
+    TB_PROLOGUE;
+    tb_index chunk = (tb_index)TB_BLOCK * THREADS + TB_THREAD;
+    if (chunk <= CHUNKS)
+        bounds[chunk] = find_source(ends, min(chunk * CHUNK, LINE - 1) / INNER, 0, SLICES);
+}
+#else
 #define STEPS (CHUNK * LINES / WIDTH / THREADS)
 #define IN_FLIGHT (STEPS < 4 ? STEPS : 4)
-/* The last slice takes whatever is left, so that no content of `ends` leads out of range. */
-#define COVERS(slice, j) ((slice) >= SLICES - 1 || ends[ends_at(slice)] > (j))
 
+/* Fills in the sources of the slices from `first` to `end`, which lie from `low` to `high`. */
+TB_INLINE void list_sources(const TB_GLOBAL long *ends, tb_index first, tb_index end, tb_index low,
+                            tb_index high, TB_LOCAL tb_index *sources) {
+    int thread = TB_THREAD, count = end - first;
+    bool sparse = high - low > 8 * count;
+    long low_end = END(low);
+    _Pragma("unroll 1") for (int j = thread; j < count; j += THREADS) sources[j] =
+        sparse                ? find_source(ends, first + j, low, high - low + 1)
+        : first + j < low_end ? low
+                              : high;
+    TB_SYNC;
+    /* Each slice in between claims its own results. */
+    for (tb_index base = low + 1 + thread; !sparse && base < high; base += 4 * THREADS) {
+        int from[4], to[4];
+        TB_EACH(u, 4) {
+            tb_index slice = min(base + u * THREADS, high - 1);
+            from[u] = min(max(END(slice - 1), (long)first), (long)end) - first;
+            to[u] = min(max(END(slice), (long)first), (long)end) - first;
+        }
+        TB_EACH(u, 4) {
+            _Pragma("unroll 1") for (int j = from[u]; j < to[u] && base + u * THREADS < high; j++)
+                sources[j] = base + u * THREADS;
+        }
+    }
+    TB_SYNC;
+}
+
+/* A block of the second launch writes one chunk of LINES lines. */
 TB_KERNEL(THREADS) {
-    TB_SHARED tb_index bounds[2];
     TB_SHARED tb_index sources[CHUNK / INNER + 2];
     TB_PROLOGUE;
     int thread = TB_THREAD;
-    uint chunks = (LINE + CHUNK - 1) / CHUNK;
-    tb_index begin = (tb_index)(TB_BLOCK % chunks) * CHUNK, end = min(begin + CHUNK, LINE);
-    tb_index first = begin / INNER, last = (end - 1) / INNER;
-
-    /* FAN threads search for the source of the first slice, and FAN for that of the last. */
-    tb_index low = 0, high = 0;
-    for (tb_index stride = TOP; stride > 0; stride /= FAN) {
-        for (int probe = thread; probe < 2 * FAN; probe += THREADS) {
-            int side = probe / FAN, digit = probe % FAN;
-            tb_index from = (side ? high : low) + digit * stride, j = side ? last : first;
-            bool before = digit > 0 && COVERS(from - 1, j);
-            bool within = digit == FAN - 1 || COVERS(from + stride - 1, j);
-            if (within && !before)
-                bounds[side] = from;
-        }
-        TB_SYNC;
-        low = bounds[0];
-        high = bounds[1];
-        TB_SYNC;
-    }
-
+    tb_index chunk = TB_BLOCK % CHUNKS, low = bounds[chunk], high = bounds[chunk + 1];
+    tb_index begin = chunk * CHUNK, end = min(begin + CHUNK, LINE), first = begin / INNER;
     bool one_source = high <= low;
-    for (tb_index j = first + thread; !one_source && j <= last; j += THREADS) {
-        tb_index source = low;
-        for (tb_index left = high - low; left > 0; left /= 2)
-            source += COVERS(source + (left - 1) / 2, j) ? 0 : (left + 1) / 2;
-        sources[j - first] = source;
-    }
-    TB_SYNC;
+    if (!one_source)
+        list_sources(ends, first, (end - 1) / INNER + 1, low, high, sources);
 
-    /* Runs `statement` for each of this thread's vectors, at element `at` of line `outer`. */
+        /* Runs `statement` for each of this thread's vectors, at element `at` of line `outer`. */
 #define VECTORS(statement)                                                     \
     TB_EACH(u, IN_FLIGHT) {                                                    \
         uint slot = ((step + u) * THREADS + thread) * WIDTH;                   \
-        tb_index outer = (tb_index)(TB_BLOCK / chunks) * LINES + slot / CHUNK; \
+        tb_index outer = (tb_index)(TB_BLOCK / CHUNKS) * LINES + slot / CHUNK; \
         tb_index at = begin + slot % CHUNK;                                    \
         if (outer < OUTER && at < end) {                                       \
             statement                                                          \
@@ -63,8 +90,10 @@ TB_KERNEL(THREADS) {
             if (INNER == 1 && one_source) {
                 x_type same = *(FROM(at));
                 TB_EACH(l, WIDTH) v[u].lane[l] = same;
-            } else { TB_EACH(l, WIDTH)
-                     v[u].lane[l] = *(FROM(min(at + l, end - 1))); })
+            } else {
+                TB_EACH(l, WIDTH)
+                v[u].lane[l] = *(FROM(min(at + l, end - 1)));
+            })
 #endif
         VECTORS(
             if (WHOLE) { TB_WRITE(result + outer * LINE + at, piece, v[u]); } else {
@@ -72,3 +101,4 @@ TB_KERNEL(THREADS) {
             })
     }
 }
+#endif

@@ -138,9 +138,10 @@ TB_KERNEL(THREADS) {
     }
     TB_EACH(si, EACH_M / 4) TB_EACH(sj, EACH_N / 4) {
 #if SPLITS > 1
-        TB_VECTOR(sum, WIDTH, SUM_PIECE) part;
-        SQUARE(TB_EACH(l, WIDTH) part.lane[l] = totals[i][j + l];
-               TB_WRITE(partials + (long)split * COUNT + row * COLUMNS + column, SUM_PIECE, part);)
+        TB_GLOBAL sum *own = partials + (long)split * COUNT;
+        SQUARE(TB_VECTOR(sum, WIDTH, SUM_PIECE) part;
+               TB_EACH(l, WIDTH) part.lane[l] = totals[i][j + l];
+               TB_WRITE(own + row * COLUMNS + column, SUM_PIECE, part);)
 #else
         tb_epilogue_loads loads[4][4 / WIDTH];
         element_value result[WIDTH];

@@ -3,26 +3,22 @@
 
 #include "gpu/loops/loops.h"
 
-static const tbi_view *first_store(const tbi_gpu_source *s) {
-    const tbi_instr *store = s->kernel->instrs;
-    while (store->op != OP_STORE)
-        store++;
-    return &s->accesses[store->access].view;
-}
-
 static tb_status emit_flat(tbi_gpu_source *s) {
     const tbi_kernel *kernel = s->kernel;
+    const tbi_instr *store = tbi_gpu_first_store(kernel);
     int64_t count = kernel->outer;
     tbi_gpu_part part = {.domain = {.rank = 1, .sizes = {count}, .width = tbi_gpu_loop_width(s)}};
     /* Lanes that are stored one by one would spoil the coalescing across threads. */
     int *width = &part.domain.width;
     *width = (int)tbi_min(*width, tbi_power_below(count));
-    while (tbi_gpu_lanes_of(&part.domain, first_store(s)).aligned < *width)
+    while (tbi_gpu_lanes_of(&part.domain, &s->accesses[store->access].view).aligned < *width)
         *width /= 2;
-    int threads = tbi_gpu_threads(s->target, 128);
-    int64_t vectors = count / *width;
-    bool large = vectors >= (int64_t)s->target->device->cores * 4096;
-    int64_t unroll = large && kernel->instr_count <= 32 ? *width < 4 ? 4 : 2 : 1;
+    int64_t vectors = count / *width, cores = s->target->device->cores;
+    int threads = tbi_gpu_threads(s->target, vectors >= cores * 512 ? 256 : 128);
+    /* Blocks start at a limited rate, so each has to move some kilobytes. */
+    int64_t unroll = 1;
+    if (vectors >= cores * 4096 && kernel->instr_count <= 32)
+        unroll = tbi_min(tbi_max(16 / (*width * tbi_gpu_size_of(store->dtype)), 1), 4);
 
     tbi_gpu_want_stores(kernel, &part, false);
     tbi_gpu_print_part(s, &part, "body", "", "");
@@ -80,10 +76,8 @@ static tb_status emit_tiled(tbi_gpu_source *s, int64_t a, int64_t b) {
     tbi_gpu_print(s, "#define STAGED(X)%s\n", staged);
     tbi_gpu_define_number(s, "A", a);
     tbi_gpu_define_number(s, "B", b);
-    tbi_gpu_define(s, "TILE_A", tile_a);
-    tbi_gpu_define(s, "TILE_B", tile_b);
-    tbi_gpu_define(s, "WIDTH_A", across.domain.width);
-    tbi_gpu_define(s, "WIDTH_B", body.domain.width);
+    TBI_GPU_DEFINE(s, {"TILE_A", tile_a}, {"TILE_B", tile_b}, {"WIDTH_A", across.domain.width},
+                   {"WIDTH_B", body.domain.width});
     return tbi_gpu_launch(s, "transpose.cl",
                           batch * tbi_ceil_div(a, tile_a) * tbi_ceil_div(b, tile_b), threads);
 }

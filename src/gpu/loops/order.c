@@ -13,6 +13,13 @@ static int64_t distinct_elements(const tbi_access *access) {
     return count;
 }
 
+const tbi_instr *tbi_gpu_first_store(const tbi_kernel *kernel) {
+    const tbi_instr *store = kernel->instrs;
+    while (store->op != OP_STORE)
+        store++;
+    return store;
+}
+
 int tbi_gpu_loop_width(const tbi_gpu_source *s) {
     const tbi_kernel *k = s->kernel;
     int64_t size = 1, count = k->outer * k->length * k->inner;
@@ -131,10 +138,7 @@ int64_t tbi_gpu_order_elementwise(tbi_gpu_source *s, int64_t *across) {
     tbi_access *accesses = k->outer > 1 && common_shape(s, &shape) ? reshape_all(s, &shape) : NULL;
     if (!accesses)
         return 0;
-    const tbi_instr *store = k->instrs;
-    while (store->op != OP_STORE)
-        store++;
-    const int64_t *strides = accesses[store->access].view.strides;
+    const int64_t *strides = accesses[tbi_gpu_first_store(k)->access].view.strides;
     int64_t order[TBI_MAX_RANK] = {0}, last = shape.rank - 1;
     for (int axis = 0; axis <= last; axis++) {
         int at = axis;

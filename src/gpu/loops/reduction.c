@@ -55,32 +55,37 @@ static void choose_shape(reduction *r, const tbi_target *target, int width) {
     r->vectors = rows ? length / r->width : length;
     r->groups = r->outer * r->inner / kept_lanes(r);
     int64_t room = tbi_gpu_shared_bytes(target) / (kept_lanes(r) * widest_total(r->kernel));
-    int most = tbi_gpu_threads(target, tbi_min(512, tbi_power_below(room)));
+    /* Long rows that are read several times take whole cores, so that few compete for the cache. */
+    int64_t wanted = !rows || r->passes == 1 ? 256 : length > 512 * MOST_KEPT ? 1024 : 512;
+    int most = tbi_gpu_threads(target, tbi_min(wanted, tbi_power_below(room)));
 
-    /* Wide enough for whole 32-byte sectors, and wider while there are blocks for every core. */
-    int64_t sector = tbi_max(2 * width / r->width, 2);
-    int64_t across = tbi_max(sector, tbi_power_below(tbi_max(r->groups / (2 * cores), 1)));
-    across = tbi_min(tbi_min(across, 32), tbi_power_above(r->inner / kept_lanes(r)));
-    r->across = (int)tbi_min(across, most);
+    /* Neighbouring threads read a cache line of a column, or at least a sector of a row. */
+    int64_t line = tbi_max(8 * width / r->width, 8);
+    int64_t across = tbi_max(line, tbi_power_below(tbi_max(r->groups / (4 * cores), 1)));
+    across = tbi_min(across, tbi_power_above(r->inner / kept_lanes(r)));
+    r->across = (int)tbi_min(tbi_min(across, 32), most);
 
-    int64_t kept = tbi_min(MOST_KEPT / r->width, 8);
-    int64_t each = r->passes > 1 ? kept : rows ? 8 : r->vectors;
+    int64_t in_flight = tbi_min(MOST_KEPT / r->width, 8);
+    int64_t each = r->passes > 1 ? in_flight : rows ? 8 : r->vectors;
     int64_t team = tbi_power_above(tbi_ceil_div(r->vectors, each));
     if (rows)
-        team = tbi_max(team, tbi_min(sector, tbi_power_below(r->vectors)));
-    while (team < r->vectors && r->groups * team < cores * 1024)
+        team = tbi_max(team, tbi_min(line / 4, tbi_power_below(r->vectors)));
+    /* More threads fill the device, but joining their results costs more beyond one warp. */
+    while (r->groups * team < cores * 1024 && team * (team * r->across < 32 ? 1 : 4) < r->vectors)
         team *= 2;
     r->team = (int)tbi_min(team, most / r->across);
-    r->threads = (int)tbi_max(r->team * r->across, tbi_min(128, most));
+    int64_t least = r->groups * r->team >= cores * 2048 ? 256 : 128;
+    r->threads = (int)tbi_max(r->team * r->across, tbi_min(least, most));
     r->steps = tbi_ceil_div(r->vectors, r->team);
-    if (r->steps > tbi_min(MOST_KEPT / r->width, 16))
-        r->steps = r->width > 2 ? 4 : 8;
+    if (r->steps > (r->passes > 1 ? tbi_min(MOST_KEPT / r->width, 16) : 8))
+        r->steps = r->passes > 1 ? in_flight : 8;
 
     /* A second launch costs about what a block needs for this many trips to memory. */
     int64_t trips = tbi_ceil_div(r->vectors, r->team * r->steps);
+    int64_t fill = cores * 1024 / r->threads;
     r->splits = 1;
-    if (trips > 4 && blocks_of(r) < 2 * cores)
-        r->splits = tbi_ceil_div(trips, tbi_ceil_div(trips, 4 * cores / blocks_of(r)));
+    if (trips > 3 && 2 * blocks_of(r) <= fill)
+        r->splits = tbi_ceil_div(trips, tbi_ceil_div(trips, fill / blocks_of(r)));
 }
 
 static bool is_total(const tbi_instr *instr) {
@@ -203,18 +208,11 @@ static tb_status emit_launch(tbi_gpu_source *s, const reduction *r, int launch) 
     }
     tbi_gpu_print(s, "#define PROGRAM%s\n", program);
     int64_t splits = launch < r->passes ? r->splits : 1, trip = r->team * r->steps;
-    tbi_gpu_define(s, "GROUPS", r->groups);
-    tbi_gpu_define(s, "INNER", r->inner);
-    tbi_gpu_define(s, "VECTORS", r->vectors);
-    tbi_gpu_define(s, "WIDTH", r->width);
-    tbi_gpu_define(s, "ACROSS", r->across);
-    tbi_gpu_define(s, "TEAM", r->team);
-    tbi_gpu_define(s, "STEPS", r->steps);
-    tbi_gpu_define(s, "TRIPS", tbi_ceil_div(r->vectors, trip * r->splits));
-    tbi_gpu_define(s, "SPLITS", splits);
-    tbi_gpu_define(s, "PARTIALS", r->splits);
-    tbi_gpu_define(s, "TOTAL_BYTES", widest_total(r->kernel));
-    tbi_gpu_define(s, "WARP", s->dialect->warp);
+    TBI_GPU_DEFINE(s, {"GROUPS", r->groups}, {"INNER", r->inner}, {"VECTORS", r->vectors},
+                   {"WIDTH", r->width}, {"ACROSS", r->across}, {"TEAM", r->team},
+                   {"STEPS", r->steps}, {"TRIPS", tbi_ceil_div(r->vectors, trip * r->splits)},
+                   {"SPLITS", splits}, {"PARTIALS", r->splits},
+                   {"TOTAL_BYTES", widest_total(r->kernel)}, {"WARP", s->dialect->warp});
     return tbi_gpu_launch(s, "reduction.cl", blocks_of(r) * splits, r->threads);
 }
 
@@ -242,6 +240,10 @@ tb_status tbi_gpu_emit_reduction(const tbi_target *target, tbi_plan *plan,
     TBI_TRY(emit_launch(&s, &r, 0));
     for (int launch = 1; r.splits > 1 && launch <= r.levels; launch++) {
         begin(&s, target, plan, &r);
+        if (launch == r.passes) { /* only the blocks' results are left to join */
+            r.team = (int)tbi_min(r.team, tbi_power_above(tbi_ceil_div(r.splits, 8)));
+            r.threads = (int)tbi_max(r.team * r.across, tbi_min(r.threads, 64));
+        }
         TBI_TRY(emit_launch(&s, &r, launch));
     }
     return TB_OK;
