@@ -12,8 +12,9 @@
  * argument under the name that it was given, a buffer as a typed pointer. Errors stick.
  *
  * kernels/dialect_* and kernels/helpers.cl hold the macros that a template may use. TB_PROLOGUE
- * waits for the kernel before, so only constants may be read ahead of it; a macro TB_MIN_BLOCKS
- * joins the launch bounds; `tb_index` is a signed type that holds every index of the kernel. */
+ * is TB_POINTERS and then TB_WAIT, which waits for the kernel before: only constants may be read
+ * ahead of it. A macro TB_MIN_BLOCKS joins the launch bounds. `tb_index` is a signed type that
+ * holds every index of the kernel. */
 #ifndef TOMBAC_GPU_SOURCE_H
 #define TOMBAC_GPU_SOURCE_H
 

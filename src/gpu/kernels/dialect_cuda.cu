@@ -17,16 +17,15 @@ enum { TB_MIN_BLOCKS = 0 }; /* a macro of this name takes its place */
 #define TB_THREAD ((int)threadIdx.x)
 #define TB_BLOCK blockIdx.x
 #define TB_SYNC __syncthreads()
-#define TB_SYNC_GLOBAL __syncthreads()
+
 #define TB_SHUFFLE_XOR(value, lanes) __shfl_xor_sync(~0u, value, lanes)
 #define TB_SHUFFLE_UP(value, lanes) __shfl_up_sync(~0u, value, lanes)
 /* Waits for the kernel before, and only then lets the next one start: if several waited at once,
  * their blocks would crowd onto the few cores that had room. */
 #if __CUDA_ARCH__ >= 900
-#define TB_PROLOGUE \
-    asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory")
+#define TB_WAIT asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory")
 #else
-#define TB_PROLOGUE
+#define TB_WAIT
 #endif
 
 #define as_float __uint_as_float

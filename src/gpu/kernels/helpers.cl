@@ -1,5 +1,6 @@
 /* What generated code calls. A line `//- name needs...` starts a section, which a kernel gets only
  * if it uses it, after the sections that it needs and the dialect's section of the same name. */
+#define TB_PROLOGUE TB_POINTERS TB_WAIT
 #define TB_UNROLL _Pragma("unroll")
 #define TB_EACH(i, count) TB_UNROLL for (int i = 0; i < (count); i++)
 /* `count` neighbours in memory, which move as pieces of type `Piece`. */

@@ -20,17 +20,21 @@
 #define IN_RANGE(u) \
     ((SPLITS * TRIPS - 1) * STEPS * TEAM + ((u) + 1) * TEAM <= VECTORS || at + (u)*TEAM < VECTORS)
 #define PLACE(u) outer, (at + (u)*TEAM) * (WIDTH / KEPT), inner
-#define SWEEP(p)                                                      \
-    for (tb_index trip = 0; trip < TRIPS; trip++) {                   \
-        tb_index at = (split * TRIPS + trip) * STEPS * TEAM + member; \
-        TB_EACH(u, STEPS) {                                           \
-            if (IN_RANGE(u))                                          \
-                pass##p##_fetch(TB_ARGS PLACE(u), &in[u]);            \
-        }                                                             \
-        TB_EACH(u, STEPS) {                                           \
-            if (IN_RANGE(u))                                          \
-                pass##p##_compute(TB_ARGS PLACE(u), &in[u], &totals); \
-        }                                                             \
+#define EACH_STEP(statement) \
+    TB_EACH(u, STEPS) {      \
+        if (IN_RANGE(u))     \
+            statement;       \
+    }
+#define EARLY                                            \
+    {                                                    \
+        tb_index at = member;                            \
+        EACH_STEP(early_fetch(TB_ARGS PLACE(u), &in[u])) \
+    }
+#define SWEEP(p)                                                        \
+    for (tb_index trip = 0; trip < TRIPS; trip++) {                     \
+        tb_index at = (split * TRIPS + trip) * STEPS * TEAM + member;   \
+        EACH_STEP(pass##p##_fetch(TB_ARGS PLACE(u), &in[u]))            \
+        EACH_STEP(pass##p##_compute(TB_ARGS PLACE(u), &in[u], &totals)) \
     }
 
 #define SLOT(Type, k, thread) ((TB_LOCAL Type *)slots)[(k)*THREADS + (thread)]
@@ -95,7 +99,7 @@ TB_KERNEL(THREADS) {
 #if TEAM > 1 && SPAN > WARP
     TB_SHARED ulong slots[KEPT * THREADS * TOTAL_BYTES / 8];
 #endif
-    TB_PROLOGUE;
+    TB_POINTERS;
     uint thread = TB_THREAD, leader = thread / SPAN * SPAN + thread % ACROSS;
     int member = thread / ACROSS % TEAM;
     uint blocks = (GROUPS + THREADS / TEAM - 1) / (THREADS / TEAM);

@@ -6,7 +6,7 @@
 static tb_status emit_flat(tbi_gpu_source *s) {
     const tbi_kernel *kernel = s->kernel;
     const tbi_instr *store = tbi_gpu_first_store(kernel);
-    int64_t count = kernel->outer;
+    int64_t count = tbi_gpu_loop_count(kernel);
     tbi_gpu_part part = {.domain = {.rank = 1, .sizes = {count}, .width = tbi_gpu_loop_width(s)}};
     /* Lanes that are stored one by one would spoil the coalescing across threads. */
     int *width = &part.domain.width;
@@ -37,7 +37,7 @@ static tb_status emit_flat(tbi_gpu_source *s) {
 static tb_status emit_tiled(tbi_gpu_source *s, int64_t a, int64_t b) {
     const tbi_kernel *kernel = s->kernel;
     int width = tbi_gpu_loop_width(s), threads = tbi_gpu_threads(s->target, 256);
-    int64_t batch = kernel->outer / (a * b), staged_bytes = 0;
+    int64_t count = tbi_gpu_loop_count(kernel), batch = count / (a * b), staged_bytes = 0;
     tbi_gpu_part body = {.domain = {3, {batch, a, b}, 2, tbi_power_dividing(b, width)}};
     tbi_gpu_part across = {.domain = {3, {batch, a, b}, 1, tbi_power_dividing(a, width)}};
     const char *staged = "";
@@ -56,7 +56,7 @@ static tb_status emit_tiled(tbi_gpu_source *s, int64_t a, int64_t b) {
 
     int64_t area = threads * tbi_min(16, 4 * body.domain.width);
     while (area > threads && (area * staged_bytes * 3 / 2 > tbi_gpu_shared_bytes(s->target) ||
-                              kernel->outer < area * s->target->device->cores))
+                              count < area * s->target->device->cores))
         area /= 2;
     if (area * staged_bytes * 3 / 2 > tbi_gpu_shared_bytes(s->target) || area < 256)
         return emit_flat(s);

@@ -19,6 +19,10 @@ int64_t tbi_gpu_order_elementwise(tbi_gpu_source *s, int64_t *across);
 /* Follows the largest load, by trading axes between `outer` and `inner`, which it updates. */
 void tbi_gpu_order_reduction(tbi_gpu_source *s, int64_t *outer, int64_t *inner);
 
+static inline int64_t tbi_gpu_loop_count(const tbi_kernel *kernel) {
+    return kernel->outer * kernel->length * kernel->inner;
+}
+
 const tbi_instr *tbi_gpu_first_store(const tbi_kernel *kernel);
 /* Lanes that fill 16 bytes of the widest element that the loop streams. */
 int tbi_gpu_loop_width(const tbi_gpu_source *s);

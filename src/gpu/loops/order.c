@@ -22,7 +22,7 @@ const tbi_instr *tbi_gpu_first_store(const tbi_kernel *kernel) {
 
 int tbi_gpu_loop_width(const tbi_gpu_source *s) {
     const tbi_kernel *k = s->kernel;
-    int64_t size = 1, count = k->outer * k->length * k->inner;
+    int64_t size = 1, count = tbi_gpu_loop_count(k);
     for (const tbi_instr *instr = k->instrs; instr < k->instrs + k->instr_count; instr++)
         if (instr->access >= 0 && instr->op != OP_IOTA && !instr->reduced &&
             2 * distinct_elements(&s->accesses[instr->access]) > count)
@@ -54,7 +54,7 @@ static bool cut_at(tbi_shape *spans, int64_t span) {
 
 /* The coarsest shape over which every access has plain strides. */
 static bool common_shape(const tbi_gpu_source *s, tbi_shape *shape) {
-    tbi_shape spans = {2, {1, s->kernel->outer}};
+    tbi_shape spans = {2, {1, tbi_gpu_loop_count(s->kernel)}};
     bool found = true;
     for (int i = 0; i < s->kernel->access_count; i++) {
         const tbi_access *access = &s->accesses[i];
@@ -135,7 +135,8 @@ static int crossing_axis(const tbi_view *view, int64_t last) {
 int64_t tbi_gpu_order_elementwise(tbi_gpu_source *s, int64_t *across) {
     const tbi_kernel *k = s->kernel;
     tbi_shape shape;
-    tbi_access *accesses = k->outer > 1 && common_shape(s, &shape) ? reshape_all(s, &shape) : NULL;
+    tbi_access *accesses =
+        tbi_gpu_loop_count(k) > 1 && common_shape(s, &shape) ? reshape_all(s, &shape) : NULL;
     if (!accesses)
         return 0;
     const int64_t *strides = accesses[tbi_gpu_first_store(k)->access].view.strides;

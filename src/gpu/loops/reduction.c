@@ -156,6 +156,22 @@ static const char *print_pass(tbi_gpu_source *s, const reduction *r, int pass, b
     return tbi_gpu_format(s, " SWEEP(%d)", pass);
 }
 
+/* A small kernel is all latency, so it reads its constants while the kernel before still runs. */
+static const char *print_early(tbi_gpu_source *s, const reduction *r, bool *held) {
+    if (r->team * r->steps < r->vectors ||
+        r->groups * r->team > (int64_t)s->target->device->cores * 1024)
+        return "";
+    tbi_gpu_part part = part_after(s, r, r->levels + 1, false);
+    for (int i = 0; i < r->kernel->instr_count; i++) {
+        const tbi_instr *instr = &r->kernel->instrs[i];
+        held[i] = part.wanted[i] =
+            instr->op == OP_LOAD &&
+            s->plan->buffers.items[s->accesses[instr->access].buffer].kind == TBI_BUFFER_CONSTANT;
+    }
+    tbi_gpu_print_fetch(s, &part, "early_fetch", "all_loads");
+    return " EARLY";
+}
+
 /* `macro` applied to each reduction that `pass` feeds. */
 static const char *for_reductions(tbi_gpu_source *s, const reduction *r, int pass,
                                   const char *macro) {
@@ -194,7 +210,7 @@ static void print_declarations(tbi_gpu_source *s, const reduction *r, int launch
 static tb_status emit_launch(tbi_gpu_source *s, const reduction *r, int launch) {
     print_declarations(s, r, launch);
     bool split = r->splits > 1, held[TBI_MAX_INSTRS] = {0};
-    const char *program = "";
+    const char *program = tbi_gpu_format(s, "%s TB_WAIT;", print_early(s, r, held));
     for (int pass = 0; pass <= (split ? launch : r->levels); pass++) {
         bool runs = !split || pass == launch;
         const char *words[] = {program,
