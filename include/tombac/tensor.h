@@ -45,7 +45,8 @@ TB_API void *tb_tensor_data(const tb_tensor *tensor);
 TB_API void *tb_tensor_host_data(const tb_tensor *tensor);
 
 /* Copies between a tensor of any strides and `bytes` of dense host memory. The copy comes after
- * the work queued on `stream`, and is done when the call returns. */
+ * the work queued on `stream`, and is done when the call returns. Reading reports that work's
+ * TB_ERROR_DATA. On a GPU, writing a view with gaps rewrites what lies in them, unchanged. */
 TB_API tb_status tb_tensor_read(const tb_tensor *tensor, void *values, size_t bytes,
                                 tb_stream *stream);
 TB_API tb_status tb_tensor_write(tb_tensor *tensor, const void *values, size_t bytes,
@@ -57,7 +58,7 @@ TB_API tb_status tb_tensor_write(tb_tensor *tensor, const void *values, size_t b
 TB_API tb_status tb_tensor_read_image(const tb_tensor *tensor, void **image, tb_stream *stream);
 TB_API tb_status tb_tensor_write_image(tb_tensor *tensor, void *image, tb_stream *stream);
 
-/* NumPy's .npy files. A loaded tensor is on the CPU. */
+/* NumPy's .npy files. A loaded tensor is on the CPU. NumPy has no bf16: that is saved as f32. */
 TB_API tb_status tb_tensor_load(const char *path, tb_tensor **tensor);
 TB_API tb_status tb_tensor_save(const tb_tensor *tensor, const char *path);
 

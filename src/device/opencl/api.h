@@ -4,7 +4,6 @@
 
 #include "device/library.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): Khronos's names */
 typedef struct _cl_platform_id *tbi_cl_platform;
 typedef struct _cl_device_id *tbi_cl_device;
 typedef struct _cl_context *tbi_cl_context;
@@ -13,16 +12,16 @@ typedef struct _cl_mem *tbi_cl_mem;
 typedef struct _cl_program *tbi_cl_program;
 typedef struct _cl_kernel *tbi_cl_kernel;
 typedef struct _cl_event *tbi_cl_event;
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 typedef struct tbi_cl_image_format {
-    uint32_t order, type;
+    uint32_t image_channel_order, image_channel_data_type;
 } tbi_cl_image_format;
 
 typedef struct tbi_cl_image_desc {
-    uint32_t type;
-    size_t width, height, depth, slices, row_pitch, slice_pitch;
-    uint32_t mip_levels, samples;
+    uint32_t image_type;
+    size_t image_width, image_height, image_depth, image_array_size;
+    size_t image_row_pitch, image_slice_pitch;
+    uint32_t num_mip_levels, num_samples;
     tbi_cl_mem buffer;
 } tbi_cl_image_desc;
 

@@ -34,16 +34,16 @@ static tb_status form_of(const tb_tensor *tensor, const tb_stream *stream, image
 
 static tb_status create_image(const tb_device *device, const image_form *form, void **image) {
     const tbi_opencl *cl = device->native;
-    tbi_cl_image_desc desc = {.type = TBI_CL_MEM_OBJECT_IMAGE2D_ARRAY,
-                              .width = form->region[0],
-                              .height = form->region[1],
-                              .slices = form->region[2]};
+    tbi_cl_image_desc desc = {.image_type = TBI_CL_MEM_OBJECT_IMAGE2D_ARRAY,
+                              .image_width = form->region[0],
+                              .image_height = form->region[1],
+                              .image_array_size = form->region[2]};
     int32_t error;
     *image = tbi_cl.clCreateImage(cl->context, TBI_CL_MEM_READ_WRITE, &form->format, &desc, NULL,
                                   &error);
     return tbi_context(tbi_cl_check(error, "clCreateImage"),
-                       "an image of %zu by %zu with %zu slices", desc.width, desc.height,
-                       desc.slices);
+                       "an image of %zu by %zu with %zu slices", desc.image_width,
+                       desc.image_height, desc.image_array_size);
 }
 
 static tb_status check_image(tbi_cl_mem image, const image_form *wanted) {
@@ -52,7 +52,8 @@ static tb_status check_image(tbi_cl_mem image, const image_form *wanted) {
     TBI_TRY(TBI_CL_GET(clGetImageInfo, image, TBI_CL_IMAGE_WIDTH, form.region[0]));
     TBI_TRY(TBI_CL_GET(clGetImageInfo, image, TBI_CL_IMAGE_HEIGHT, form.region[1]));
     TBI_TRY(TBI_CL_GET(clGetImageInfo, image, TBI_CL_IMAGE_ARRAY_SIZE, form.region[2]));
-    if (form.format.order != wanted->format.order || form.format.type != wanted->format.type)
+    if (form.format.image_channel_order != wanted->format.image_channel_order ||
+        form.format.image_channel_data_type != wanted->format.image_channel_data_type)
         return tbi_fail(TB_ERROR_ARGUMENT, "the image is not RGBA in the tensor's dtype");
     if (memcmp(form.region, wanted->region, sizeof form.region) != 0)
         return tbi_fail(
@@ -78,7 +79,7 @@ static tb_status copy(const tb_tensor *tensor, tbi_cl_mem image, const image_for
                               form->region, at.offset, 0, NULL, NULL));
     tbi_stream_count_work(stream);
     tbi_storage_used_on(tensor->storage, stream);
-    return given ? TB_OK : tb_stream_synchronize(stream);
+    return given ? TBI_CL(clFlush, stream->native) : tb_stream_synchronize(stream);
 }
 
 tb_status tb_tensor_read_image(const tb_tensor *tensor, void **image, tb_stream *stream) {
