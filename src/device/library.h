@@ -7,7 +7,6 @@
 /* An API lists its constants as X(name, value) and its calls as X(result, name, parameters), under
  * the vendor's names, so that a test can hold each against the vendor's header. */
 #define TBI_API_CONSTANT(name, value) TBI_##name = (value),
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declaration */
 #define TBI_API_POINTER(result, name, parameters) result(*name) parameters;
 #define TBI_API_NAME(result, name, parameters) #name,
 

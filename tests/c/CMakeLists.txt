@@ -22,3 +22,10 @@ target_compile_definitions(test_saved_models PRIVATE TEST_DATA="${PROJECT_SOURCE
 foreach(function malloc calloc realloc posix_memalign free)
     target_link_options(test_allocations PRIVATE LINKER:--wrap=${function})
 endforeach()
+
+# NVIDIA's headers come from the pip packages that `make test` installs, or from a toolkit.
+file(GLOB pip_headers $ENV{TOMBAC_DEV}/venv/lib/python3*/site-packages/nvidia/cu*/include)
+find_path(CUDA_HEADERS cudaTypedefs.h HINTS ${pip_headers} /usr/local/cuda/include)
+if(CUDA_HEADERS)
+    target_include_directories(test_vendor_headers SYSTEM PRIVATE ${CUDA_HEADERS})
+endif()

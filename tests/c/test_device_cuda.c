@@ -221,8 +221,7 @@ DEVICE_TEST(the_callers_context_stays_current, TEST_CUDA) {
     tbi_cu_stream foreign;
     tb_stream *stream;
     assert_int_equal(tbi_cu.cuStreamCreate(&foreign, 0), 0);
-    test_assert_fails(tb_stream_wrap(device, foreign, &stream), TB_ERROR_ARGUMENT,
-                      "primary context");
+    assert_refused(tb_stream_wrap(device, foreign, &stream), TB_ERROR_ARGUMENT, "primary context");
     assert_int_equal(destroy(own), 0);
 }
 
@@ -230,7 +229,7 @@ DEVICE_TEST(host_memory_is_not_taken_for_the_gpus, TEST_CUDA) {
     float values[4];
     tb_tensor_desc desc = {.size = sizeof desc, .device = device, .dtype = TB_F32, .data = values};
     tb_tensor *tensor;
-    test_assert_fails(tb_tensor_create_from(&desc, &tensor), TB_ERROR_ARGUMENT, "can address");
+    assert_refused(tb_tensor_create_from(&desc, &tensor), TB_ERROR_ARGUMENT, "can address");
 }
 
 DEVICE_TEST(the_default_stream_can_be_borrowed, TEST_CUDA) {
@@ -275,7 +274,7 @@ DEVICE_TEST(the_callers_graph_captures_a_recording_and_keeps_its_memory, TEST_CU
     tbi_storage_used_on(between->storage, stream);
     tb_tensor_free(between);
     tbi_function_release(step);
-    test_assert_fails(tb_stream_synchronize(stream), TB_ERROR_UNSUPPORTED, "being captured");
+    assert_refused(tb_stream_synchronize(stream), TB_ERROR_UNSUPPORTED, "being captured");
     tb_stream_free(stream);
     tbi_cu_graph graph;
     tbi_cu_exec exec;

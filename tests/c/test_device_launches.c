@@ -73,7 +73,7 @@ DEVICE_TEST(a_refused_launch_names_its_kernel, TEST_GPUS) {
     tbi_arg args[3];
     tbi_launch launch = test_step(step, t, t, 0, args);
     launch.geometry.block[0] = 2 * (uint32_t)tbi_device_properties(device)->max_threads;
-    test_assert_fails(tbi_stream_launch(stream, &launch), TB_ERROR_DEVICE, "kernel step_by");
+    assert_refused(tbi_stream_launch(stream, &launch), TB_ERROR_DEVICE, "kernel step_by");
     queue_step(stream, t, t, 1);
     test_assert_line(t, stream, 3, 1);
     tb_tensor_free(t);
@@ -94,7 +94,7 @@ DEVICE_TEST(a_fault_is_reported_once_and_only_by_its_stream, TEST_GPUS) {
     tbi_launch launch = {.function = report, .arg_count = 2, .args = args};
     test_assert_ok(tbi_stream_launch(stream, &launch));
     test_assert_ok(tb_stream_synchronize(other));
-    test_assert_fails(tb_stream_synchronize(stream), TB_ERROR_DATA, "out of range");
+    assert_refused(tb_stream_synchronize(stream), TB_ERROR_DATA, "out of range");
     test_assert_ok(tb_stream_synchronize(stream));
 
     /* Nor does a later stream inherit one that was never collected. */
@@ -223,7 +223,7 @@ DEVICE_TEST(host_shared_memory_is_seen_by_both_sides, TEST_GPUS) {
     tb_tensor *shared;
     tb_status status = tb_tensor_create_from(&desc, &shared);
     if (p->kind == TB_DEVICE_OPENCL && !(p->capabilities & TB_HAS_UNIFIED_MEMORY)) {
-        test_assert_fails(status, TB_ERROR_UNSUPPORTED, "shares no memory");
+        assert_refused(status, TB_ERROR_UNSUPPORTED, "shares no memory");
         return;
     }
     test_assert_ok(status);

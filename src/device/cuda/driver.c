@@ -13,7 +13,6 @@ static tb_status allocate(tb_device *device, size_t bytes, bool host_shared, tbi
         if (status != TB_OK)
             tbi_cu.cuMemFreeHost(host);
     }
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA gives addresses as integers */
     *memory = (tbi_memory){(void *)(uintptr_t)address, host};
     return tbi_cu_leave(scope, status);
 }

@@ -4,7 +4,6 @@
 
 #include "device/library.h"
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier): NVIDIA's name */
 typedef struct _nvrtcProgram *tbi_nvrtc_program;
 
 /* clang-format off */

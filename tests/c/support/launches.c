@@ -1,7 +1,6 @@
 #include "launches.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 void test_on_devices(unsigned kinds, void (*check)(tb_device *device)) {
     int checked = 0;
@@ -13,12 +12,6 @@ void test_on_devices(unsigned kinds, void (*check)(tb_device *device)) {
         }
     if (!checked)
         skip();
-}
-
-void test_assert_fails(tb_status status, tb_status expected, const char *words) {
-    if (status != expected || !strstr(tb_last_error(), words))
-        fail_msg("expected status %d with '%s', got %d with '%s'", expected, words, status,
-                 status == TB_OK ? "" : tb_last_error());
 }
 
 tbi_function *test_compile_kernel(tb_device *device, const char *name, const char *source) {

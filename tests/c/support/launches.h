@@ -3,7 +3,7 @@
 #define TOMBAC_TESTS_LAUNCHES_H
 
 #include "device/device.h"
-#include "harness.h"
+#include "tensors.h"
 
 /* Calls `check` for each test device that runs and is of one of the `kinds`, a mask of
  * 1 << tb_device_kind. The test is reported as skipped if there is none. */
@@ -23,9 +23,6 @@ enum {
         test_on_devices(kinds, name##_on);    \
     }                                         \
     static void name##_on(tb_device *device)
-
-/* The status is `expected`, and the message holds `words`. */
-void test_assert_fails(tb_status status, tb_status expected, const char *words);
 
 tbi_function *test_compile_kernel(tb_device *device, const char *name, const char *source);
 /* The kernel step_by(in, out, k): out[i] = 3 * in[i] + k for u32s, after spinning k >> 32 times. */

@@ -1,0 +1,293 @@
+/* The kernel caches. A stand-in driver counts the compiles; its "code" is the source itself. */
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "device/disk_cache.h"
+#include "device/functions.h"
+#include "support/folder.h"
+#include "support/launches.h"
+
+static atomic_int compiles, loaded;
+static uint64_t compiler_version; /* zero: there is none */
+
+static tb_status fake_compiler(tb_device *device, tbi_hash *version) {
+    (void)device;
+    *version = (tbi_hash){compiler_version, 0};
+    return compiler_version ? TB_OK : tbi_fail(TB_ERROR_UNAVAILABLE, "no compiler");
+}
+
+static tb_status fake_load(tbi_function *function, const void *code, size_t bytes) {
+    function->module = strndup(code, bytes);
+    loaded++;
+    return TB_OK;
+}
+
+static tb_status fake_compile(tbi_function *function, const char *source) {
+    tbi_hash version;
+    TBI_TRY(fake_compiler(NULL, &version));
+    compiles++;
+    if (strcmp(source, "broken") == 0)
+        return tbi_fail(TB_ERROR_INTERNAL, "the log");
+    TBI_TRY(tbi_function_set_code(function, source, strlen(source)));
+    return fake_load(function, source, strlen(source));
+}
+
+static void fake_unload(tbi_function *function) {
+    free(function->module);
+    loaded--;
+}
+
+/* Each device has a memory cache of its own, as a new process would. */
+static tb_device *new_device(uint64_t target) {
+    static const tbi_driver driver = {.compiler = fake_compiler,
+                                      .compile = fake_compile,
+                                      .load = fake_load,
+                                      .unload = fake_unload};
+    static tb_device devices[48];
+    static int count;
+    assert_true(count < TBI_COUNT(devices));
+    devices[count] = (tb_device){.driver = &driver, .target = {target, 0}};
+    return &devices[count++];
+}
+
+static int start(void **state) {
+    static int tests;
+    char folder[32];
+    snprintf(folder, sizeof folder, "a cache/%d", tests++);
+    *state = strdup(folder);
+    compiler_version = 1;
+    compiles = 0;
+    return setenv("TOMBAC_CACHE_DIR", folder, 1);
+}
+
+static int finish(void **state) {
+    free(*state);
+    return 0;
+}
+
+/* Gets the kernel, checks that it is the right one, and says whether that took a compile. */
+static bool compiled(tb_device *device, const char *source) {
+    int before = compiles;
+    tbi_function *function = test_compile_kernel(device, "k", source);
+    assert_string_equal(function->module, source);
+    tbi_function_release(function);
+    return compiles > before;
+}
+
+static void note_progress(void *user, const char *stage, int done, int total) {
+    int *last = user;
+    (void)stage;
+    *last = done == *last + 1 && total == 10 ? done : -99;
+}
+
+static void each_source_compiles_once(void **state) {
+    (void)state;
+    tb_device *device = new_device(1);
+    char sources[10][2];
+    tbi_compile_job jobs[40];
+    for (int i = 0; i < 40; i++) {
+        snprintf(sources[i % 10], 2, "%d", i % 10);
+        jobs[i] = (tbi_compile_job){.name = "k", .source = sources[i % 10]};
+    }
+    int last = -1;
+    test_assert_ok(tbi_compile_functions(device, 40, jobs, note_progress, &last));
+    assert_int_equal(compiles, 10);
+    assert_int_equal(last, 10);
+    for (int i = 0; i < 40; i++) {
+        assert_string_equal(jobs[i].function->module, jobs[i].source);
+        tbi_function_release(jobs[i].function);
+    }
+
+    jobs[17].source = "broken";
+    assert_refused(tbi_compile_functions(device, 40, jobs, NULL, NULL), TB_ERROR_INTERNAL,
+                   "the log");
+    for (int i = 0; i < 40; i++)
+        assert_null(jobs[i].function);
+    assert_false(compiled(device, "7"));
+}
+
+static void the_disk_is_keyed_on_source_device_and_compiler(void **state) {
+    (void)state;
+    assert_true(compiled(new_device(1), "a"));
+    assert_false(compiled(new_device(1), "a"));
+    assert_true(compiled(new_device(1), "b"));
+    assert_true(compiled(new_device(2), "a"));
+    compiler_version = 2;
+    assert_true(compiled(new_device(1), "a"));
+
+    /* Only a miss needs the compiler. */
+    compiler_version = 0;
+    tb_device *device = new_device(1);
+    assert_false(compiled(device, "a"));
+    tbi_compile_job job = {.name = "k", .source = "c"};
+    assert_refused(tbi_compile_functions(device, 1, &job, NULL, NULL), TB_ERROR_UNAVAILABLE,
+                   "no compiler");
+}
+
+static void a_damaged_entry_is_a_miss_and_is_mended(void **state) {
+    enum { FLIPPED, CUT, EMPTIED, SWAPPED };
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "%s/*", (char *)*state);
+    compiled(new_device(1), "first"), compiled(new_device(1), "other");
+    for (int damage = FLIPPED; damage <= SWAPPED; damage++) {
+        glob_t files;
+        assert_int_equal(glob(pattern, 0, NULL, &files), 0);
+        for (size_t i = 0; i < files.gl_pathc; i++) {
+            const char *path = files.gl_pathv[i];
+            if (damage == FLIPPED) {
+                FILE *file = fopen(path, "r+");
+                fseek(file, -18, SEEK_END);
+                fputc('!', file);
+                fclose(file);
+            } else if (damage == SWAPPED) {
+                assert_int_equal(rename(path, i ? files.gl_pathv[i - 1] : "spare"), 0);
+            } else {
+                assert_int_equal(truncate(path, damage == CUT ? 20 : 0), 0);
+            }
+        }
+        globfree(&files);
+        tb_device *device = new_device(1);
+        assert_true(compiled(device, "first") && compiled(device, "other"));
+        assert_false(compiled(new_device(1), "first"));
+    }
+}
+
+static void a_cache_that_cannot_be_written_is_harmless(void **state) {
+    (void)state;
+    fclose(fopen("a file", "w"));
+    const char *const places[] = {"a file/below", ""};
+    for (int i = 0; i < 4; i++) {
+        setenv("TOMBAC_CACHE_DIR", places[i / 2], 1);
+        assert_true(compiled(new_device(1), "a"));
+    }
+}
+
+static void *rewrite_entry(void *mark) {
+    char bytes[20000];
+    memset(bytes, *(char *)mark, sizeof bytes);
+    for (int i = 0; i < 100; i++) {
+        size_t size;
+        tbi_disk_cache_write((tbi_hash){1, 2}, bytes, sizeof bytes);
+        char *found = tbi_disk_cache_read((tbi_hash){1, 2}, &size);
+        bool whole = found && size == sizeof bytes && memcmp(found, found + 1, size - 1) == 0;
+        free(found);
+        if (!whole)
+            return NULL;
+    }
+    return mark;
+}
+
+static void writers_that_race_leave_whole_entries(void **state) {
+    (void)state;
+    pthread_t threads[4];
+    void *results[4];
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, rewrite_entry, &"abcd"[i]), 0);
+    for (int i = 0; i < 4; i++)
+        pthread_join(threads[i], &results[i]);
+    assert_true(results[0] && results[1] && results[2] && results[3]);
+}
+
+static void memory_is_bounded_and_keeps_what_is_held(void **state) {
+    (void)state;
+    setenv("TOMBAC_CACHE_DIR", "", 1);
+    tb_device *device = new_device(1);
+    tbi_function *held = test_compile_kernel(device, "k", "held");
+    for (int i = 0; i < 3 * TBI_IDLE_FUNCTIONS; i++) {
+        char source[16];
+        snprintf(source, sizeof source, "%d", i);
+        assert_true(compiled(device, source));
+        assert_int_equal(compiled(device, "recent"), i == 0);
+        assert_true(loaded <= TBI_IDLE_FUNCTIONS + 2);
+    }
+    assert_string_equal(held->module, "held");
+    assert_true(compiled(device, "0"));
+    tbi_function_release(held);
+}
+
+static void a_binary_serves_only_its_own_source_and_device(void **state) {
+    (void)state;
+    setenv("TOMBAC_CACHE_DIR", "", 1);
+    tbi_function *made = test_compile_kernel(new_device(1), "k", "a");
+    size_t size;
+    const void *binary = tbi_function_binary(made, &size);
+    const struct {
+        uint64_t target;
+        const char *source;
+        size_t size;
+    } cases[] = {{1, "a", size}, {2, "a", size}, {1, "b", size}, {1, "a", size - 1}};
+    for (int i = 0; i < TBI_COUNT(cases); i++) {
+        tbi_compile_job job = {"k", cases[i].source, binary, cases[i].size, NULL};
+        test_assert_ok(tbi_compile_functions(new_device(cases[i].target), 1, &job, NULL, NULL));
+        assert_string_equal(job.function->module, cases[i].source);
+        assert_int_equal(compiles, 1 + i);
+        tbi_function_release(job.function);
+    }
+    tbi_function_release(made);
+}
+
+DEVICE_TEST(a_real_binary_loads_and_runs, TEST_GPUS) {
+    tbi_function *made = test_compile_kernel(device, "step_by", test_step_source(device));
+    size_t size;
+    const void *binary = tbi_function_binary(made, &size);
+    tbi_function copy = {
+        .device = device, .key = made->key, .name = made->name, .lock = PTHREAD_MUTEX_INITIALIZER};
+    assert_true(tbi_function_load(&copy, binary, size));
+    tb_stream *stream;
+    test_assert_ok(tbi_device_stream(device, &stream));
+    tb_tensor *t = test_counting(device, 32, 0);
+    tbi_arg args[3];
+    tbi_launch launch = test_step(&copy, t, t, 5, args);
+    test_assert_ok(tbi_stream_launch(stream, &launch));
+    test_assert_line(t, stream, 3, 5);
+    device->driver->unload(&copy);
+    free(copy.binary);
+    tb_tensor_free(t);
+    tbi_function_release(made);
+}
+
+DEVICE_TEST(a_compile_error_carries_the_log, TEST_GPUS) {
+    tbi_compile_job job = {.name = "k", .source = "void k() { no_such_name = 1; }"};
+    assert_refused(tbi_compile_functions(device, 1, &job, NULL, NULL), TB_ERROR_INTERNAL,
+                   "no_such_name");
+}
+
+static void a_missing_nvrtc_is_named_and_found_later(void **state) {
+    (void)state;
+    const char *named = getenv("TOMBAC_NVRTC");
+    char *before = strdup(named ? named : "");
+    tb_device *target;
+    test_assert_ok(tb_device_open("cuda:sm_80", &target));
+    tbi_compile_job job = {.name = "k", .source = "void k() { no_such_name = 1; }"};
+    setenv("TOMBAC_NVRTC", "./absent.so", 1);
+    assert_refused(tbi_compile_functions(target, 1, &job, NULL, NULL), TB_ERROR_UNAVAILABLE,
+                   "TOMBAC_NVRTC does not name NVRTC: ./absent.so");
+    setenv("TOMBAC_NVRTC", before, 1);
+    free(before);
+    assert_refused(tbi_compile_functions(target, 1, &job, NULL, NULL), TB_ERROR_INTERNAL,
+                   "no_such_name");
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, finish)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(each_source_compiles_once),
+        TEST(the_disk_is_keyed_on_source_device_and_compiler),
+        TEST(a_damaged_entry_is_a_miss_and_is_mended),
+        TEST(a_cache_that_cannot_be_written_is_harmless),
+        TEST(writers_that_race_leave_whole_entries),
+        TEST(memory_is_bounded_and_keeps_what_is_held),
+        TEST(a_binary_serves_only_its_own_source_and_device),
+        TEST(a_missing_nvrtc_is_named_and_found_later),
+        TEST(a_real_binary_loads_and_runs),
+        TEST(a_compile_error_carries_the_log),
+    };
+    enter_scratch_folder();
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    leave_scratch_folder();
+    return failed;
+}

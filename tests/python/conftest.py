@@ -1,0 +1,19 @@
+import subprocess
+
+import pytest
+
+
+@pytest.fixture
+def cli(build, tmp_path, monkeypatch):
+    """Runs the `tombac` program in a new working folder. Gives stdout, or stderr on a failure."""
+    program = (build / "tombac").resolve()
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*arguments, status=0):
+        result = subprocess.run([program, *arguments], capture_output=True, encoding="utf-8")
+        assert result.returncode == status, result.stderr
+        assert status or not result.stderr
+        return result.stderr if status else result.stdout
+
+    cli.program = program
+    return cli
