@@ -9,6 +9,8 @@ export TOMBAC_MODELS ?= $(TOMBAC_DEV)/models
 export TOMBAC_BUILD = $(abspath $(BUILD))
 export TOMBAC_TEST_DEVICES ?= cpu,opencl
 MAKEFLAGS += --no-print-directory
+# Else the wheel is built with the compiler that built Python.
+export CC
 
 # PREBUILT=1 installs and builds nothing: it tests $(BUILD) as it is, with the python3 on PATH.
 ifdef PREBUILT
