@@ -13,14 +13,15 @@ def device(request):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: runs only when a CUDA device is under test")
+    for kind in "cuda", "opencl":
+        config.addinivalue_line("markers", f"{kind}: runs only when such a device is under test")
     config.addinivalue_line("markers", "full: runs only with TOMBAC_TEST_FULL=1")
     config.addinivalue_line("markers", "many_kernels: as full on OpenCL, which compiles slowly")
 
 
 def is_wanted(item):
     marks = {mark.name for mark in item.iter_markers()}
-    if "cuda" in marks and not any(name.startswith("cuda") for name in DEVICES):
+    if marks & {"cuda", "opencl"} - {name.partition(":")[0] for name in DEVICES}:
         return False
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     slow_here = "many_kernels" in marks and parameters.get("device", "").startswith("opencl")

@@ -3,6 +3,7 @@
 from tombac import _api
 from tombac import _ops as _ops
 from tombac._call import call_stats
+from tombac._conv import compile_conv
 from tombac._create import asarray, empty
 from tombac._device import Device, device, devices, is_available
 from tombac._errors import Error
@@ -75,6 +76,7 @@ from tombac._ops.elementwise import (
     trunc,
     where,
 )
+from tombac._ops.images import from_cl_image, from_image, to_cl_image, to_image
 from tombac._ops.layers import (
     batch_norm,
     group_norm,
@@ -183,6 +185,7 @@ __all__ = [
     "ceil",
     "clamp",
     "compile",
+    "compile_conv",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -205,6 +208,8 @@ __all__ = [
     "flatten",
     "floor",
     "fmod",
+    "from_cl_image",
+    "from_image",
     "gather",
     "ge",
     "gelu",
@@ -271,6 +276,8 @@ __all__ = [
     "synchronize",
     "tan",
     "tanh",
+    "to_cl_image",
+    "to_image",
     "transpose",
     "trunc",
     "unsqueeze",

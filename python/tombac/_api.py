@@ -54,6 +54,8 @@ SIGNATURES = {
     "tb_tensor_host_data": "p p",
     "tb_tensor_read": "i ppzp",
     "tb_tensor_write": "i ppzp",
+    "tb_tensor_read_image": "i ppp",
+    "tb_tensor_write_image": "i ppp",
     "tb_graph_create": "p ",
     "tb_graph_free": "- p",
     "tb_graph_status": "i p",
@@ -105,9 +107,12 @@ SIGNATURES = {
     "tb_matmul": "i pii",
     "tb_attention": "i piiiidb",
     "tb_conv": "i piiip",
+    "tb_to_image": "i pii",
+    "tb_from_image": "i piqi",
     "tb_pool": "i piip",
     "tb_compile": "i ppp",
     "tb_compile_source": "i ppp",
+    "tb_compile_conv": "i pppppp",
     "tb_load": "i spp",
     "tb_model_free": "- p",
     "tb_model_input_count": "i p",
@@ -199,6 +204,10 @@ class ConvDesc(Sized):
         (c_int64, "groups"),
         (c_int64 * 3, "stride dilation pad_before pad_after output_padding"),
     )
+
+
+class Activation(Sized):
+    _fields_ = _fields((c_int, "op"), (c_bool, "clamp"), (c_double, "low high"))
 
 
 class PoolDesc(Sized):

@@ -75,9 +75,10 @@ def _numpy_memory(array: Array) -> tuple[Memory, bool]:
 
 def _torch_memory(x: Any, stream: Stream | None, keep: bool) -> tuple[Memory, bool]:
     place = _torch_device(x.device)
-    copied = x.is_neg() or x.is_conj()
+    # Weights that are mapped from a safetensors file can lie at any address.
+    copied = x.is_neg() or x.is_conj() or x.data_ptr() % x.element_size() != 0
     if copied:
-        x = x.resolve_neg().resolve_conj()
+        x = x.detach().clone()
     producer = _stream.default(place)
     if producer is not stream:
         _stream.order(producer, stream)

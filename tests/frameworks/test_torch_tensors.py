@@ -34,6 +34,13 @@ def test_functions_take_pytorchs_tensors(home):
     assert tombac.asarray(x).to(torch.float16).dtype == "float16"
 
 
+def test_a_misaligned_tensor_is_copied():
+    x = torch.frombuffer(
+        bytearray(b"x" + torch.arange(3.0).numpy().tobytes()), dtype=torch.float32, offset=1
+    )
+    assert tombac.asarray(x).tolist() == [0, 1, 2]
+
+
 @pytest.fixture(scope="module")
 def doubler():
     graph = tombac.Graph()

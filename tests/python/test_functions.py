@@ -1,5 +1,7 @@
 """The binding of each function. The C suite covers the kernels, and tests/frameworks PyTorch."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -72,7 +74,9 @@ def cases(t):
     yield tombac.conv2d(image[0], WEIGHT, padding=[(1, 0)]), padded[0]
     last = image.permute(0, 2, 3, 1), WEIGHT.transpose(0, 2, 3, 1)
     yield (
-        tombac.conv2d(*last, padding="same_lower", channels_last=True),
+        tombac.conv2d(
+            *last, padding="same_lower", layout="channels_last", weight_layout="channels_last"
+        ),
         padded.transpose(0, 2, 3, 1),
     )
     yield tombac.max_pool2d(image, 2), windows(IMAGE, (2, 2)).max((4, 5))[:, :, ::2, ::2]
@@ -141,3 +145,25 @@ def test_values_stay_in_their_graph():
     x, y = (tombac.Graph().input("x", [2]) for _ in range(2))
     with pytest.raises(ValueError, match="different graphs"):
         x + y
+
+
+def test_prepared_convolution_on_images(device):
+    weight, bias = WEIGHT.transpose(0, 2, 3, 1).copy(), np.float32([1, 0, -1])
+    layouts = {"layout": "image", "weight_layout": "channels_last"}
+    conv = tombac.compile_conv(
+        weight, bias, activation="tanh", clamp=(-0.5, 0.9), device=device, **layouts
+    )
+    weight[:] = 0
+    image = tombac.to_image(tombac.asarray(IMAGE, device=device))
+    assert image.shape == (1, 1, 5, 6, 4)
+    expected = np.tanh(convolved(IMAGE) + bias[:, None, None]).clip(-0.5, 0.9)
+    check([tombac.from_image(*conv(image), 3).numpy()], [expected])
+
+
+@pytest.mark.opencl
+def test_opencl_image_objects():
+    image = tombac.to_image(tombac.asarray(IMAGE, device="opencl"))
+    handle = tombac.to_cl_image(image)
+    copy = tombac.from_cl_image(handle, tombac.empty(image.shape, device="opencl"))
+    assert_array_equal(copy.numpy(), image.numpy())
+    assert ctypes.CDLL("libOpenCL.so.1").clReleaseMemObject(ctypes.c_void_p(handle)) == 0

@@ -11,6 +11,8 @@ Operand: TypeAlias = Tensor | bool | int | float
 Out: TypeAlias = Tensor | None
 Ints: TypeAlias = int | Sequence[int]
 
+LAYOUTS = {"channels_first": 0, "channels_last": 1, "image": 2}
+
 # tb_reduce_op
 REPLACE, SUM, PROD, MAX, MIN, MEAN, ANY, ALL, ARGMAX, ARGMIN = range(10)
 

@@ -64,19 +64,30 @@ acos = _unary("acos", 22)
 atan = _unary("atan", 23)
 sinh = _unary("sinh", 24)
 cosh = _unary("cosh", 25)
-tanh = _unary("tanh", 26)
 asinh = _unary("asinh", 27)
 acosh = _unary("acosh", 28)
 atanh = _unary("atanh", 29)
 erf = _unary("erf", 30)
 isnan = _unary("isnan", 31)
 isinf = _unary("isinf", 32)
-relu = _unary("relu", 33)
-sigmoid = _unary("sigmoid", 34)
-silu = _unary("silu", 35)
-hardsigmoid = _unary("hardsigmoid", 38)
-hardswish = _unary("hardswish", 39)
-_GELU = {"none": 36, "tanh": 37}
+
+ACTIVATIONS = {
+    "tanh": 26,
+    "relu": 33,
+    "sigmoid": 34,
+    "silu": 35,
+    "hardsigmoid": 38,
+    "hardswish": 39,
+    "gelu": 36,
+    "gelu_tanh": 37,
+}
+tanh = _unary("tanh", ACTIVATIONS["tanh"])
+relu = _unary("relu", ACTIVATIONS["relu"])
+sigmoid = _unary("sigmoid", ACTIVATIONS["sigmoid"])
+silu = _unary("silu", ACTIVATIONS["silu"])
+hardsigmoid = _unary("hardsigmoid", ACTIVATIONS["hardsigmoid"])
+hardswish = _unary("hardswish", ACTIVATIONS["hardswish"])
+_GELU = {"none": ACTIVATIONS["gelu"], "tanh": ACTIVATIONS["gelu_tanh"]}
 
 mul = _binary("mul", 103)
 fmod = _binary("fmod", 107)

@@ -9,7 +9,7 @@ from tombac._api import lib
 from tombac._call import emit, named, ref
 from tombac._errors import ArgumentError, choose
 from tombac._ops import views
-from tombac._ops.common import MAX, MEAN, SUM, Ints, Out, as_list
+from tombac._ops.common import LAYOUTS, MAX, MEAN, SUM, Ints, Out, as_list
 from tombac._ops.elementwise import div
 from tombac._tensor import Tensor
 
@@ -52,16 +52,19 @@ def conv_desc(
     padding: Padding,
     dilation: Ints,
     groups: int,
-    channels_last: bool = False,
-    output_padding: Ints | None = None,
+    layout: str = "channels_first",
+    weight_layout: str = "channels_first",
+    transposed: bool = False,
+    output_padding: Ints = 0,
 ) -> _api.ConvDesc:
-    """`output_padding` makes the convolution a transposed one."""
+    if not 1 <= rank <= 3:
+        raise ArgumentError(f"a convolution's weights have 3 to 5 axes, not {rank + 2}")
     return _api.ConvDesc(
-        data_layout=channels_last,
-        weight_layout=channels_last,
-        transposed=output_padding is not None,
+        data_layout=choose("layout", layout, LAYOUTS),
+        weight_layout=choose("weight_layout", weight_layout, LAYOUTS),
+        transposed=transposed,
         groups=_positive("groups", groups, 1)[0],
-        output_padding=_each("output_padding", output_padding or 0, rank),
+        output_padding=_each("output_padding", output_padding, rank),
         **_window(rank, stride, padding, dilation),
     )
 
@@ -78,9 +81,10 @@ def _batched(input: Tensor, rank: int, apply: Callable[[Tensor], Tensor]) -> Ten
 def convolve(
     rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, desc: _api.ConvDesc
 ) -> Tensor:
-    return _batched(
-        input, rank, lambda x: emit(lib.tb_conv, ref(x), ref(weight), ref(bias), byref(desc))
-    )
+    def apply(x: Tensor) -> Tensor:
+        return emit(lib.tb_conv, ref(x), ref(weight), ref(bias), byref(desc))
+
+    return apply(input) if desc.data_layout == LAYOUTS["image"] else _batched(input, rank, apply)
 
 
 def _conv(rank: int) -> Callable[..., Tensor]:
@@ -93,11 +97,11 @@ def _conv(rank: int) -> Callable[..., Tensor]:
         dilation: Ints = 1,
         groups: int = 1,
         *,
-        channels_last: bool = False,
+        layout: str = "channels_first",
+        weight_layout: str = "channels_first",
         out: Out = None,
     ) -> Tensor:
-        """With `channels_last`, data is NHWC and weights are OHWI."""
-        desc = conv_desc(rank, stride, padding, dilation, groups, channels_last)
+        desc = conv_desc(rank, stride, padding, dilation, groups, layout, weight_layout)
         return convolve(rank, input, weight, bias, desc)
 
     return named(function, f"conv{rank}d")
@@ -114,11 +118,13 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
         groups: int = 1,
         dilation: Ints = 1,
         *,
-        channels_last: bool = False,
+        layout: str = "channels_first",
+        weight_layout: str = "channels_first",
         out: Out = None,
     ) -> Tensor:
-        """With `channels_last`, data is NHWC and weights are IHWO."""
-        desc = conv_desc(rank, stride, padding, dilation, groups, channels_last, output_padding)
+        desc = conv_desc(
+            rank, stride, padding, dilation, groups, layout, weight_layout, True, output_padding
+        )
         return convolve(rank, input, weight, bias, desc)
 
     return named(function, f"conv_transpose{rank}d")

@@ -41,8 +41,16 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Tensor:
-    rank, extra = weight.ndim - 2, output_padding if transposed else None
-    desc = conv_desc(rank, stride, padding, dilation, groups, output_padding=extra)
+    rank = weight.ndim - 2
+    desc = conv_desc(
+        rank,
+        stride,
+        padding,
+        dilation,
+        groups,
+        transposed=transposed,
+        output_padding=output_padding,
+    )
     return convolve(rank, x, weight, bias, desc)
 
 
