@@ -34,6 +34,8 @@ tb_status tbi_storage_create(tb_device *device, size_t bytes, tb_stream *stream,
 tbi_address tbi_storage_address(const tbi_storage *storage);
 /* Notes queued work, which must end before the memory goes to another stream or its owner. */
 void tbi_storage_used_on(tbi_storage *storage, tb_stream *stream);
+/* The same on a GPU, for a caller who has asked the driver whether `stream` is being captured. */
+void tbi_storage_note_use(tbi_storage *storage, tb_stream *stream, bool captured);
 void tbi_storage_retain(tbi_storage *storage);
 void tbi_storage_release(tbi_storage *storage);
 

@@ -57,11 +57,14 @@ static void release_held(void *storage) {
 
 void tbi_storage_used_on(tbi_storage *storage, tb_stream *stream) {
     /* The host has done its work, and any copy to or from a device, when the call returns. */
-    if (!stream || stream->device != storage->device || !stream->device->driver->synchronize)
-        return;
+    if (stream && stream->device == storage->device && stream->device->driver->synchronize)
+        tbi_storage_note_use(storage, stream, storage->capacity && tbi_stream_is_captured(stream));
+}
+
+void tbi_storage_note_use(tbi_storage *storage, tb_stream *stream, bool captured) {
     if (!storage->capacity && !storage->release)
         return;
-    if (storage->capacity && tbi_stream_is_captured(stream)) {
+    if (storage->capacity && captured) {
         tbi_storage_retain(storage);
         tbi_capture_hold(stream, release_held, storage);
     }

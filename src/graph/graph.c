@@ -97,7 +97,7 @@ static tbi_hash key_of(const tb_graph *graph, const tbi_node *node) {
     size_t count = 2;
     for (int i = 0; i < node->shape.rank; i++)
         words[count++] = (uint64_t)node->shape.dims[i];
-    for (int i = 0; i < ATTR_WORDS; i++) {
+    for (size_t i = 0, end = tbi_attr_bytes(node->op) / sizeof(uint64_t); i < end; i++) {
         uint64_t word;
         memcpy(&word, (const char *)&node->attr + i * sizeof word, sizeof word);
         if (word) {

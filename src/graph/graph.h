@@ -57,6 +57,12 @@ typedef union tbi_attr {
     } attention;
 } tbi_attr;
 
+/* An op's attributes lie within this many bytes. */
+static inline size_t tbi_attr_bytes(tbi_op op) {
+    tbi_op_class kind = tbi_ops[op].op_class;
+    return kind == TBI_LEAF || kind == TBI_SCALAR ? sizeof(tbi_hash) : sizeof(tbi_attr);
+}
+
 typedef struct tbi_node {
     tbi_op op;
     tb_dtype dtype;

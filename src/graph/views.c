@@ -52,6 +52,8 @@ tb_value tbi_permute(tb_graph *graph, tb_value x, const int64_t *order) {
 }
 
 tb_value tbi_expand(tb_graph *graph, tb_value x, const tbi_shape *shape) {
+    if (graph->status == TB_OK && tbi_shape_equal(&tbi_node_of(graph, x)->shape, shape))
+        return x;
     tbi_view from;
     tb_value source = tbi_source(graph, x, &from);
     tbi_view view = {.shape = *shape, .offset = from.offset};

@@ -39,7 +39,7 @@ static bool same_node(const tbi_node *a, const tbi_node *b) {
     return a->op == b->op && a->dtype == b->dtype && a->weak == b->weak &&
            a->input_count == b->input_count && tbi_shape_equal(&a->shape, &b->shape) &&
            !memcmp(a->inputs, b->inputs, (size_t)a->input_count * sizeof *a->inputs) &&
-           !memcmp((const char *)&a->attr, (const char *)&b->attr, sizeof a->attr) &&
+           !memcmp((const char *)&a->attr, (const char *)&b->attr, tbi_attr_bytes(a->op)) &&
            (a->op != OP_CONSTANT || !a->count || !memcmp(a->data, b->data, bytes_of(a)));
 }
 

@@ -7,26 +7,44 @@
 #include "runtime/operand.h"
 #include "runtime/run.h"
 
-/* Up to this many elements in all, evaluating them one by one is faster than making a plan. */
+/* Up to this many operations, evaluating them one by one is faster than making a plan. */
 enum { MAX_REFERENCE_WORK = 1 << 13 };
+/* A few bytes of a file can ask for a constant that would take days. */
+#define MAX_WORK 0x1p40
 
 static int ascending(const void *left, const void *right) {
     return *(const tb_value *)left - *(const tb_value *)right;
 }
 
-/* Copies `value` and what it needs into `part`, and adds up their elements. */
+static double operations_of(const tb_graph *graph, const tbi_node *node) {
+    const tbi_attr *a = &node->attr;
+    const tbi_node *first = tbi_node_of(graph, node->input_count ? node->inputs[0] : TB_NO_VALUE);
+    const int64_t *taps = node->op == OP_POOL ? a->pool.window.size : a->conv.window.size;
+    double count = (double)node->count;
+    switch (node->op) {
+    case OP_CONSTANT: return 0;
+    case OP_REDUCE: return count + (double)first->count;
+    case OP_MATMUL: return count * (double)(a->matmul.k + 1);
+    case OP_ATTENTION: return (count + (double)first->count) * (double)(a->attention.keys + 1);
+    case OP_CONV:
+        count *= (double)(a->conv.window.channels + 1) / (double)a->conv.groups;
+        /* fall through */
+    case OP_POOL: return count * (double)taps[0] * (double)taps[1] * (double)taps[2];
+    default: return count;
+    }
+}
+
+/* Copies `value` and what it needs into `part`, and adds up their operations. */
 static tb_value extract(tbi_folder *folder, tb_value value, tb_graph *part, double *work) {
     tb_value *found = folder->found, *copies = folder->copies;
     int count = 0;
     found[count++] = copies[value] = value;
     for (int i = 0; i < count; i++) {
         const tbi_node *node = tbi_node_of(folder->graph, found[i]);
-        *work += node->op == OP_CONSTANT ? 0 : (double)node->count;
+        *work += operations_of(folder->graph, node);
         for (int j = 0; j < node->input_count; j++)
             if (!copies[node->inputs[j]])
                 found[count++] = copies[node->inputs[j]] = node->inputs[j];
-        if (tbi_ops[node->op].op_class > TBI_LOOKUP)
-            *work += (double)tbi_node_of(folder->graph, node->inputs[0])->count;
     }
     qsort(found, (size_t)count, sizeof *found, ascending);
     tbi_graph_copy_from(part, folder->graph);
@@ -52,6 +70,20 @@ static tb_status run_plan(const tb_graph *graph, tb_value value, int threads, tb
     return status;
 }
 
+static tb_status compute(const tb_graph *graph, tb_value value, double work, int threads,
+                         tb_tensor **result) {
+    const tbi_node *node = tbi_node_of(graph, value);
+    TBI_TRY(tb_graph_status(graph));
+    if (work > MAX_WORK)
+        return tbi_fail(TB_ERROR_UNSUPPORTED,
+                        "computing one constant would take %.3g operations, and the limit is 2^40",
+                        work);
+    TBI_TRY(tbi_operand_create(NULL, node->dtype, &(tbi_shape){1, {node->count}}, NULL, result));
+    void *elements = tb_tensor_host_data(*result);
+    return work <= MAX_REFERENCE_WORK ? tbi_reference_run(graph, NULL, NULL, 1, &value, &elements)
+                                      : run_plan(graph, value, threads, *result);
+}
+
 tb_status tbi_fold(tbi_folder *folder, tb_value value, tb_tensor **tensor) {
     size_t nodes = (size_t)folder->graph->nodes.count;
     if (!folder->copies) {
@@ -59,25 +91,18 @@ tb_status tbi_fold(tbi_folder *folder, tb_value value, tb_tensor **tensor) {
             return tbi_out_of_memory();
         folder->found = folder->copies + nodes;
     }
-    const tbi_node *node = tbi_node_of(folder->graph, value);
-    tb_tensor *result;
-    TBI_TRY(tbi_operand_create(NULL, node->dtype, &(tbi_shape){1, {node->count}}, NULL, &result));
-
     tb_graph *part = tb_graph_create();
     double work = 0;
     tb_value copy = extract(folder, value, part, &work);
-    void *elements = tb_tensor_host_data(result);
-    tb_status status = tb_graph_status(part);
-    if (status == TB_OK)
-        status = work <= MAX_REFERENCE_WORK
-                     ? tbi_reference_run(part, NULL, NULL, 1, &copy, &elements)
-                     : run_plan(part, copy, folder->threads, result);
+    tb_tensor *result = NULL;
+    tb_status status = compute(part, copy, work, folder->threads, &result);
     tb_graph_free(part);
     if (status == TB_OK)
         *tensor = result;
     else
         tb_tensor_free(result);
-    return node->label ? tbi_context(status, "node \"%s\"", node->label) : status;
+    const char *label = tbi_node_of(folder->graph, value)->label;
+    return label ? tbi_context(status, "node \"%s\"", label) : status;
 }
 
 void tbi_folder_free(tbi_folder *folder) {

@@ -11,6 +11,7 @@ typedef struct frame {
     tbi_program *program;
     const tbi_run *run;
     tb_stream *stream; /* NULL on the CPU, where steps run on the calling thread */
+    bool captured;
     tbi_workspace *workspace;
     tbi_address fault;
 } frame;
@@ -122,7 +123,7 @@ static tb_status run_frame(const frame *f) {
         if (is_staged(f, i) && i < inputs)
             TBI_TRY(stage(f, i));
         else if (f->stream && f->run->stream && f->program->ports[i].used && !is_staged(f, i))
-            tbi_storage_used_on(tensor_of(f, i)->storage, f->stream);
+            tbi_storage_note_use(tensor_of(f, i)->storage, f->stream, f->captured);
     }
     TBI_TRY(run_steps(f));
     for (int i = inputs; i < ports; i++)
@@ -137,7 +138,7 @@ static void note_weights_used(tbi_program *program, tb_stream *stream, bool capt
         return;
     for (int i = 0; i < program->plan->buffers.count; i++)
         if (program->places[i].weight)
-            tbi_storage_used_on(program->places[i].weight->tensor->storage, stream);
+            tbi_storage_note_use(program->places[i].weight->tensor->storage, stream, captured);
     atomic_store(&program->known_stream, stream);
 }
 
@@ -153,12 +154,11 @@ tb_status tbi_program_run(tbi_program *program, const tbi_run *run) {
     bool needs_workspace = program->needs_workspace;
     for (int i = 0; !needs_workspace && i < program->input_count + program->output_count; i++)
         needs_workspace = is_staged(&f, i);
-    bool captured =
-        f.stream && (needs_workspace || program->has_weights) && tbi_stream_is_captured(f.stream);
+    f.captured = f.stream && tbi_stream_is_captured(f.stream);
     if (f.stream && program->has_weights)
-        note_weights_used(program, f.stream, captured);
+        note_weights_used(program, f.stream, f.captured);
     if (needs_workspace)
-        TBI_TRY(tbi_workspace_take(&engine->workspaces, f.stream, captured, &f.workspace));
+        TBI_TRY(tbi_workspace_take(&engine->workspaces, f.stream, f.captured, &f.workspace));
 
     tb_status status = run_frame(&f);
     if (!run->stream) {

@@ -96,7 +96,8 @@ tb_status tbi_workspace_reserve(tbi_workspace *workspace, tb_device *device, int
     tbi_block *block = &workspace->blocks[index];
     if (block->bytes < bytes)
         TBI_TRY(grow(block, device, bytes, workspace->stream, index == TBI_COUNTER_BLOCK));
-    tbi_storage_used_on(block->storage, workspace->stream);
+    if (workspace->stream)
+        tbi_storage_note_use(block->storage, workspace->stream, workspace->captured);
     return TB_OK;
 }
 
