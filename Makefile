@@ -31,7 +31,7 @@ WITH_NVRTC = TOMBAC_NVRTC="$$(PYTHONPATH=python $(PYTHON) -c \
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: all setup demo tests site test test-c test-python test-sanitized test-nvrtc \
+.PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
 	test-frameworks test-gpu lint format bench-cpu bench-gpu clean
 
 all:
@@ -73,6 +73,11 @@ test-sanitized: tests
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cpu \
 		ctest --test-dir $(BUILD)-sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
+test-threads: tests
+	$(CONFIGURE) -B $(BUILD)-threads -DTOMBAC_TESTS=ON -DCMAKE_C_FLAGS="-g1 -fsanitize=thread"
+	cmake --build $(BUILD)-threads -j $(JOBS) --target test_threads
+	TOMBAC_TEST_DEVICES=cpu $(BUILD)-threads/tests/c/test_threads
+
 test-frameworks: setup-frameworks tests site
 	$(TORCH_PYTHON) $(PYTEST) tests/frameworks
 
@@ -96,4 +101,4 @@ format: setup-lint
 	$(PYTHON) -m ruff format .
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitized python/tombac/*.so
+	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads python/tombac/*.so

@@ -29,3 +29,10 @@ find_path(CUDA_HEADERS cudaTypedefs.h HINTS ${pip_headers} /usr/local/cuda/inclu
 if(CUDA_HEADERS)
     target_include_directories(test_vendor_headers SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+
+# Whatever the builder can make, a file must be able to hold.
+foreach(name moves products windows)
+    add_test(NAME test_${name}_saved COMMAND test_${name})
+    set_tests_properties(test_${name}_saved PROPERTIES
+        ENVIRONMENT "TOMBAC_TEST_SAVED=1;TOMBAC_TEST_DEVICES=cpu")
+endforeach()

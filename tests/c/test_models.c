@@ -297,6 +297,19 @@ static void weights_are_folded_from_wherever_they_lie(void **state) {
     tb_model_free(model);
 }
 
+static void a_constant_that_would_take_days_is_refused(void **state) {
+    (void)state;
+    tb_graph *g = tb_graph_create();
+    tb_value ones = tb_constant(g, TB_F32, TB_DIMS(2), (float[]){1, 1});
+    tb_value sums =
+        tb_reduce(g, TB_SUM, tb_expand(g, ones, TB_DIMS(INT64_C(1) << 45, 2)), TB_DIMS(0), false);
+    tb_output(g, "y", tb_binary(g, TB_ADD, tb_input(g, "x", TB_F32, TB_DIMS(2)), sums));
+    tb_options options = current_options();
+    tb_model *model;
+    assert_refused(tb_compile(g, &options, &model), TB_ERROR_UNSUPPORTED, "the limit is 2^40");
+    tb_graph_free(g);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_that_do_not_fit_are_named),
@@ -311,6 +324,7 @@ int main(void) {
         cmocka_unit_test(queued_runs_keep_their_own_tensors_and_scratch),
         cmocka_unit_test(a_plan_is_described_and_profiled),
         cmocka_unit_test(weights_are_folded_from_wherever_they_lie),
+        cmocka_unit_test(a_constant_that_would_take_days_is_refused),
     };
     return run_on_each_device(tests, TBI_COUNT(tests));
 }

@@ -9,6 +9,7 @@
  *
  * TOMBAC_TEST_DEVICES     comma-separated; "cpu" if unset. "cuda:sm_80" and the like only compile.
  * TOMBAC_TEST_FULL=1      runs the extended cases on devices that compile kernels, too
+ * TOMBAC_TEST_SAVED=1     runs each model after saving it to a .tombac file and loading that
  * TOMBAC_TEST_ONLY=TEXT   runs the cases whose name contains TEXT
  * TOMBAC_TEST_SHARD=I/N   runs every Nth case, to spread a program over processes
  * TOMBAC_TEST_KEEP_GOING=1  reports every failing case, and fails at the end

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <unistd.h>
 
 #include "graph/reference.h"
 #include "guarded.h"
@@ -124,10 +125,23 @@ static void print_plan(tb_model *model) {
     }
 }
 
+static tb_status compile(const test_case *c, tb_model **model) {
+    TBI_TRY(tb_compile(c->graph, &c->options, model));
+    if (!test_setting("TOMBAC_TEST_SAVED", 0))
+        return TB_OK;
+    char path[64];
+    snprintf(path, sizeof path, P_tmpdir "/tombac-test-%ld.tombac", (long)getpid());
+    tb_status status = tb_model_save(*model, path);
+    tb_model_free(*model);
+    status = status == TB_OK ? tb_load(path, &c->options, model) : status;
+    remove(path);
+    return status;
+}
+
 static bool run_on(test_case *c, tb_device *device, const char *where, void *const *wanted) {
     tb_model *model = NULL;
     c->options.device = device;
-    if (tb_compile(c->graph, &c->options, &model) != TB_OK) {
+    if (compile(c, &model) != TB_OK) {
         print_error("%s, on %s: %s\n", c->name, where, tb_last_error());
         return false;
     }
