@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 16, BLOCK_SIZE = 64 << 10 };
+/* Blocks start small and double, since the caches hold thousands of small graphs and plans. */
+enum { ALIGNMENT = 16, FIRST_SIZE = 4 << 10, BLOCK_SIZE = 64 << 10 };
 
 typedef struct tbi_arena_block {
     struct tbi_arena_block *next;
@@ -23,7 +24,10 @@ static void *take(tbi_arena *arena, size_t bytes) {
     block *b = arena->blocks;
     if (!b || b->size - b->used < bytes) {
         bool alone = bytes > BLOCK_SIZE / 4;
-        size_t size = alone ? bytes : BLOCK_SIZE;
+        size_t size = FIRST_SIZE;
+        while (size < BLOCK_SIZE && (size < bytes || (b && size <= b->size)))
+            size *= 2;
+        size = alone ? bytes : size;
         b = malloc(sizeof *b + size);
         if (!b) {
             arena->failed = true;
@@ -66,10 +70,10 @@ char *tbi_arena_printf(tbi_arena *arena, const char *format, ...) {
 }
 
 void tbi_arena_reset(tbi_arena *arena) {
-    block *kept = arena->blocks && arena->blocks->size == BLOCK_SIZE ? arena->blocks : NULL;
+    block *kept = arena->blocks && arena->blocks->size <= BLOCK_SIZE ? arena->blocks : NULL;
     if (kept) {
         arena->blocks = kept->next;
-        *kept = (block){.size = BLOCK_SIZE};
+        *kept = (block){.size = kept->size};
     }
     tbi_arena_free(arena);
     arena->blocks = kept;

@@ -14,7 +14,8 @@ typedef struct tbi_engine {
     bool measures; /* rivals with no known times are timed */
     /* One-op calls launch their kernels one by one, and keep no scratch memory between runs. */
     bool for_calls;
-    const tbi_stash *stash; /* may be NULL */
+    const tbi_stash *stash;                /* may be NULL */
+    const struct tbi_model_source *source; /* NULL but for a model */
     tbi_progress progress;
     void *user;
     tbi_weight_store weights;

@@ -4,9 +4,12 @@
 
 #include "runtime/fold.h"
 #include "runtime/program.h"
+#include "runtime/source.h"
 
 /* Constants of this many bytes are worth a thread and a progress report. */
 enum { MANY_BYTES = 1 << 20 };
+/* On the CPU, packed weights take the place of the mapped ones after every so many bytes. */
+enum { EVICT_BYTES = 16 << 20 };
 
 static const tbi_node *node_of_buffer(const tbi_plan *plan, int buffer) {
     return tbi_node_of(plan->graph, plan->buffers.items[buffer].index);
@@ -65,20 +68,33 @@ typedef struct constant_job {
     char message[1024]; /* since tb_last_error is another thread's */
 } constant_job;
 
+static void evict_source(const tbi_engine *engine) {
+    if (engine->source && engine->source->evict)
+        engine->source->evict(engine->source->user);
+}
+
 /* One at a time, so that the memory between a weight's stored and packed forms is reused. */
 static void *load_constants(void *argument) {
     constant_job *job = argument;
     const tbi_plan *plan = job->program->plan;
     const tbi_engine *engine = job->program->engine;
     tbi_folder folder = {.graph = plan->graph, .threads = engine->target.threads};
+    int64_t read = 0;
     for (int i = 0, done = 0; i < plan->buffers.count && job->status == TB_OK; i++) {
         if (!is_wanted(job->program, i))
             continue;
         job->status = load_constant(job->program, &folder, i);
+        read += tbi_engine_on_cpu(engine) ? tbi_buffer_bytes(&plan->buffers.items[i]) : 0;
+        if (read >= EVICT_BYTES) {
+            evict_source(engine);
+            read = 0;
+        }
         if (job->reports)
             engine->progress(engine->user, "packing weights", ++done, job->count);
     }
     tbi_folder_free(&folder);
+    if (job->bytes >= MANY_BYTES)
+        evict_source(engine);
     if (job->status != TB_OK)
         snprintf(job->message, sizeof job->message, "%.1000s", tb_last_error());
     else if (job->bytes >= MANY_BYTES && !engine->target.folding)

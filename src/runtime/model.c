@@ -63,6 +63,7 @@ tb_status tbi_model_from_source(const tbi_model_source *source, const tb_options
                        .cache.lock = PTHREAD_MUTEX_INITIALIZER,
                        .building = PTHREAD_MUTEX_INITIALIZER};
     tbi_engine_init(&made->engine, &options);
+    made->engine.source = &made->source;
     made->engine.stash = source->stash;
     made->engine.target.tune |= source->stash && source->stash->tuned;
     status = start(made);

@@ -51,21 +51,26 @@ bool tbi_plan_cache_find(tbi_plan_cache *cache, const tbi_plan_key *key, tbi_cac
     return e != NULL;
 }
 
-static void free_entry(entry *e) {
-    if (e)
+static void free_entries(entry *first) {
+    for (entry *e = first, *next; e; e = next) {
+        next = e->next;
         tbi_program_release(e->cached.program);
-    free(e);
+        free(e);
+    }
 }
 
+/* Cuts the list at its oldest plan, or its oldest probe. A run finds its probes just before its
+ * plan, so no other plan needs the probes behind the oldest. */
 static entry *take_oldest(tbi_plan_cache *cache, bool probe) {
     entry **oldest = &cache->first;
     for (entry **link = oldest; *link; link = &(*link)->next)
         if ((*link)->cached.probe == probe)
             oldest = link;
-    entry *e = *oldest;
-    *oldest = e->next;
-    cache->counts[probe]--;
-    return e;
+    entry *taken = *oldest;
+    *oldest = NULL;
+    for (const entry *e = taken; e; e = e->next)
+        cache->counts[e->cached.probe]--;
+    return taken;
 }
 
 tb_status tbi_plan_cache_add(tbi_plan_cache *cache, const tbi_plan_key *key, tbi_cached cached) {
@@ -84,7 +89,7 @@ tb_status tbi_plan_cache_add(tbi_plan_cache *cache, const tbi_plan_key *key, tbi
     bool full = ++cache->counts[cached.probe] > (cached.probe ? TBI_MAX_PROBES : TBI_MAX_PLANS);
     entry *evicted = full ? take_oldest(cache, cached.probe) : NULL;
     pthread_mutex_unlock(&cache->lock);
-    free_entry(evicted);
+    free_entries(evicted);
     return TB_OK;
 }
 
@@ -106,9 +111,6 @@ int tbi_plan_cache_count(tbi_plan_cache *cache) {
 }
 
 void tbi_plan_cache_free(tbi_plan_cache *cache) {
-    for (entry *e = cache->first, *next; e; e = next) {
-        next = e->next;
-        free_entry(e);
-    }
+    free_entries(cache->first);
     pthread_mutex_destroy(&cache->lock);
 }

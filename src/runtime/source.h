@@ -21,6 +21,8 @@ typedef struct tbi_model_source {
      * elements must give the same graph. Called by one thread at a time. */
     tb_status (*build)(void *user, tb_graph *graph, const tb_value *inputs);
     void (*release)(void *user);
+    /* Optional. Lets mapped weights that have been read leave the process's memory. */
+    void (*evict)(void *user);
     void *user;
     /* An ONNX model and then its external files, for tb_model_save to keep whole when no one graph
      * says all that they do. They live until `release`. */

@@ -1,5 +1,5 @@
 /* Models whose plans depend on the shapes, or even the elements, of their inputs. */
-#include "runtime/plan_cache.h"
+#include "runtime/model.h"
 #include "support/tensors.h"
 
 static const float weights[] = {1, 2, 3};
@@ -152,12 +152,38 @@ static void the_oldest_plan_goes_with_its_weights(void **state) {
     tb_model_free(model);
 }
 
+/* The first two elements, as a constant. */
+static tb_status build_first_two(void *user, tb_graph *g, const tb_value *inputs) {
+    ++*(int *)user;
+    tb_output(g, "y", tb_constant(g, TB_F32, TB_DIMS(2), tb_value_fetch(g, inputs[0])));
+    return TB_OK;
+}
+
+static void probes_go_with_their_plans(void **state) {
+    (void)state;
+    int builds = 0;
+    tb_model *model = compile_open(build_first_two, &builds, current_options(), TB_DIMS(-1));
+    for (int length = 2; length < 3 * TBI_MAX_PLANS; length++) {
+        tb_tensor *x = ramp(NULL, TB_F32, 1, 1, TB_DIMS(length));
+        for (int round = 0; round < 2; round++) {
+            tb_tensor *y = run_one(model, x);
+            assert_elements(y, ELEMENTS(1, 2));
+            tb_tensor_free(y);
+        }
+        assert_int_equal(builds, length - 1);
+        tb_tensor_free(x);
+    }
+    assert_int_equal(model->cache.counts[true], TBI_MAX_PLANS);
+    tb_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_shape_compiles_once_and_shares_the_weights),
         cmocka_unit_test(dimensions_with_one_name_must_agree),
         cmocka_unit_test(a_plan_serves_only_the_elements_that_it_fetched),
         cmocka_unit_test(the_oldest_plan_goes_with_its_weights),
+        cmocka_unit_test(probes_go_with_their_plans),
     };
     return run_on_each_device(tests, TBI_COUNT(tests));
 }

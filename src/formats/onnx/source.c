@@ -15,6 +15,12 @@ static tb_status build(void *user, tb_graph *graph, const tb_value *inputs) {
     return tbi_onnx_translate(user, graph, inputs);
 }
 
+static void evict(void *user) {
+    const onnx_files *files = &((const onnx_model *)user)->files;
+    for (int i = 0; i < files->list.count; i++)
+        tbi_onnx_evict(files, (tbi_file){files->list.items[i].data, files->list.items[i].size});
+}
+
 static tb_status read_model(onnx_model *model) {
     TBI_TRY(tbi_onnx_unpack_model(model));
     TBI_TRY(tbi_onnx_read_graphs(model));
@@ -50,6 +56,7 @@ static tb_status finish(onnx_model *model, tbi_model_source *source) {
                                  .files = model->files.list.items,
                                  .build = build,
                                  .release = release,
+                                 .evict = evict,
                                  .user = model};
     return TB_OK;
 }

@@ -24,6 +24,11 @@ static tb_status build(void *user, tb_graph *graph, const tb_value *inputs) {
     return o->inner.build(o->inner.user, graph, inputs);
 }
 
+static void evict(void *user) {
+    const opened *o = user;
+    tbi_file_evict(&o->file);
+}
+
 static void release(void *user) {
     opened *o = user;
     if (o->inner.release)
@@ -134,6 +139,7 @@ tb_status tbi_tombac_load(tbi_file file, const tb_options *given, tb_model **mod
     tbi_model_source source = o->inner;
     source.build = build;
     source.release = release;
+    source.evict = evict;
     source.user = o;
     source.stash = &o->stash;
     TBI_TRY(tbi_model_from_source(&source, &options, model));
