@@ -32,7 +32,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
 .PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
-	test-frameworks test-gpu lint format bench-cpu bench-gpu clean
+	test-frameworks test-gpu lint format bench-cpu bench-cpu-ops bench-gpu clean
 
 all:
 	$(CONFIGURE) -B $(BUILD)
@@ -99,6 +99,14 @@ lint: setup-lint tests
 format: setup-lint
 	$(SOURCES) '*.[ch]' '*.cu' '*.cl' '*.cuh' | xargs clang-format -i
 	$(PYTHON) -m ruff format .
+
+# For example: make bench-cpu ARGS="--all"
+bench-cpu: setup-bench setup-frameworks tests
+	PYTHONPATH=python $(PYTHON) bench/cpu.py --exporter $(TORCH_PYTHON) $(ARGS)
+
+bench-cpu-ops: setup-frameworks tests
+	$(BUILD)/bench_cpu_peak
+	PYTHONPATH=python $(TORCH_PYTHON) bench/cpu_ops.py $(ARGS)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads python/tombac/*.so

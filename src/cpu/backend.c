@@ -1,5 +1,6 @@
 /* The CPU back end: its registry, and the step or steps of each kernel. */
 #include "cpu/anchors/anchors.h"
+#include "cpu/chain/chain.h"
 #include "cpu/loop/loop.h"
 #include "cpu/simd/simd.h"
 
@@ -26,7 +27,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan) {
     TBI_TRY(tbi_simd_status());
     for (int i = 0; i < plan->kernels.count; i++)
         TBI_TRY(emit_kernel(target, plan, &plan->kernels.items[i]));
-    return TB_OK;
+    return tbi_form_chains(target, plan);
 }
 
 const tbi_backend tbi_cpu_backend = {impls, emit};

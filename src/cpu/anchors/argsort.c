@@ -18,7 +18,7 @@ typedef struct argsort {
     tb_dtype dtype;
     bool descending;
     int out;
-    tbi_scratch workspace;
+    tbi_scratch scratch;
 } argsort;
 
 static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
@@ -73,7 +73,7 @@ static void sort_line(const void *context, int64_t line, int worker) {
     const argsort *a = run->state;
     int64_t length = a->along.length, inner = a->along.inner;
     int64_t start = line / inner * length * inner + line % inner;
-    entry *entries = (entry *)tbi_scratch_part(&a->workspace, run->args, worker);
+    entry *entries = (entry *)tbi_scratch_part(&a->scratch, run->args, worker);
     const char *in = tbi_start_in(a->input, run->args);
     for (int64_t i = 0; i < length; i++) {
         uint64_t key = key_of(a->dtype, tbi_scalar_load(a->dtype, in, start + i * inner));
@@ -90,7 +90,7 @@ static void sort_line(const void *context, int64_t line, int worker) {
 static void run_argsort(const void *state, void *const *args, int threads) {
     const argsort *a = state;
     int64_t lines = a->along.outer * a->along.inner;
-    threads = (int)tbi_min(threads, a->workspace.threads);
+    threads = (int)tbi_min(threads, a->scratch.threads);
     tbi_parallel(tbi_threads_for(threads, 40.0 * (double)(lines * a->along.length)), lines,
                  sort_line, &(tbi_step_run){state, args});
 }
@@ -104,7 +104,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
                  .descending = node->attr.along.descending};
     a.out = tbi_buffer_slot(&draft, kernel->result);
     int threads = (int)tbi_min(target->threads, a.along.outer * a.along.inner);
-    a.workspace = tbi_scratch_for(&draft, threads, 2 * a.along.length * (int64_t)sizeof(entry));
+    a.scratch = tbi_scratch_for(&draft, threads, 2 * a.along.length * (int64_t)sizeof(entry));
     return tbi_draft_finish(&draft, "argsort", run_argsort, &a, sizeof a);
 }
 

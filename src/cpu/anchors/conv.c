@@ -110,6 +110,8 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
                      .columns = attr->conv.filters / groups,
                      .depth = l.group_channels,
                      .side_by_side = true,
+                     .input_columns = w->channels,
+                     .window = is_pointwise(&l) ? NULL : &attr->conv.window,
                      .find_rows = is_pointwise(&l) ? find_pixels : find_taps,
                      .panels = tbi_arena_copy(&plan->arena, &panels, sizeof panels)};
     if (taps_touch(attr) && w->pad[2] <= 0 && overhang(w) <= 0 &&

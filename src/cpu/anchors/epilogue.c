@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "base/ints.h"
-
 enum { TILE = 2048 };
 
 typedef struct matcher {
@@ -120,20 +118,8 @@ tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *e, void *const *args,
 }
 
 void tbi_epilogue_finish(const tbi_epilogue *e, void *const *args, const tbi_result_block *block) {
-    if (e->out.slot >= 0)
-        return;
-    const tbi_tile_program *program = &e->rest;
-    int64_t columns = tbi_min(block->columns, program->capacity);
-    int64_t rows = program->capacity / columns;
-    tbi_frame frame;
-    frame.args = args;
-    for (int64_t r = 0; r < block->rows; r += rows) {
-        for (int64_t c = 0; c < block->columns; c += columns) {
-            frame.tile = (tbi_tile){(block->row + r) * e->columns + block->column + c,
-                                    tbi_min(rows, block->rows - r), e->columns,
-                                    tbi_min(columns, block->columns - c)};
-            frame.result = (char *)block->buffer + (r * block->columns + c) * program->result_size;
-            tbi_tile_program_run(program, program->stages.items, &frame);
-        }
-    }
+    tbi_tile area = {block->row * e->columns + block->column, block->rows, e->columns,
+                     block->columns};
+    if (e->out.slot < 0)
+        tbi_tile_program_cover(&e->rest, args, &area, block->buffer);
 }

@@ -1,6 +1,7 @@
 #include "cpu/anchors/lines.h"
 
 #include "base/ints.h"
+#include "cpu/chain/chain.h"
 #include "cpu/threads.h"
 
 enum { PIECE_ELEMENTS = 2048, TASK_CYCLES = 8000 };
@@ -9,17 +10,14 @@ static int64_t block_bytes(const tbi_line_walk *walk) {
     return tbi_round_up(walk->pixels * walk->window.channels * walk->size, 64);
 }
 
-static void run_pieces(const void *context, int64_t task, int worker) {
-    const tbi_step_run *run = context;
-    const tbi_line_walk *walk = run->state;
+static void walk_pieces(const tbi_line_walk *walk, void *const *args, int worker, int64_t first,
+                        int64_t end) {
     const tbi_window *w = &walk->window;
-    char *space = tbi_scratch_part(&walk->workspace, run->args, worker);
+    char *space = tbi_scratch_part(&walk->scratch, args, worker);
     tbi_window_line *lines = (tbi_window_line *)(space + block_bytes(walk));
-    tbi_line_piece piece = {.args = run->args,
-                            .lines = lines,
-                            .pointers = (const void **)(lines + w->size[0] * w->size[1])};
-    int64_t first = task * walk->pieces_per_task;
-    for (int64_t i = first; i < tbi_min(first + walk->pieces_per_task, walk->pieces); i++) {
+    tbi_line_piece piece = {
+        .args = args, .lines = lines, .pointers = (const void **)(lines + w->size[0] * w->size[1])};
+    for (int64_t i = first; i < end; i++) {
         int64_t line = i / walk->pieces_per_line;
         piece.x = i % walk->pieces_per_line * walk->pixels;
         if (i == first || piece.x == 0)
@@ -28,15 +26,40 @@ static void run_pieces(const void *context, int64_t task, int worker) {
             (tbi_result_block){line * w->out[2] + piece.x, 0,
                                tbi_min(walk->pixels, w->out[2] - piece.x), w->channels, space};
         walk->compute(walk, &piece);
-        tbi_epilogue_finish(&walk->epilogue, run->args, &piece.block);
+        tbi_epilogue_finish(&walk->epilogue, args, &piece.block);
     }
+}
+
+static void run_pieces(const void *context, int64_t task, int worker) {
+    const tbi_step_run *run = context;
+    const tbi_line_walk *walk = run->state;
+    int64_t first = task * walk->pieces_per_task;
+    walk_pieces(walk, run->args, worker, first,
+                tbi_min(first + walk->pieces_per_task, walk->pieces));
+}
+
+static void run_band(const void *state, void *const *args, int worker, int64_t first, int64_t end,
+                     int64_t columns) {
+    (void)columns;
+    const tbi_line_walk *walk = state;
+    int64_t width = walk->window.out[2];
+    walk_pieces(walk, args, worker, first / width * walk->pieces_per_line,
+                end / width * walk->pieces_per_line);
 }
 
 static void run_walk(const void *state, void *const *args, int threads) {
     const tbi_line_walk *walk = state;
-    tbi_parallel(tbi_threads_for((int)tbi_min(threads, walk->workspace.threads), walk->cycles),
+    tbi_parallel(tbi_threads_for((int)tbi_min(threads, walk->scratch.threads), walk->cycles),
                  tbi_ceil_div(walk->pieces, walk->pieces_per_task), run_pieces,
                  &(tbi_step_run){state, args});
+}
+
+bool tbi_line_walk_in_bands(const tbi_step *step, tbi_banded *banded) {
+    const tbi_line_walk *walk = step->state;
+    if (step->run != run_walk)
+        return false;
+    *banded = (tbi_banded){run_band, walk->window.channels, walk->window.channels, &walk->window};
+    return true;
 }
 
 tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_line_walk *walk,
@@ -54,7 +77,7 @@ tb_status tbi_emit_line_walk(tbi_draft *draft, int threads, bool outlets, tbi_li
     walk->cycles = (double)anchor->count * (double)(lines * w->size[2] + 8) / 12;
     walk->pieces_per_task = (int64_t)(TASK_CYCLES * (double)walk->pieces / walk->cycles) + 1;
     size_t line_bytes = sizeof(tbi_window_line) + 2 * sizeof(void *);
-    walk->workspace =
+    walk->scratch =
         tbi_scratch_for(draft, threads, block_bytes(walk) + lines * (int64_t)line_bytes);
     TBI_TRY(tbi_epilogue_compile(draft, w->channels, outlets, &walk->epilogue));
     return tbi_draft_finish(draft, anchor->impl->name, run_walk, walk, state_size);

@@ -24,7 +24,7 @@ typedef struct tbi_line_walk {
     tbi_start input;
     int64_t size, pixels; /* bytes an element, and pixels in a piece */
     int64_t pieces_per_line, pieces, pieces_per_task;
-    tbi_scratch workspace;
+    tbi_scratch scratch;
     tbi_epilogue epilogue;
     double cycles;
 } tbi_line_walk;

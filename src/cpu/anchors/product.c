@@ -7,6 +7,7 @@
 
 #include "base/ints.h"
 #include "cpu/caches.h"
+#include "cpu/chain/chain.h"
 #include "cpu/threads.h"
 
 enum {
@@ -67,63 +68,91 @@ tb_value tbi_pack_panels(tb_graph *graph, tb_value weights) {
     return tbi_dense(graph, tbi_cast(graph, tbi_permute(graph, weights, order), dtype));
 }
 
-static const char *weights_of(const tbi_product *p, void *const *args, int64_t task) {
-    int64_t part = task / (p->column_blocks * p->row_blocks) % p->parts;
-    int64_t column = task % p->column_blocks * p->block_columns;
-    return tbi_start_in(p->weights, args) +
-           (tbi_view_at(p->panels, part) + column * p->taps * p->depth) * p->size;
+static const char *weights_of(const tbi_product *p, void *const *args, int64_t part,
+                              int64_t column) {
+    int64_t offset = p->parts > 1 ? tbi_view_at(p->panels, part) : 0;
+    return tbi_start_in(p->weights, args) + (offset + column * p->taps * p->depth) * p->size;
 }
 
 static int64_t block_bytes(const tbi_product *p) {
     return TBI_STRIP_ROWS * p->block_columns * p->size;
 }
 
-static void run_block(const void *context, int64_t task, int worker) {
-    const tbi_step_run *run = context;
-    const tbi_product *p = run->state;
-    char *space = tbi_scratch_part(&p->workspace, run->args, worker);
-    const void **inputs = (const void **)(space + 2 * block_bytes(p));
-    const char *data = tbi_start_in(p->input, run->args);
-    int64_t row_block = task / p->column_blocks % p->row_blocks;
-    int64_t part = task / p->column_blocks / p->row_blocks;
-    int64_t column = task % p->column_blocks * p->block_columns;
-    int64_t first = p->strips * row_block / p->row_blocks;
-    int64_t end = p->strips * (row_block + 1) / p->row_blocks;
+typedef struct block {
+    int64_t part, row, end, column;
+    const char *next_weights; /* NULL if there are none to fetch */
+} block;
 
-    tbi_strip strip = {.columns = tbi_min(p->block_columns, p->columns - column),
+static void multiply_block(const tbi_product *p, void *const *args, int worker, block b) {
+    char *space = tbi_scratch_part(&p->scratch, args, worker);
+    const void **inputs = (const void **)(space + 2 * block_bytes(p));
+    const char *data = tbi_start_in(p->input, args);
+    int64_t strips = tbi_ceil_div(b.end - b.row, TBI_STRIP_ROWS);
+    tbi_strip strip = {.columns = tbi_min(p->block_columns, p->columns - b.column),
                        .taps = p->taps,
                        .depth = p->depth,
                        .inputs = inputs,
-                       .weights = weights_of(p, run->args, task),
-                       .ahead = (uintptr_t)weights_of(p, run->args, task + 1)};
+                       .weights = weights_of(p, args, b.part, b.column)};
+    strip.ahead = (uintptr_t)(b.next_weights ? b.next_weights : strip.weights);
     if (strip.ahead != (uintptr_t)strip.weights)
-        strip.ahead_step = tbi_ahead_step(end - first);
+        strip.ahead_step = tbi_ahead_step(strips);
     uintptr_t fetched = strip.ahead_step * (uintptr_t)(strip.columns * p->taps * p->depth / 64);
 
     /* Strips differ by at most one row, since a low one would leave the FMA units waiting. */
-    int64_t height = p->rows / p->strips, taller = p->rows % p->strips;
-    for (int64_t s = first; s < end; s++, strip.ahead += fetched) {
-        int64_t row = s * height + tbi_min(s, taller);
+    int64_t height = (b.end - b.row) / strips, taller = (b.end - b.row) % strips;
+    for (int64_t s = 0; s < strips; s++, b.row += strip.rows, strip.ahead += fetched) {
         strip.rows = height + (s < taller);
-        p->find_rows(p, data, part, row, strip.rows, inputs);
-        tbi_result_block block = {p->side_by_side ? row : part * p->rows + row,
-                                  p->side_by_side ? part * p->columns + column : column, strip.rows,
-                                  strip.columns, space};
-        tbi_outlet outlet = tbi_epilogue_outlet(&p->epilogue, run->args, &block);
+        p->find_rows(p, data, b.part, b.row, strip.rows, inputs);
+        tbi_result_block result = {p->side_by_side ? b.row : b.part * p->rows + b.row,
+                                   p->side_by_side ? b.part * p->columns + b.column : b.column,
+                                   strip.rows, strip.columns, space};
+        tbi_outlet outlet = tbi_epilogue_outlet(&p->epilogue, args, &result);
         p->multiply(&strip, &outlet);
         if (p->narrow) {
-            block.buffer = space + block_bytes(p);
-            tbi_apply(p->narrow, block.rows * block.columns, block.buffer, space, NULL);
+            result.buffer = space + block_bytes(p);
+            tbi_apply(p->narrow, result.rows * result.columns, result.buffer, space, NULL);
         }
-        tbi_epilogue_finish(&p->epilogue, run->args, &block);
+        tbi_epilogue_finish(&p->epilogue, args, &result);
     }
+}
+
+static block block_of(const tbi_product *p, int64_t task) {
+    int64_t row_block = task / p->column_blocks % p->row_blocks;
+    return (block){task / p->column_blocks / p->row_blocks % p->parts,
+                   p->rows * row_block / p->row_blocks, p->rows * (row_block + 1) / p->row_blocks,
+                   task % p->column_blocks * p->block_columns, NULL};
+}
+
+static void run_block(const void *context, int64_t task, int worker) {
+    const tbi_step_run *run = context;
+    const tbi_product *p = run->state;
+    block b = block_of(p, task), next = block_of(p, task + 1);
+    b.next_weights = weights_of(p, run->args, next.part, next.column);
+    multiply_block(p, run->args, worker, b);
+}
+
+static void run_band(const void *state, void *const *args, int worker, int64_t first, int64_t end,
+                     int64_t columns) {
+    (void)columns;
+    const tbi_product *p = state;
+    for (int64_t part = 0; part < p->parts; part++)
+        for (int64_t column = 0; column < p->columns; column += p->block_columns)
+            multiply_block(p, args, worker, (block){part, first, end, column, NULL});
 }
 
 static void run_product(const void *state, void *const *args, int threads) {
     const tbi_product *p = state;
-    tbi_parallel(tbi_threads_for((int)tbi_min(threads, p->workspace.threads), p->cycles),
+    tbi_parallel(tbi_threads_for((int)tbi_min(threads, p->scratch.threads), p->cycles),
                  p->parts * p->row_blocks * p->column_blocks, run_block,
                  &(tbi_step_run){state, args});
+}
+
+bool tbi_product_in_bands(const tbi_step *step, tbi_banded *banded) {
+    const tbi_product *p = step->state;
+    if (step->run != run_product || (p->parts > 1 && !p->side_by_side))
+        return false;
+    *banded = (tbi_banded){run_band, p->epilogue.columns, p->input_columns, p->window};
+    return true;
 }
 
 static void choose_blocks(tbi_product *p, int threads) {
@@ -131,13 +160,13 @@ static void choose_blocks(tbi_product *p, int threads) {
     int64_t panel_bytes = tbi_max(p->taps * p->depth, 1) * p->panel * p->size;
     int64_t most = tbi_min(tbi_l2_bytes() / 4 / panel_bytes, BLOCK_COLUMNS / p->panel);
     int64_t wide = tbi_ceil_div(panels, tbi_ceil_div(panels, tbi_max(most, 1)));
-    p->strips = tbi_ceil_div(p->rows, TBI_STRIP_ROWS);
+    int64_t strips = tbi_ceil_div(p->rows, TBI_STRIP_ROWS);
     p->row_blocks = tbi_ceil_div(p->rows, BLOCK_ROWS);
     int64_t wanted = threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD;
     wanted = tbi_min(wanted, (int64_t)(p->cycles / TASK_CYCLES));
     /* Threads share out the larger operand, and each reads all of the smaller. */
     while (p->parts * p->row_blocks * tbi_ceil_div(panels, wide) < wanted) {
-        bool more_rows = p->row_blocks < p->strips;
+        bool more_rows = p->row_blocks < strips;
         if (wide > 1 && (p->columns * p->taps > p->rows || !more_rows))
             wide = tbi_ceil_div(wide, 2);
         else if (more_rows)
@@ -168,7 +197,7 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
                 (double)(p->taps * p->depth + 8) / (dtype == TB_F32 ? 2 * simd->lanes : 2);
     choose_blocks(p, threads);
     int64_t pointers = tbi_max(p->taps, 1) * TBI_STRIP_ROWS;
-    p->workspace =
+    p->scratch =
         tbi_scratch_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));
     TBI_TRY(tbi_epilogue_compile(draft, p->columns * (p->side_by_side ? p->parts : 1),
                                  dtype == TB_F32, &p->epilogue));

@@ -19,13 +19,16 @@ struct tbi_product {
     tbi_row_finder find_rows;
     const void *layout;     /* for `find_rows`; in the plan's arena */
     const tbi_view *panels; /* a part's number to the offset of its weights; likewise */
+    /* For chains: the length of operand 0's rows, and the window over them if there is one. */
+    int64_t input_columns;
+    const tbi_window *window;
 
     tbi_start input, weights;
     int64_t size, panel; /* bytes an element, and columns a panel */
     tbi_strip_kernel multiply;
     tbi_routine narrow; /* integers are summed in 64 bits */
-    int64_t strips, row_blocks, column_blocks, block_columns;
-    tbi_scratch workspace;
+    int64_t row_blocks, column_blocks, block_columns;
+    tbi_scratch scratch;
     tbi_epilogue epilogue;
     double cycles;
 };

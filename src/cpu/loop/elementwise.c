@@ -1,5 +1,6 @@
 /* Cuts an elementwise kernel into tiles that suit its accesses. */
 #include "base/ints.h"
+#include "cpu/chain/chain.h"
 #include "cpu/loop/loop.h"
 #include "cpu/loop/program.h"
 #include "cpu/threads.h"
@@ -51,6 +52,21 @@ static void run_elementwise(const void *state, void *const *args, int threads) {
     const elementwise *e = state;
     tbi_parallel(tbi_threads_for(threads, e->cycles), tbi_ceil_div(e->tiles, e->tiles_per_task),
                  run_tiles, &(tbi_step_run){state, args});
+}
+
+static void run_band(const void *state, void *const *args, int worker, int64_t first, int64_t end,
+                     int64_t columns) {
+    (void)worker;
+    const elementwise *e = state;
+    tbi_tile_program_cover(&e->program, args,
+                           &(tbi_tile){first * columns, end - first, columns, columns}, NULL);
+}
+
+bool tbi_elementwise_in_bands(const tbi_step *step, tbi_banded *banded) {
+    if (step->run != run_elementwise)
+        return false;
+    *banded = (tbi_banded){.run = run_band};
+    return true;
 }
 
 static int64_t common_divisor(int64_t a, int64_t b) {

@@ -1,6 +1,7 @@
 /* Runs a program's actions on one tile. */
 #include <string.h>
 
+#include "base/ints.h"
 #include "cpu/loop/copy.h"
 #include "cpu/loop/program.h"
 
@@ -96,5 +97,23 @@ void tbi_tile_program_run(const tbi_tile_program *program, const tbi_stage *stag
             return;
         if (action->loan >= 0)
             frame->loans[action->loan] = value;
+    }
+}
+
+void tbi_tile_program_cover(const tbi_tile_program *program, void *const *args,
+                            const tbi_tile *area, const char *result) {
+    int64_t columns = tbi_min(area->columns, program->capacity);
+    int64_t rows =
+        area->rows * columns <= program->capacity ? area->rows : program->capacity / columns;
+    tbi_frame frame;
+    frame.args = args;
+    for (int64_t r = 0; r < area->rows; r += rows) {
+        for (int64_t c = 0; c < area->columns; c += columns) {
+            frame.tile =
+                (tbi_tile){area->start + r * area->pitch + c, tbi_min(rows, area->rows - r),
+                           area->pitch, tbi_min(columns, area->columns - c)};
+            frame.result = result ? result + (r * area->columns + c) * program->result_size : NULL;
+            tbi_tile_program_run(program, program->stages.items, &frame);
+        }
     }
 }

@@ -75,4 +75,8 @@ tb_status tbi_tile_program_compile(tbi_draft *draft, tbi_tile_program_options op
 void tbi_tile_program_run(const tbi_tile_program *program, const tbi_stage *stage,
                           tbi_frame *frame);
 
+/* Runs a program without reductions over an area of any size. `result` is dense, or NULL. */
+void tbi_tile_program_cover(const tbi_tile_program *program, void *const *args,
+                            const tbi_tile *area, const char *result);
+
 #endif

@@ -33,14 +33,17 @@ INLINE vec power_of_two(vec rounded) {
     return (vec)((uvec)rounded << 23);
 }
 
-/* ln 2 comes in two parts, so that the first product is exact. The result is scaled in two steps,
- * to reach the subnormal numbers and the very largest. */
+/* ln 2 in two parts: the first has so few bits that its multiples are exact. */
+#define LN2_HIGH 0x1.62ep-1f
+#define LN2_LOW ((float)(M_LN2 - LN2_HIGH))
+
+/* The result is scaled in two steps, to reach the subnormal numbers and the very largest. */
 INLINE void exponential(int ways, vec *x) {
     vec n[WAYS], rest[WAYS];
     EACH_WAY x[w] = at_most(at_least(x[w], splat(-104)), splat(89));
     EACH_WAY n[w] = in_order(mul_add(x[w], splat((float)M_LOG2E), splat(ROUNDER))) - ROUNDER;
-    EACH_WAY rest[w] = in_order(mul_add(n[w], splat(-0x1.62ep-1f), x[w]));
-    EACH_WAY rest[w] = in_order(mul_add(n[w], splat((float)(0x1.62ep-1 - M_LN2)), rest[w]));
+    EACH_WAY rest[w] = in_order(mul_add(n[w], splat(-LN2_HIGH), x[w]));
+    EACH_WAY rest[w] = in_order(mul_add(n[w], splat(-LN2_LOW), rest[w]));
     POLYNOMIAL(x, rest, 0.00138145324f, 0.00836876035f, 0.0416683927f, 0.166665196f, 0.49999994f, 1,
                1);
     EACH_WAY {
@@ -49,27 +52,38 @@ INLINE void exponential(int ways, vec *x) {
     }
 }
 
-/* 2^(x * factor) + addend, for exponents from -127, which counts as minus infinity, to 128. */
-INLINE void short_exp2(int ways, vec *x, double exact_factor, float addend) {
-    const float factor = (float)exact_factor, lost = (float)(exact_factor - factor);
+/* 2^(x * k) for |x * k| <= 1/2. */
+INLINE void near_one(int ways, vec *out, const vec *x, double k) {
+    POLYNOMIAL(out, x, (float)(0.00132647494 * k * k * k * k * k),
+               (float)(0.00967152044 * k * k * k * k), (float)(0.0555073358 * k * k * k),
+               (float)(0.240222424 * k * k), (float)(0.693147004 * k), 1);
+}
+
+/* 2^x for -127 <= x <= 0, where -127 counts as minus infinity. */
+INLINE void short_exp2(int ways, vec *x) {
     vec rounded[WAYS], rest[WAYS];
-    EACH_WAY rounded[w] =
-        in_order(factor == 1 ? x[w] + ROUNDER : mul_add(x[w], splat(factor), splat(ROUNDER)));
-    EACH_WAY rest[w] = in_order(ROUNDER - rounded[w]);
-    EACH_WAY rest[w] =
-        in_order(factor == 1 ? x[w] + rest[w] : mul_add(x[w], splat(factor), rest[w]));
-    if (lost != 0)
-        EACH_WAY rest[w] = in_order(mul_add(x[w], splat(lost), rest[w]));
-    POLYNOMIAL(x, rest, 0.00132647494f, 0.00967152044f, 0.0555073358f, 0.240222424f, 0.693147004f,
-               1);
-    EACH_WAY x[w] = addend == 0 ? x[w] * power_of_two(rounded[w])
-                                : mul_add(x[w], power_of_two(rounded[w]), splat(addend));
+    EACH_WAY rounded[w] = in_order(x[w] + ROUNDER);
+    EACH_WAY rest[w] = in_order(x[w] - (rounded[w] - ROUNDER));
+    near_one(ways, x, rest, 1);
+    EACH_WAY x[w] *= power_of_two(rounded[w]);
+}
+
+/* e^(x * factor) + addend, for exponents from -88, which gives zero, to 89, which gives infinity.
+ * `factor` is a power of two, of either sign. */
+INLINE void short_exp(int ways, vec *x, float factor, float addend) {
+    vec rounded[WAYS], n[WAYS], rest[WAYS];
+    EACH_WAY rounded[w] = in_order(mul_add(x[w], splat(factor * (float)M_LOG2E), splat(ROUNDER)));
+    EACH_WAY n[w] = in_order(rounded[w] - ROUNDER);
+    EACH_WAY rest[w] = in_order(mul_add(n[w], splat(-LN2_HIGH / factor), x[w]));
+    EACH_WAY rest[w] = in_order(mul_add(n[w], splat(-LN2_LOW / factor), rest[w]));
+    near_one(ways, x, rest, factor * M_LOG2E);
+    EACH_WAY x[w] = mul_add(x[w], power_of_two(rounded[w]), splat(addend));
 }
 
 /* x / (1 + e^-gate); it uses up `gate`. */
 INLINE void gated(int ways, vec *x, vec *gate) {
     EACH_WAY gate[w] = in_order(at_most(at_least(gate[w], splat(-89)), splat(88)));
-    short_exp2(ways, gate, -M_LOG2E, 1);
+    short_exp(ways, gate, -1, 1);
     EACH_WAY x[w] /= gate[w];
 }
 
@@ -96,7 +110,7 @@ INLINE void gelu_by_tanh(int ways, vec *x) {
 INLINE void hyperbolic_tangent(int ways, vec *x) {
     vec large[WAYS], square[WAYS], rest[WAYS];
     EACH_WAY large[w] = at_most(magnitude(x[w]), splat(10));
-    short_exp2(ways, large, (float)(2 * M_LOG2E), 1);
+    short_exp(ways, large, 2, 1);
     EACH_WAY square[w] = x[w] * x[w];
     POLYNOMIAL(rest, square, -0.00571696507f, 0.0206505191f, -0.0537434779f, 0.133314908f,
                -0.333332837f);
@@ -112,7 +126,7 @@ INLINE void error_function(int ways, vec *x) {
     EACH_WAY t[w] = at_most(magnitude(x[w]), splat(4));
     POLYNOMIAL(tail, t, 0.000235984218f, -0.00393969193f, 0.0302922577f, -0.146293059f,
                -0.923395574f, -1.62443936f, -0.000877273735f);
-    short_exp2(ways, tail, 1, 0);
+    short_exp2(ways, tail);
     EACH_WAY square[w] = t[w] * t[w];
     POLYNOMIAL(ratio, square, 7.85377779e-05f, -0.000801016984f, 0.00518832542f, -0.026853811f,
                0.112835854f, -0.37612626f, 1.12837911f);
@@ -127,6 +141,6 @@ INLINE void gelu(int ways, vec *x) {
     POLYNOMIAL(tail, t, -1.63919628e-06f, -2.58628897e-05f, -0.000126293919f, 0.000269653683f,
                0.00721878698f, 0.0525891967f, -0.459183097f, 1.15110731f, -1);
     EACH_WAY tail[w] = in_order(at_least(tail[w], splat(-127)));
-    short_exp2(ways, tail, 1, 0);
+    short_exp2(ways, tail);
     EACH_WAY x[w] = mul_add(at_most(x[w], t[w]), tail[w], at_least(x[w], splat(0)));
 }

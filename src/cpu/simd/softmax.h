@@ -4,7 +4,7 @@
 INLINE vec weigh(int ways, float *row, float top, vec sum) {
     vec x[WAYS];
     EACH_WAY x[w] = in_order(at_least(load(row + w * LANES) - top, splat(-88)));
-    short_exp2(ways, x, (float)M_LOG2E, 0);
+    short_exp(ways, x, 1, 0);
     EACH_WAY {
         store(row + w * LANES, x[w]);
         sum += x[w];

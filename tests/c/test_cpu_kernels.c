@@ -1,0 +1,163 @@
+/* The CPU's special paths, which only sizes above those of the general suite reach. */
+#include <math.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/tensors.h"
+
+static tb_options on_cpu(int threads) {
+    tb_options options = {.size = sizeof options, .threads = threads};
+    test_assert_ok(tb_device_open("cpu", &options.device));
+    return options;
+}
+
+/* Fails unless the CPU's plan has a step of this name, and then runs the case. */
+static void run_with_step(test_case *c, const char *step) {
+    tb_options options = on_cpu(c->options.threads);
+    tb_model *model;
+    char *plan;
+    test_assert_ok(tb_compile(c->graph, &options, &model));
+    test_assert_ok(tb_model_describe(model, TB_DESCRIBE_PLAN, &plan));
+    assert_contains(plan, step);
+    tb_text_free(plan);
+    tb_model_free(model);
+    c->extended = true;
+    case_run(c);
+}
+
+typedef struct layer {
+    int64_t channels, filters, size, stride, pad, groups;
+} layer;
+
+static tb_value convolve(test_case *c, tb_value x, layer l) {
+    int64_t depth = l.channels / l.groups;
+    tb_conv_desc desc = {sizeof desc,
+                         TB_CHANNELS_LAST,
+                         TB_CHANNELS_LAST,
+                         .groups = l.groups,
+                         .stride = {l.stride, l.stride},
+                         .pad_before = {l.pad, l.pad},
+                         .pad_after = {l.pad, l.pad}};
+    double scale = sqrt(3.0 / (double)(depth * l.size * l.size));
+    tb_value weights = case_constant(c, TB_F32, scale, TB_DIMS(l.filters, l.size, l.size, depth));
+    return tb_conv(c->graph, x, weights, case_constant(c, TB_F32, 0.1, TB_DIMS(l.filters)), &desc);
+}
+
+static void winograd(void **state) {
+    (void)state;
+    static const struct {
+        int64_t batch, height, width, channels, filters, pad;
+    } shapes[] = {{1, 23, 26, 32, 32, 1}, {3, 9, 14, 37, 45, 1}, {1, 14, 150, 33, 35, 0},
+                  {2, 11, 7, 48, 70, 2},  {6, 6, 2, 64, 67, 1},  {1, 12, 12, 96, 80, 1}};
+    for (int i = 0; i < TBI_COUNT(shapes); i++) {
+        test_case *c = case_begin("winograd %d", i);
+        int64_t n = shapes[i].batch, filters = shapes[i].filters, grown = 2 * shapes[i].pad - 2;
+        tb_value x = case_input(c, TB_F32,
+                                TB_DIMS(n, shapes[i].height, shapes[i].width, shapes[i].channels));
+        tb_value y = convolve(c, x, (layer){shapes[i].channels, filters, 3, 1, shapes[i].pad, 1});
+        tb_value other = case_input(
+            c, TB_F32, TB_DIMS(n, shapes[i].height + grown, shapes[i].width + grown, filters));
+        y = tb_unary(c->graph, i % 2 ? TB_SILU : TB_RELU, tb_binary(c->graph, TB_ADD, y, other));
+        case_check(c, i == 3 ? tb_permute(c->graph, y, TB_DIMS(0, 3, 1, 2)) : y, SUMS, "y");
+        c->options.threads = 1 + i % 3;
+        run_with_step(c, "winograd");
+    }
+}
+
+/* The widened activations exceed any L2 that blocking assumes. */
+static void chained_bottlenecks(void **state) {
+    (void)state;
+    static const layer middles[] = {
+        {72, 72, 3, 1, 1, 72}, {72, 72, 5, 2, 2, 72}, {72, 72, 2, 3, 3, 72}};
+    for (int i = 0; i < TBI_COUNT(middles); i++) {
+        test_case *c = case_begin("chained bottleneck %d", i);
+        tb_value x = case_input(c, TB_F32, TB_DIMS(1 + i, 301 / (1 + i), 27, 5));
+        tb_value y = tb_unary(c->graph, TB_SILU, convolve(c, x, (layer){5, 72, 1, 1, 0, 1}));
+        y = tb_unary(c->graph, TB_RELU, convolve(c, y, middles[i]));
+        y = convolve(c, y, (layer){72, 5, 1, 1, 0, 1});
+        case_check(c, i ? y : tb_binary(c->graph, TB_ADD, y, x), SUMS, "y");
+        c->options.threads = 3 - i;
+        run_with_step(c, "conv_depthwise");
+    }
+}
+
+static void chained_stem(void **state) {
+    (void)state;
+    test_case *c = case_begin("chained stem");
+    tb_value x = case_input(c, TB_F32, TB_DIMS(2, 2, 401, 45));
+    x = convolve(c, tb_permute(c->graph, x, TB_DIMS(0, 2, 3, 1)), (layer){2, 64, 3, 2, 1, 1});
+    tb_pool_desc desc = {sizeof desc,      TB_CHANNELS_LAST,     .window = {3, 3},
+                         .stride = {2, 2}, .pad_before = {1, 1}, .pad_after = {1, 1}};
+    case_check(c, tb_pool(c->graph, TB_MAX, x, &desc), SUMS, "y");
+    c->options.threads = 2;
+    run_with_step(c, "conv_pool");
+}
+
+static void chained_products(void **state) {
+    (void)state;
+    test_case *c = case_begin("chained products");
+    tb_graph *g = c->graph;
+    tb_value x = case_input(c, TB_F32, TB_DIMS(3, 1999, 4));
+    tb_value y = tb_unary(g, TB_GELU, tb_matmul(g, x, case_constant(c, TB_F32, 1, TB_DIMS(4, 99))));
+    y = tb_matmul(g, y, case_constant(c, TB_F32, 0.2, TB_DIMS(99, 4)));
+    case_check(c, tb_binary(g, TB_ADD, y, x), SUMS, "y");
+    c->options.threads = 2;
+    run_with_step(c, "matmul_matmul");
+}
+
+/* Every kind of sum, at sizes that are shared out among threads. */
+static tb_model *sums_model(int threads) {
+    tb_graph *g = tb_graph_create();
+    tb_value x = tb_unary(g, TB_SIN, tb_input(g, "x", TB_F32, TB_DIMS(1, 2, 700, 100)));
+    tb_value y = tb_softmax(g, tb_attention(g, x, x, x, TB_NO_VALUE, 0.1, true), 2);
+    y = tb_matmul(g, tb_permute(g, y, TB_DIMS(0, 1, 3, 2)), tb_scan(g, TB_SUM, x, 2));
+    tb_output(g, "y", tb_binary(g, TB_MUL, y, tb_reduce(g, TB_SUM, x, 0, NULL, false)));
+    return compile_graph(g, on_cpu(threads));
+}
+
+static tb_tensor *sums_with(int threads) {
+    tb_model *model = sums_model(threads);
+    tb_tensor *x = ramp(on_cpu(1).device, TB_F32, 0, 0.37, TB_DIMS(1, 2, 700, 100));
+    tb_tensor *y = run_one(model, x);
+    tb_tensor_free(x);
+    tb_model_free(model);
+    return y;
+}
+
+static void any_thread_count_gives_the_same_bits(void **state) {
+    (void)state;
+    tb_tensor *alone = sums_with(1), *two = sums_with(2), *many = sums_with(70);
+    assert_same_tensors(alone, two);
+    assert_same_tensors(alone, many);
+    FREE_TENSORS(alone, two, many);
+}
+
+static void a_forked_child_gets_threads_of_its_own(void **state) {
+    (void)state;
+    static float before[20000], after[20000];
+    tb_tensor *y = sums_with(3);
+    test_assert_ok(tb_tensor_read(y, before, sizeof before, NULL));
+    tb_tensor_free(y);
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
+        alarm(60);
+        bool same = tb_tensor_read(sums_with(3), after, sizeof after, NULL) == TB_OK;
+        for (int i = 0; i < TBI_COUNT(before); i++)
+            same &= before[i] == after[i];
+        _exit(same ? 0 : 1);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(winograd),
+                                       cmocka_unit_test(chained_bottlenecks),
+                                       cmocka_unit_test(chained_stem),
+                                       cmocka_unit_test(chained_products),
+                                       cmocka_unit_test(any_thread_count_gives_the_same_bits),
+                                       cmocka_unit_test(a_forked_child_gets_threads_of_its_own)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
