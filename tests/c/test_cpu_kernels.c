@@ -44,7 +44,9 @@ static tb_value convolve(test_case *c, tb_value x, layer l) {
 }
 
 static void winograd(void **state) {
-    (void)state;
+(void)state;
+/* The bound in docs/performance-cpu.md: interpolation amplifies rounding errors. */
+const tolerance stated = {.epsilons = 64, .spread = 1};
     static const struct {
         int64_t batch, height, width, channels, filters, pad;
     } shapes[] = {{1, 23, 26, 32, 32, 1}, {3, 9, 14, 37, 45, 1}, {1, 14, 150, 33, 35, 0},
@@ -58,7 +60,7 @@ static void winograd(void **state) {
         tb_value other = case_input(
             c, TB_F32, TB_DIMS(n, shapes[i].height + grown, shapes[i].width + grown, filters));
         y = tb_unary(c->graph, i % 2 ? TB_SILU : TB_RELU, tb_binary(c->graph, TB_ADD, y, other));
-        case_check(c, i == 3 ? tb_permute(c->graph, y, TB_DIMS(0, 3, 1, 2)) : y, SUMS, "y");
+        case_check(c, i == 3 ? tb_permute(c->graph, y, TB_DIMS(0, 3, 1, 2)) : y, stated, "y");
         c->options.threads = 1 + i % 3;
         run_with_step(c, "winograd");
     }

@@ -13,10 +13,6 @@ static const tbi_simd *chosen;
 static char unknown_name[64];
 
 static const tbi_simd *best_up_to(level cap) {
-#if defined(TOMBAC_SIMDE)
-    if (cap >= AVX512)
-        return &tbi_simd_avx512;
-#endif
 #if defined(__x86_64__)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     if (cap >= AVX512 && avx2 && __builtin_cpu_supports("avx512f"))
