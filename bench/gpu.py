@@ -60,7 +60,9 @@ class Case:
 
 
 def compiled(function: Callable[..., Any], argument: torch.Tensor) -> Run:
-    return partial(torch.compile(function, options={"freezing": True}), argument)
+    return partial(
+        torch.compile(function, options={"freezing": True, "compile_threads": 1}), argument
+    )
 
 
 def channels_last(x: torch.Tensor) -> torch.Tensor:
@@ -116,10 +118,10 @@ def matmul(m: int, n: int, k: int) -> Case:
     return Case(graph, x, expected, {"cublas": partial(functional.linear, x, weight)})
 
 
-def all_rows() -> dict[str, Callable[[], Case]]:
+def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
     rows: dict[str, Callable[[], Case]] = {}
-    for name in models.NAMES:
-        for batch in (1, 64):
+    for name in options.models:
+        for batch in options.batches:
             rows[f"model {name} batch {batch}"] = partial(network, name, batch)
     for sizes in CONVOLUTIONS:
         label = "conv {0}x{0} stride {1} dilation {2} groups {3} {4}>{5} side {6}".format(*sizes)
@@ -169,7 +171,7 @@ def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any, resul
     row: dict[str, Any] = {"row": name}
     try:
         try:
-            case = all_rows()[name]()
+            case = all_rows(options)[name]()
             runs = {}
             runs["tombac"], row["error"], row["kernels"] = ours(case, tune=False)
             wanted = {peer: run for peer, run in case.peers.items() if peer not in options.without}
@@ -209,18 +211,20 @@ def describe(row: dict[str, Any]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
+    parser.add_argument("--models", nargs="+", default=models.NAMES, help="torchvision's names")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 64])
     parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="e.g. compile")
     parser.add_argument("--tune", action="store_true", help="also time tombac with tuning")
     parser.add_argument("--json", type=Path, help="write the rows to this file")
     options = parser.parse_args()
-    names = [name for name in all_rows() if any(part in name for part in options.rows or [""])]
+    names = [
+        name for name in all_rows(options) if any(part in name for part in options.rows or [""])
+    ]
     if not names:
-        parser.error(f"no row matches; the rows are: {', '.join(all_rows())}")
+        parser.error(f"no row matches; the rows are: {', '.join(all_rows(options))}")
     device = tombac.device("cuda")
 
-    # Nothing here has used PyTorch's CUDA, but tombac has started the driver: so no plain fork.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torchvision", "torch._inductor.compile_fx"])
+    context = multiprocessing.get_context("spawn")
     ready, turn, results = context.Barrier(len(names)), context.Lock(), context.Queue()
     workers = [
         context.Process(target=measure, args=(name, options, ready, turn, results))

@@ -118,9 +118,10 @@ static tb_status make_attention(const void *problem, const tbi_variant *variant,
     tbi_gpu_define(&s, "STAGES", v->stages);
     tbi_gpu_define(&s, "SHARED_BYTES", shared_bytes(a, v));
     tbi_gpu_include(&s, "tensor_attention.cu");
-    tbi_geometry geometry = {.grid = {(uint32_t)blocks_of(a, v)},
-                             .block = {32 * (uint32_t)v->warps},
-                             .shared = (uint32_t)shared_bytes(a, v)};
+    tbi_geometry geometry = {
+        .grid = {(uint32_t)blocks_of(a, v)},
+        .block = {32 * (uint32_t)v->warps},
+        .shared = tbi_spreading_memory(job, variant, blocks_of(a, v), shared_bytes(a, v))};
     return tbi_gpu_make_step(&s, &geometry, step);
 }
 

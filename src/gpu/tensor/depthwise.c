@@ -68,21 +68,21 @@ static double estimate(const tbi_job *job, const tbi_finish *finish, const depth
         fmin(v->ahead + 1, span_h) * span_w * words + 20;
     if (registers > 232 || results * taps > 5600 || v->ahead > span_h)
         return -1;
-    const double instructions = results * (taps + finish->instructions) + taps + 30 +
+    const double instructions = results * (taps + finish->instructions) + taps + 20 +
                                 3 * v->tile_h * v->tile_w +
-                                span_h * span_w * (4 + words / 2 + (size < 4 ? 0.3 * v->width : 0));
+                                span_h * span_w * (2 + words / 2 + (size < 4 ? 0.3 * v->width : 0));
     const double warps = ceil((double)tasks_of(w, v) / THREADS / cores) * THREADS / 32;
     const double resident = fmin(48, 4 * floor(512 / registers));
     const double sectors =
         warps * (span_h * span_w + taps * 4 / size) * fmax(1, v->width * size / 4);
-    const double busy = 0.77 * tbi_overlapped(warps * instructions / 4, sectors);
+    const double busy = 1.1 * tbi_overlapped(warps * instructions / 4, sectors);
     const double alone =
-        1.7 * instructions + 200 * span_h / v->ahead + (warps > resident ? 450 : 0);
+        1.7 * instructions + 110 * span_h / v->ahead + (warps > resident ? 650 : 0);
     const double bytes = (double)tbi_shape_count(&job->kernel->operands[0].view.shape) * size +
                          (double)node->count * finish->bytes;
     double clocks = tbi_overlapped(busy, ceil(warps / resident) * alone);
     return 0.8e-6 + tbi_overlapped(clocks / TBI_CLOCK, tbi_memory_seconds(job->target, bytes)) +
-           (0.06 * alone + 0.3 * instructions) / TBI_CLOCK;
+           (0.04 * alone + 0.2 * instructions + 12 * span_w) / TBI_CLOCK;
 }
 
 static tb_status make_depthwise(const void *problem, const tbi_variant *variant, tbi_step *step) {

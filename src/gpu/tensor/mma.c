@@ -20,10 +20,11 @@ static double estimate(const tbi_product *p, const tbi_tiling *t, int resident) 
     double operands = steps * block * (tile_m * (t->teams + 1) + t->tile_n * (t->team + 1.0)) / 128;
     double fetched = steps * block * (tile_m + t->tile_n) / fmin(70, 6000 / fmin(t->blocks, cores));
     double finish = elements * tbi_overlapped(p->finish.instructions / 128, p->finish.bytes / 100);
-    double busy = tbi_overlapped(tbi_overlapped(products, operands), fetched) + finish + 15 * warps;
-    double alone = busy * fmax(1, 6 / warps) + 500 * (ceil(steps / t->a_stages) - 1) + 100 * steps;
+    double busy = tbi_overlapped(tbi_overlapped(products, operands), fetched) + finish + 45 * warps;
+    double alone =
+        busy * fmax(1, 6 / warps) + 500 * (ceil(steps / t->a_stages) - 1) + 60 * steps + 60;
     double clocks = fmax(tiles * busy, ceil(tiles / resident) * alone);
-    return 0.9e-6 + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
+    return 0.7e-6 + tbi_overlapped(clocks / TBI_CLOCK, 1.07 * p->memory_seconds);
 }
 
 static void consider(const tbi_product *p, tbi_tiling t, int stages, tbi_tilings *tilings) {
@@ -81,6 +82,7 @@ tb_status tbi_make_mma(const tbi_product *p, const tbi_tiling *t, tbi_step *step
     tbi_gpu_include(&s, "tensor_mma.cu");
     tbi_geometry geometry = {.grid = {(uint32_t)t->blocks},
                              .block = {(uint32_t)(32 * t->teams * t->team)},
-                             .shared = (uint32_t)t->shared};
+                             .shared =
+                                 tbi_spreading_memory(&p->job, &t->variant, t->blocks, t->shared)};
     return tbi_gpu_make_step(&s, &geometry, step);
 }

@@ -76,6 +76,16 @@ void tbi_define_order(tbi_gpu_source *s) {
     tbi_gpu_define(s, "BACKWARDS", run % 2);
 }
 
+uint32_t tbi_spreading_memory(const tbi_job *job, const tbi_variant *variant, int64_t blocks,
+                              int64_t needed) {
+    const tbi_properties *device = job->target->device;
+    int64_t share = tbi_ceil_div(blocks, device->cores);
+    /* A short kernel gains more from leaving the next one room to start. */
+    if (device->arch < 90 || variant->seconds < 3e-6 || share > 3)
+        return (uint32_t)needed;
+    return (uint32_t)tbi_max(needed, device->max_shared / (share + 1) + 1024);
+}
+
 static int by_seconds(const void *a, const void *b) {
     double x = ((const tbi_variant *)a)->seconds, y = ((const tbi_variant *)b)->seconds;
     return (x > y) - (x < y);

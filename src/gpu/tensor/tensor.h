@@ -67,6 +67,11 @@ typedef struct tbi_variant {
     int family; /* tuning tries the best of each family before the second best of any */
 } tbi_variant;
 
+/* The shared memory to ask for, which is at least `needed`. Blocks that start while the kernel
+ * before is ending crowd onto the cores that come free first, unless memory keeps them apart. */
+uint32_t tbi_spreading_memory(const tbi_job *job, const tbi_variant *variant, int64_t blocks,
+                              int64_t needed);
+
 typedef tb_status (*tbi_make_step)(const void *problem, const tbi_variant *variant, tbi_step *step);
 
 /* Adds the step of the fastest of `count` variants of `size` bytes, which it reorders. When tuning,

@@ -118,24 +118,33 @@ static double estimate(const tbi_product *p, const tbi_tiling *t, const layout *
     double products = steps * elements * block / 4096;
     double operands =
         (steps * t->fragments * t->team * (64 + t->tile_n) * block + a_bytes + refill) / 128;
-    double fetched = tbi_overlapped((a_bytes + refill / (1 + t->paired)) / fmin(100, 7000 / busy),
-                                    1.35 * a_bytes / block);
-    double work = tbi_overlapped(tbi_overlapped(products, 0.75 * operands), fetched) * sharing;
+    double fetched = tbi_overlapped((a_bytes + refill / (1 + t->paired)) / fmin(120, 7200 / busy),
+                                    1.6 * a_bytes / block);
+    double work = tbi_overlapped(tbi_overlapped(products, 0.4 * operands), fetched) * sharing *
+                  (t->paired ? 1.1 : 1);
     double a_waits = t->a_stages < l->loads * turns ? loads / fmax(t->a_stages - 1, 1) : 0;
     double b_waits = t->resident ? 0 : steps / fmax(t->b_stages - 1, 1);
-    double main = tbi_overlapped(tbi_overlapped(work, 600 * fmax(a_waits, b_waits)), steps * 170);
+    double main = tbi_overlapped(tbi_overlapped(work, 800 * fmax(a_waits, b_waits)), steps * 170);
     double finish = elements / t->split * sharing *
-                    tbi_overlapped(1.4 * p->finish.instructions / 128, p->finish.bytes / 100);
-    double alone = finish / sqrt(t->team * sharing) + 50 +
-                   (p->finish.bias && !t->finish.bias ? 5.0 * t->tile_n : 0);
+                    tbi_overlapped(1.1 * p->finish.instructions / 128, p->finish.bytes / 70);
+    double alone = 0.9 * finish / sqrt(t->team * sharing) + 65;
+    if (p->finish.bias && !t->finish.bias)
+        alone += 4.0 * t->tile_n;
+    if (p->finish.residual)
+        alone += 160 * log2(t->tile_n / 32.0 / fmax(t->finish.early_chunks, 0.25));
     double both = tbi_overlapped(main, finish), turn = fmax(both, (main + alone) / t->teams);
     if (t->teams == 1 && sharing > 1)
         turn = (turn + both) / 2;
+
     double clocks =
-        (double)(turns - 1) * turn + main + alone + (t->paired ? 100 : 0) + (sharing > 1 ? 300 : 0);
+        (double)(turns - 1) * turn + main + alone + (t->paired ? 50 : 0) + (sharing > 1 ? 600 : 0);
     if (t->split > 1)
-        clocks += 335 + elements / 3.5 + 85.0 * t->split;
-    return 1.07e-6 + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds);
+        clocks += 90 + elements / 3 + 70.0 * t->split;
+    /* A block that fills its core cannot fetch weights while the kernel before still runs. */
+    if (t->resident && t->shared > p->job.target->device->max_shared / 2)
+        clocks += steps * (double)l->b_bytes / 185;
+    return 0.93e-6 + tbi_overlapped(clocks / TBI_CLOCK, p->memory_seconds) +
+           0.85 * alone / TBI_CLOCK;
 }
 
 /* The most tiles of columns whose weights stay in the cache together. */
@@ -310,6 +319,7 @@ tb_status tbi_make_wgmma(const tbi_product *p, const tbi_tiling *t, tbi_step *st
     tbi_geometry geometry = {.grid = {(uint32_t)t->blocks},
                              .block = {(uint32_t)threads},
                              .cluster = l.cluster > 1 ? (uint32_t)l.cluster : 0,
-                             .shared = (uint32_t)t->shared};
+                             .shared =
+                                 tbi_spreading_memory(&p->job, &t->variant, t->blocks, t->shared)};
     return tbi_gpu_make_step(&s, &geometry, step);
 }
