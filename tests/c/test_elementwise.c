@@ -87,21 +87,41 @@ static void check_binary_ops(test_case *c, tb_value a, tb_value b, tb_dtype left
             check_op(c, tbi_op_of_binary(op), tb_binary(c->graph, op, a, b), operand);
 }
 
+/* Strided, a kernel handles one element at a time, and is a tenth as long to compile. */
+static void run_compactly(test_case *c) {
+    c->strided = true;
+    case_tie_outputs(c);
+    case_run(c);
+}
+
 static void binary_ops_on_every_pair_of_dtypes(void **state) {
     (void)state;
-    for (tb_dtype left = TB_BOOL; left <= TB_F64; left++)
-        for (int mirrored = 0; mirrored < 2; mirrored++) {
-            test_case *c = case_begin("%s with the %s dtypes", tb_dtype_name(left),
-                                      mirrored ? "other" : "first");
-            tb_value a = edges(c, left, EDGES);
-            /* The first half has each pair in one order, and the other half in the other. */
-            for (tb_dtype right = TB_BOOL; right <= TB_F64; right++)
-                if (((right + TB_F64 - left) % TB_F64 > TB_F64 / 2) == mirrored)
-                    check_binary_ops(c, a, edges(c, right, 1), left, right, tb_dtype_name(right));
-            c->extended = mirrored;
-            case_tie_outputs(c);
-            case_run(c);
+    for (tb_dtype left = TB_BOOL; left <= TB_F64; left++) {
+        test_case *c = case_begin("every op on %s and every dtype", tb_dtype_name(left));
+        c->extended = true;
+        tb_value a = edges(c, left, EDGES);
+        for (tb_dtype right = TB_BOOL; right <= TB_F64; right++)
+            check_binary_ops(c, a, edges(c, right, 1), left, right, tb_dtype_name(right));
+        run_compactly(c);
+    }
+}
+
+/* Mixed dtypes are a cast and then the op on one dtype. So every op on each dtype, and one op on
+ * each pair, reach all the code of the test above in a tenth of its kernels. */
+static void binary_ops_on_each_dtype(void **state) {
+    (void)state;
+    for (tb_dtype left = TB_BOOL; left <= TB_F64; left++) {
+        test_case *c = case_begin("every op on %s, and one on each pair", tb_dtype_name(left));
+        tb_value a = edges(c, left, EDGES);
+        check_binary_ops(c, a, edges(c, left, 1), left, left, "itself");
+        for (tb_dtype right = TB_BOOL; right <= TB_F64; right++) {
+            tb_binary_op op = (tb_binary_op)case_pick(c, TB_ADD, TB_GE);
+            if (right != left && is_defined(tbi_op_of_binary(op), left, right))
+                check_op(c, tbi_op_of_binary(op), tb_binary(c->graph, op, a, edges(c, right, 1)),
+                         tb_dtype_name(right));
         }
+        run_compactly(c);
+    }
 }
 
 static void binary_ops_with_numbers(void **state) {
@@ -109,15 +129,14 @@ static void binary_ops_with_numbers(void **state) {
     for (tb_dtype dtype = TB_BOOL; dtype <= TB_F64; dtype++) {
         test_case *c = case_begin("%s with numbers", tb_dtype_name(dtype));
         tb_graph *g = c->graph;
-        c->extended = dtype != TB_I8 && dtype != TB_F16;
+        c->extended = dtype != TB_F16;
         tb_value x = edges(c, dtype, 1);
         check_binary_ops(c, x, tb_int(g, 3), dtype, TB_U8, "by 3");
         check_binary_ops(c, x, tb_int(g, -1), dtype, TB_U8, "by -1");
         check_binary_ops(c, x, tb_int(g, 0), dtype, TB_U8, "by 0");
         check_binary_ops(c, x, tb_float(g, 0.1), dtype, TB_F32, "by 0.1");
         check_binary_ops(c, tb_int(g, 2), x, TB_U8, dtype, "of 2");
-        case_tie_outputs(c);
-        case_run(c);
+        run_compactly(c);
     }
 }
 
@@ -137,6 +156,7 @@ static void unary_ops(void **state) {
     (void)state;
     for (tb_dtype dtype = TB_BOOL; dtype <= TB_F64; dtype++) {
         test_case *c = case_begin("unary ops on %s", tb_dtype_name(dtype));
+        c->extended = dtype != TB_I8 && dtype != TB_U64 && dtype != TB_F16 && dtype < TB_F32;
         tb_value x = edges_and_sweep(c, dtype);
         for (tb_unary_op op = TB_NEG; op <= TB_HARD_SWISH; op++) {
             tbi_op own = tbi_op_of_unary(op);
@@ -147,6 +167,19 @@ static void unary_ops(void **state) {
         }
         for (tb_dtype to = TB_BOOL; to <= TB_F64; to++)
             case_check(c, tb_cast(c->graph, x, to), EXACT, "cast to %s", tb_dtype_name(to));
+        run_compactly(c);
+    }
+}
+
+static void dense_vectors_of_every_dtype(void **state) {
+    (void)state;
+    for (tb_dtype dtype = TB_BOOL; dtype <= TB_F64; dtype++) {
+        test_case *c = case_begin("vectors of %s", tb_dtype_name(dtype));
+        c->extended = dtype % 3 != 1;
+        tb_value x = edges(c, dtype, 1);
+        tb_value y = tb_binary(c->graph, TB_MAXIMUM, x, edges(c, dtype, EDGES));
+        case_check(c, y, EXACT, "maximum");
+        case_check(c, tb_cast(c->graph, y, (tb_dtype)(dtype % TB_F64 + 1)), EXACT, "cast");
         case_tie_outputs(c);
         case_run(c);
     }
@@ -169,8 +202,7 @@ static void selections_and_alpha(void **state) {
         case_check(c, tb_add(g, a, b, alpha), (tolerance){.epsilons = 1, .floor = 1}, "add %s",
                    name);
     }
-    case_tie_outputs(c);
-    case_run(c);
+    run_compactly(c);
 }
 
 static void fused_values_keep_their_width(void **state) {
@@ -187,8 +219,7 @@ static void fused_values_keep_their_width(void **state) {
     for (tb_dtype dtype = TB_F16; dtype <= TB_BF16; dtype++)
         case_check(c, tb_binary(g, TB_SUB, x, tb_cast(g, x, dtype)), EXACT, "what %s loses",
                    tb_dtype_name(dtype));
-    case_tie_outputs(c);
-    case_run(c);
+    run_compactly(c);
 }
 
 static void broadcasts_and_sizes(void **state) {
@@ -228,14 +259,16 @@ static void a_chain_longer_than_a_kernel(void **state) {
         y = tb_binary(c->graph, TB_XOR, y, i % 4 ? x : case_input(c, TB_I32, TB_DIMS(131)));
     }
     case_check(c, y, EXACT, "y");
-    case_run(c);
+    run_compactly(c);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(binary_ops_on_every_pair_of_dtypes),
+        cmocka_unit_test(binary_ops_on_each_dtype),
         cmocka_unit_test(binary_ops_with_numbers),
         cmocka_unit_test(unary_ops),
+        cmocka_unit_test(dense_vectors_of_every_dtype),
         cmocka_unit_test(selections_and_alpha),
         cmocka_unit_test(fused_values_keep_their_width),
         cmocka_unit_test(broadcasts_and_sizes),

@@ -38,33 +38,48 @@ tb_value tb_unary(tb_graph *graph, tb_unary_op unary, tb_value x) {
                      tbi_cast(graph, x, dtype), TB_NO_VALUE);
 }
 
-/* In these ops a single number that meets halves keeps the precision of f32. */
-static bool keeps_numbers_wide(tbi_op op) {
-    return op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_DIV || op == OP_DIV_TRUNC ||
-           op == OP_DIV_FLOOR || op == OP_POW;
-}
-
-static tb_value operand_of(tb_graph *graph, tbi_op op, tb_value x, tb_dtype dtype) {
-    const tbi_node *node = tbi_node_of(graph, x);
-    if (node->dtype == dtype)
+/* An f32 result takes halves as they are. */
+static tb_value operand_of(tb_graph *graph, tb_value x, tb_dtype dtype) {
+    if (tbi_node_of(graph, x)->dtype == dtype)
         return x;
-    if (dtype == TB_F32 || (node->shape.rank == 0 && keeps_numbers_wide(op)))
-        return tbi_widen(graph, x, dtype);
-    return tbi_convert(graph, x, dtype);
+    return dtype == TB_F32 ? tbi_widen(graph, x, dtype) : tbi_convert(graph, x, dtype);
 }
 
-/* The operands have their dtype already. */
+static tb_value rounded(tb_graph *graph, tbi_op op, tb_dtype half, tb_value a, tb_value b) {
+    return tbi_cast(graph, tbi_apply(graph, op, TB_F32, a, b), half);
+}
+
+/* PyTorch rounds each step of these divisions to the half, which can change the whole number. */
+static tb_value whole_quotient(tb_graph *graph, tbi_op op, tb_dtype half, tb_value a, tb_value b) {
+    tb_value quotient = rounded(graph, OP_DIV, half, a, b);
+    if (op == OP_DIV_TRUNC)
+        return tbi_apply(graph, OP_TRUNC, half, quotient, TB_NO_VALUE);
+    tb_value rest = tbi_apply(graph, OP_FMOD, TB_F32, a, b);
+    tb_value floored_rest = tbi_apply(graph, OP_REMAINDER, TB_F32, a, b);
+    tb_value borrow = tbi_cast(graph, tbi_apply(graph, OP_NE, TB_BOOL, rest, floored_rest), TB_F32);
+    tb_value whole = rounded(graph, OP_DIV, half, rounded(graph, OP_SUB, half, a, rest), b);
+    whole = rounded(graph, OP_SUB, half, whole, borrow);
+    /* To the nearest, with ties down. Adding zero takes the sign off the -0 that ceil gives. */
+    whole = tbi_apply_number(graph, OP_SUB, TB_F32, whole, 0.5);
+    whole = tbi_apply(graph, OP_CEIL, TB_F32, whole, TB_NO_VALUE);
+    whole = tbi_apply_number(graph, OP_ADD, half, whole, 0);
+    tb_value by_zero = tbi_apply(graph, OP_EQ, TB_BOOL, tbi_number_like(graph, a, 0), b);
+    return tbi_scalar_op(graph, OP_WHERE, half, by_zero, quotient, whole);
+}
+
+/* As in PyTorch, a single factor or divisor of halves keeps the precision of f32. */
 static tb_value combine(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, tb_value b) {
-    const tbi_node *right = tbi_node_of(graph, b);
-    tbi_shape shape = tbi_node_of(graph, a)->shape;
+    const tbi_node *left = tbi_node_of(graph, a), *right = tbi_node_of(graph, b);
+    tbi_shape shape = left->shape;
     if (!tbi_broadcast(graph, tbi_ops[op].name, &shape, &right->shape))
         return TB_NO_VALUE;
+    bool to_whole = op == OP_DIV_TRUNC || op == OP_DIV_FLOOR;
+    bool scales = right->count == 1 && (op == OP_MUL || op == OP_DIV || to_whole);
+    a = op == OP_MUL && left->weak ? tbi_widen(graph, a, dtype) : operand_of(graph, a, dtype);
     a = tbi_expand(graph, a, &shape);
-    /* PyTorch rounds a quotient of halves before it truncates it. */
-    if (op == OP_DIV_TRUNC && tbi_is_half(dtype) && right->shape.rank)
-        return tbi_apply(graph, OP_TRUNC, dtype,
-                         tbi_cast(graph, tbi_apply(graph, OP_DIV, TB_F32, a, b), dtype),
-                         TB_NO_VALUE);
+    b = scales ? tbi_widen(graph, b, dtype) : operand_of(graph, b, dtype);
+    if (to_whole && tbi_is_half(dtype) && !scales)
+        return whole_quotient(graph, op, dtype, a, b);
     return tbi_apply(graph, op, tbi_ops[op].rule == TBI_PREDICATE ? TB_BOOL : dtype, a, b);
 }
 
@@ -88,8 +103,7 @@ tb_value tb_binary(tb_graph *graph, tb_binary_op binary, tb_value a, tb_value b)
         return TB_NO_VALUE;
     if (are_numbers(graph, a, b))
         return on_numbers(graph, op, dtype, a, b);
-    a = operand_of(graph, op, a, dtype);
-    return combine(graph, op, dtype, a, operand_of(graph, op, b, dtype));
+    return combine(graph, op, dtype, a, b);
 }
 
 static tb_value add_scaled(tb_graph *graph, tb_binary_op binary, tb_value a, tb_value b,
@@ -113,9 +127,12 @@ static tb_value add_scaled(tb_graph *graph, tb_binary_op binary, tb_value a, tb_
         return tb_binary(graph, binary, a, b);
     if (are_numbers(graph, a, b))
         return tb_binary(graph, binary, a, tb_binary(graph, TB_MUL, b, alpha));
-    b = operand_of(graph, op, b, dtype);
-    b = tbi_apply(graph, OP_MUL, tbi_compute_dtype(dtype), b, tbi_widen(graph, alpha, dtype));
-    return combine(graph, op, dtype, operand_of(graph, op, a, dtype), b);
+    tbi_shape shape = tbi_node_of(graph, a)->shape;
+    if (!tbi_broadcast(graph, name, &shape, &tbi_node_of(graph, b)->shape))
+        return TB_NO_VALUE;
+    b = operand_of(graph, b, dtype);
+    b = tbi_apply(graph, OP_MUL, tbi_compute_dtype(dtype), b, operand_of(graph, alpha, dtype));
+    return tbi_apply(graph, op, dtype, tbi_expand(graph, operand_of(graph, a, dtype), &shape), b);
 }
 
 tb_value tb_add(tb_graph *graph, tb_value a, tb_value b, tb_value alpha) {
@@ -148,7 +165,7 @@ tb_value tb_where(tb_graph *graph, tb_value condition, tb_value a, tb_value b) {
     if (!dtype || !broadcast_all(graph, "where", in, &shape))
         return TB_NO_VALUE;
     for (int i = 0; i < 3; i++)
-        in[i] = tbi_expand(graph, i ? operand_of(graph, OP_WHERE, in[i], dtype) : in[i], &shape);
+        in[i] = tbi_expand(graph, i ? operand_of(graph, in[i], dtype) : in[i], &shape);
     return tbi_scalar_op(graph, OP_WHERE, dtype, in[0], in[1], in[2]);
 }
 

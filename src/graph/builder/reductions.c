@@ -53,7 +53,8 @@ static tb_value reduce_keeping_axes(tb_graph *graph, tb_reduce_op op, tb_value x
     case TB_ANY:
     case TB_ALL:
         x = tbi_cast(graph, x, TB_BOOL);
-        return tbi_reduce(graph, op == TB_ANY ? TB_MAX : TB_MIN, TB_BOOL, x, axes);
+        x = tbi_reduce(graph, op == TB_ANY ? TB_MAX : TB_MIN, TB_BOOL, x, axes);
+        return dtype == TB_U8 ? tbi_cast(graph, x, dtype) : x; /* as in PyTorch */
     case TB_ARGMAX:
     case TB_ARGMIN: return position_of_extreme(graph, op, x, axes);
     default: return tbi_reduce(graph, op, dtype, x, axes);

@@ -124,15 +124,15 @@ void case_expect(test_case *c, tb_value value, tb_dtype dtype, tolerance allowed
 }
 
 void case_tie_outputs(test_case *c) {
+    enum { TO_A_KERNEL = 10 };
     tb_graph *g = c->graph;
-    tb_value knot = tb_bool(g, true);
-    /* True whatever the outputs hold, but nothing can know that while compiling. */
-    for (int i = 0; i < g->outputs.count; i++) {
-        tb_value value = g->outputs.items[i].value;
-        if (i == 0)
-            knot =
-                case_integers(c, TB_BOOL, 1, 1, tb_value_rank(g, value), tb_value_shape(g, value));
-        knot = tb_binary(g, TB_OR, knot, tb_cast(g, value, TB_BOOL));
+    for (int first = 0, count = g->outputs.count; first < count; first += TO_A_KERNEL) {
+        tb_value knot = tb_cast(g, g->outputs.items[first].value, TB_BOOL);
+        /* True whatever the outputs hold, but nothing can know that while compiling. */
+        tb_value ones =
+            case_integers(c, TB_BOOL, 1, 1, tb_value_rank(g, knot), tb_value_shape(g, knot));
+        for (int i = first + 1; i < count && i < first + TO_A_KERNEL; i++)
+            knot = tb_binary(g, TB_OR, knot, tb_cast(g, g->outputs.items[i].value, TB_BOOL));
+        case_check(c, tb_binary(g, TB_OR, knot, ones), EXACT, "knot %d", first);
     }
-    case_check(c, knot, EXACT, "knot");
 }

@@ -13,7 +13,7 @@
  * TOMBAC_TEST_ONLY=TEXT   runs the cases whose name contains TEXT
  * TOMBAC_TEST_SHARD=I/N   runs every Nth case, to spread a program over processes
  * TOMBAC_TEST_KEEP_GOING=1  reports every failing case, and fails at the end
- * TOMBAC_TEST_VERBOSE=1   prints each case's name, and the plan of one that fails */
+ * TOMBAC_TEST_VERBOSE=1   prints each case's name, and the plan of one that fails; 2: of all */
 #ifndef TOMBAC_TESTS_HARNESS_H
 #define TOMBAC_TESTS_HARNESS_H
 
@@ -91,7 +91,7 @@ void case_expect(test_case *c, tb_value value, tb_dtype dtype, tolerance allowed
 #define VECTOR(c, dtype, ...) \
     case_numbers(c, dtype, NUMBERS(__VA_ARGS__), TB_DIMS(TBI_COUNT(NUMBERS(__VA_ARGS__))))
 #define ELEMENTS(...) TBI_COUNT(NUMBERS(__VA_ARGS__)), NUMBERS(__VA_ARGS__)
-/* Adds an output that reads all the outputs so far, which must have one shape. They then fuse
+/* Adds outputs that read all the outputs so far, which must have one shape. They then fuse
  * into a few kernels, which compile far sooner than one for each. */
 void case_tie_outputs(test_case *c);
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <unistd.h>
 
 #include "graph/reference.h"
 #include "guarded.h"
@@ -117,7 +116,7 @@ static bool is_small_enough(const test_case *c, tb_model *model, const char *whe
 }
 
 static void print_plan(tb_model *model) {
-    for (int what = TB_DESCRIBE_GRAPH; what <= TB_DESCRIBE_PLAN; what++) {
+    for (int what = TB_DESCRIBE_GRAPH; what <= TB_DESCRIBE_SOURCE; what++) {
         char *text = NULL;
         if (tb_model_describe(model, (tb_description)what, &text) == TB_OK)
             fputs(text, stderr);
@@ -147,7 +146,7 @@ static bool run_on(test_case *c, tb_device *device, const char *where, void *con
     }
     bool passed = (!test_device_runs(device) || run_model(c, model, where, wanted)) &&
                   is_small_enough(c, model, where);
-    if (!passed && test_setting("TOMBAC_TEST_VERBOSE", 0))
+    if (test_setting("TOMBAC_TEST_VERBOSE", 0) > passed)
         print_plan(model);
     tb_model_free(model);
     return passed;
