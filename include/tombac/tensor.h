@@ -45,8 +45,9 @@ TB_API void *tb_tensor_data(const tb_tensor *tensor);
 TB_API void *tb_tensor_host_data(const tb_tensor *tensor);
 
 /* Copies between a tensor of any strides and `bytes` of dense host memory. The copy comes after
- * the work queued on `stream`, and is done when the call returns. Reading reports that work's
- * TB_ERROR_DATA. On a GPU, writing a view with gaps rewrites what lies in them, unchanged. */
+ * the work queued on `stream` (with NULL, after all that tombac has queued on the tensor), and is
+ * done when the call returns. Reading reports the stream's TB_ERROR_DATA. On a GPU, writing a view
+ * with gaps rewrites what lies in them, unchanged. */
 TB_API tb_status tb_tensor_read(const tb_tensor *tensor, void *values, size_t bytes,
                                 tb_stream *stream);
 TB_API tb_status tb_tensor_write(tb_tensor *tensor, const void *values, size_t bytes,

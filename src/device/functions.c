@@ -11,6 +11,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tbi_function *buckets[BUCKETS];
 static tbi_function *oldest, *newest; /* of those that nobody holds */
 static int idle_count;
+/* Out of the cache, but a stream was being captured, so their launches may not have ended. */
+static tbi_function *dropped;
 
 static tbi_function **link_to(const tb_device *device, tbi_hash key) {
     tbi_function **link = &buckets[key.low % BUCKETS];
@@ -93,24 +95,32 @@ void tbi_function_release(tbi_function *f) {
 }
 
 void tbi_function_trim(void) {
-    enum { BATCH = TBI_IDLE_FUNCTIONS / 4 };
     /* Unloading waits for the device, so it is done seldom and to many. */
-    tbi_function *going[BATCH];
-    for (;;) {
-        pthread_mutex_lock(&lock);
-        bool crowded = idle_count > TBI_IDLE_FUNCTIONS;
-        for (int i = 0; crowded && i < BATCH; i++) {
-            tbi_function *f = going[i] = oldest;
-            hold(f);
-            *link_to(f->device, f->key) = f->same_bucket;
+    pthread_mutex_lock(&lock);
+    int kept = idle_count > TBI_IDLE_FUNCTIONS ? TBI_IDLE_FUNCTIONS * 3 / 4 : idle_count;
+    tbi_function *going = dropped;
+    dropped = NULL;
+    while (idle_count > kept) {
+        tbi_function *f = oldest;
+        hold(f);
+        *link_to(f->device, f->key) = f->same_bucket;
+        f->same_bucket = going;
+        going = f;
+    }
+    pthread_mutex_unlock(&lock);
+
+    const tb_device *settled = NULL;
+    for (tbi_function *f = going, *next; f; f = next) {
+        next = f->same_bucket;
+        if (f->device == settled || tbi_device_settle(f->device)) {
+            settled = f->device;
+            destroy(f);
+        } else {
+            pthread_mutex_lock(&lock);
+            f->same_bucket = dropped;
+            dropped = f;
+            pthread_mutex_unlock(&lock);
         }
-        pthread_mutex_unlock(&lock);
-        if (!crowded)
-            return;
-        /* While a stream is being captured, nothing can tell that its launches have ended. */
-        for (int i = 0; i < BATCH; i++)
-            if (tbi_device_settle(going[i]->device))
-                destroy(going[i]);
     }
 }
 

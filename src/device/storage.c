@@ -62,8 +62,6 @@ void tbi_storage_used_on(tbi_storage *storage, tb_stream *stream) {
 }
 
 void tbi_storage_note_use(tbi_storage *storage, tb_stream *stream, bool captured) {
-    if (!storage->capacity && !storage->release)
-        return;
     if (storage->capacity && captured) {
         tbi_storage_retain(storage);
         tbi_capture_hold(stream, release_held, storage);
@@ -71,6 +69,22 @@ void tbi_storage_note_use(tbi_storage *storage, tb_stream *stream, bool captured
     uint64_t bit = (uint64_t)1 << stream->slot;
     if (!(atomic_load_explicit(&storage->streams, memory_order_relaxed) & bit))
         atomic_fetch_or(&storage->streams, bit);
+}
+
+static void visit_streams(tbi_storage *storage, void (*visit)(tbi_storage *, tb_stream *)) {
+    _Atomic(tb_stream *) *slots = storage->device->streams;
+    for (uint64_t bits = atomic_load(&storage->streams); bits; bits &= bits - 1)
+        for (tb_stream *s = atomic_load(&slots[__builtin_ctzll(bits)]); s; s = s->sibling)
+            visit(storage, s);
+}
+
+static void wait_for(tbi_storage *storage, tb_stream *stream) {
+    (void)storage;
+    tbi_stream_reach(stream, atomic_load(&stream->queued), true);
+}
+
+void tbi_storage_wait(tbi_storage *storage) {
+    visit_streams(storage, wait_for);
 }
 
 static void note_wait(tbi_storage *storage, tb_stream *stream) {
@@ -134,9 +148,8 @@ void tbi_storage_release(tbi_storage *storage) {
         return;
     tb_device *device = storage->device;
     storage->wait_count = 0;
-    for (uint64_t bits = atomic_load(&storage->streams); bits; bits &= bits - 1)
-        for (tb_stream *s = atomic_load(&device->streams[__builtin_ctzll(bits)]); s; s = s->sibling)
-            note_wait(storage, s);
+    if (storage->capacity || storage->release)
+        visit_streams(storage, note_wait);
 
     if (storage->capacity) {
         tbi_allocator_give_back(storage);

@@ -60,6 +60,8 @@ static tb_status prepare(const tb_tensor *tensor, const void *values, size_t byt
         return tbi_fail(TB_ERROR_ARGUMENT, "a tensor of %s %s has %zu bytes, not %zu",
                         tb_dtype_name(tensor->dtype), tbi_dims_text(shape->rank, shape->dims).text,
                         needed, bytes);
+    if (!*stream)
+        tbi_storage_wait(tensor->storage);
     if (tensor->storage->memory.host || !bytes) {
         tb_stream *earlier = *stream;
         *stream = NULL;

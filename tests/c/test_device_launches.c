@@ -36,6 +36,15 @@ DEVICE_TEST(launches_run_in_order_at_their_offsets, TEST_GPUS) {
     tb_stream_free(stream);
 }
 
+DEVICE_TEST(a_read_with_no_stream_waits_for_the_tensors_work, TEST_GPUS) {
+    tb_stream *stream = new_stream(device);
+    tb_tensor *t = test_counting(device, 32, 0);
+    queue_step(stream, t, t, TEST_SLOW(1));
+    test_assert_line(t, NULL, 3, 1);
+    tb_tensor_free(t);
+    tb_stream_free(stream);
+}
+
 DEVICE_TEST(a_recording_replays_and_takes_new_arguments, TEST_GPUS) {
     tb_stream *stream = new_stream(device);
     tbi_function *step = step_for(device);
@@ -150,10 +159,7 @@ DEVICE_TEST(freed_memory_stays_with_its_stream_until_the_work_ends, TEST_GPUS) {
         tb_stream *stream = new_stream(device);
         tb_tensor *in = test_counting(device, 992, 0), *out = vector_on(device, stream, 992);
         void *block = tb_tensor_data(in);
-        tb_event *end;
-        test_assert_ok(tb_event_create(device, &end));
         queue_step(stream, in, out, TEST_SLOW(1));
-        test_assert_ok(tb_event_record(end, stream));
         tb_tensor_free(in);
         if (closed) {
             tb_stream_free(stream);
@@ -164,10 +170,8 @@ DEVICE_TEST(freed_memory_stays_with_its_stream_until_the_work_ends, TEST_GPUS) {
         }
         /* Given the same block too early, this would overwrite the kernel's input. */
         tb_tensor *other = test_counting(device, 992, 5000);
-        test_assert_ok(tb_event_synchronize(end));
         test_assert_line(out, NULL, 3, 1);
         tb_tensor_free(other), tb_tensor_free(out);
-        tb_event_free(end);
         tb_stream_free(closed ? NULL : stream);
     }
 }
@@ -292,6 +296,7 @@ DEVICE_TEST(threads_share_a_kernel, TEST_GPUS) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(launches_run_in_order_at_their_offsets),
+        cmocka_unit_test(a_read_with_no_stream_waits_for_the_tensors_work),
         cmocka_unit_test(a_recording_replays_and_takes_new_arguments),
         cmocka_unit_test(a_refused_launch_names_its_kernel),
         cmocka_unit_test(a_fault_is_reported_once_and_only_by_its_stream),

@@ -1,6 +1,7 @@
 /* From CUDA C++ to a cubin for the device's exact architecture. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/cuda/cuda.h"
 #include "device/cuda/nvrtc.h"
@@ -16,9 +17,15 @@ static const struct {
     {"--no-cache", 1209},
 };
 
+static tb_status load_nvrtc(const tb_device *device, const tbi_nvrtc **nvrtc) {
+    /* CUDA 13 dropped the architectures before sm_75. */
+    bool old = strtol(device->arch + strlen("sm_"), NULL, 10) < 75;
+    return tbi_nvrtc_load(old ? 12 : device->driver_major, nvrtc);
+}
+
 tb_status tbi_cuda_compiler(tb_device *device, tbi_hash *version) {
     const tbi_nvrtc *nvrtc;
-    TBI_TRY(tbi_nvrtc_load(device->driver_major, &nvrtc));
+    TBI_TRY(load_nvrtc(device, &nvrtc));
     int number[] = {nvrtc->major, nvrtc->minor};
     *version = tbi_hash_more(tbi_hash_bytes(options, sizeof options), number, sizeof number);
     return TB_OK;
@@ -72,7 +79,7 @@ static tb_status compile(const tbi_nvrtc *nvrtc, tbi_nvrtc_program program,
 
 tb_status tbi_cuda_compile(tbi_function *function, const char *source) {
     const tbi_nvrtc *nvrtc;
-    TBI_TRY(tbi_nvrtc_load(function->device->driver_major, &nvrtc));
+    TBI_TRY(load_nvrtc(function->device, &nvrtc));
     tbi_nvrtc_program program;
     unsigned result = nvrtc->nvrtcCreateProgram(&program, source, function->name, 0, NULL, NULL);
     if (result != TBI_NVRTC_SUCCESS)

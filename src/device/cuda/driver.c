@@ -1,6 +1,9 @@
 /* CUDA's memory, streams and events, and the driver's table. */
 #include "device/cuda/cuda.h"
 
+/* Handles that stand for a default stream, as 0 does. */
+enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
+
 static tb_status allocate(tb_device *device, size_t bytes, bool host_shared, tbi_memory *memory) {
     tbi_cu_scope scope = tbi_cu_enter(device, true);
     tbi_cu_address address = 0;
@@ -40,12 +43,17 @@ static tb_status check_memory(tb_device *device, void *data, size_t bytes) {
     return TB_OK;
 }
 
+/* The default stream cannot be captured, but using it while a blocking stream is would spoil that
+ * capture, so it counts as captured too. It alone needs the context here. */
 static bool is_captured(tb_stream *stream) {
-    /* The default stream cannot be captured, and it alone would need the context here. */
+    tbi_cu_scope scope = {0};
+    if ((uintptr_t)stream->native <= STREAM_LEGACY)
+        scope = tbi_cu_enter(stream->device, false);
     unsigned status = TBI_CU_STREAM_CAPTURE_STATUS_NONE;
-    if (stream->native)
-        tbi_cu.cuStreamIsCapturing(stream->native, &status);
-    return status != TBI_CU_STREAM_CAPTURE_STATUS_NONE;
+    tbi_cu_result result = tbi_cu.cuStreamIsCapturing(stream->native, &status);
+    tbi_cu_leave(scope, TB_OK);
+    return status != TBI_CU_STREAM_CAPTURE_STATUS_NONE ||
+           result == TBI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 }
 
 /* Trying would spoil the caller's capture, and say less about why. */
@@ -84,8 +92,7 @@ static tb_status download(tb_stream *stream, void *to, tbi_address from, size_t 
 }
 
 static tb_status check_borrowed(tb_stream *stream) {
-    enum { PER_THREAD = 2 };
-    if ((uintptr_t)stream->native == PER_THREAD)
+    if ((uintptr_t)stream->native == STREAM_PER_THREAD)
         return tbi_fail(TB_ERROR_UNSUPPORTED, "cudaStreamPerThread is another stream on each "
                                               "thread: wrap a stream that you created");
     tbi_cu_context context;

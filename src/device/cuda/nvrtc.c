@@ -117,10 +117,10 @@ static tb_status find(int newest, tbi_nvrtc *nvrtc) {
                     newest == 12 ? "-cu12" : "", newest, newest);
 }
 
-tb_status tbi_nvrtc_load(int driver_major, const tbi_nvrtc **nvrtc) {
+tb_status tbi_nvrtc_load(int limit, const tbi_nvrtc **nvrtc) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static tbi_nvrtc loaded[NEWEST - OLDEST + 1];
-    int newest = driver_major == OLDEST ? OLDEST : NEWEST;
+    int newest = limit == OLDEST ? OLDEST : NEWEST;
     tbi_nvrtc *slot = &loaded[newest - OLDEST], found;
     tb_status status = TB_OK;
     pthread_mutex_lock(&lock);
@@ -128,11 +128,12 @@ tb_status tbi_nvrtc_load(int driver_major, const tbi_nvrtc **nvrtc) {
         *slot = found;
     pthread_mutex_unlock(&lock);
     TBI_TRY(status);
-    if (driver_major && slot->major > driver_major)
-        return tbi_fail(TB_ERROR_UNAVAILABLE,
-                        "NVRTC %d.%d is too new for this driver, which runs CUDA %d: update the "
-                        "driver, or set TOMBAC_NVRTC to the path of libnvrtc.so.%d",
-                        slot->major, slot->minor, driver_major, driver_major);
+    if (limit && slot->major > limit)
+        return tbi_fail(
+            TB_ERROR_UNAVAILABLE,
+            "NVRTC %d.%d is too new for this GPU or its driver: set TOMBAC_NVRTC to the "
+            "path of libnvrtc.so.%d",
+            slot->major, slot->minor, limit);
     *nvrtc = slot;
     return TB_OK;
 }

@@ -33,8 +33,8 @@ typedef struct tbi_nvrtc {
     int major, minor;
 } tbi_nvrtc;
 
-/* An NVRTC whose cubins a driver for CUDA `driver_major` can load; with zero, any. It stays loaded.
- * After a failure the next call searches again. Thread-safe. */
-tb_status tbi_nvrtc_load(int driver_major, const tbi_nvrtc **nvrtc);
+/* An NVRTC of major version `limit` or older; with zero, any. It stays loaded. After a failure the
+ * next call searches again. Thread-safe. */
+tb_status tbi_nvrtc_load(int limit, const tbi_nvrtc **nvrtc);
 
 #endif
