@@ -35,8 +35,9 @@ static tbi_address origin_of(const frame *f, int port) {
 }
 
 static tbi_address locate_port(const frame *f, int port) {
-    return is_staged(f, port) ? f->workspace->blocks[f->program->block_count + port].address
-                              : origin_of(f, port);
+    return f->workspace && is_staged(f, port)
+               ? f->workspace->blocks[f->program->block_count + port].address
+               : origin_of(f, port);
 }
 
 static tbi_address locate(const tbi_binding *binding, int index) {

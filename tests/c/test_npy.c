@@ -1,9 +1,7 @@
 /* What NumPy cannot check through the program: complex numbers, views, damage and safe writing. */
 #include <glob.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,13 +68,9 @@ static void saving_keeps_links_and_modes_and_on_failure_the_old_file(void **stat
     struct stat info;
     assert_true(stat("real.npy", &info) == 0 && (info.st_mode & 0777) == 0600);
 
-    /* A limit on the size of files stands in for a full disk. */
-    struct rlimit before;
-    getrlimit(RLIMIT_FSIZE, &before);
-    signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, before.rlim_max});
+    set_disk_full(true);
     tb_status status = tb_tensor_save(large, "real.npy");
-    setrlimit(RLIMIT_FSIZE, &before);
+    set_disk_full(false);
     assert_refused(status, TB_ERROR_FILE, "cannot write real.npy: File too large");
     assert_file_holds("real.npy", small);
     glob_t drafts;

@@ -1,10 +1,8 @@
 /* .tombac files: what is saved comes back, in this release and in every later one. */
 #include <dirent.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "formats/file.h"
 #include "runtime/model.h"
@@ -306,12 +304,9 @@ static void a_failed_save_loses_nothing(void **state) {
     assert_refused(tb_model_save(open, "kept.tombac"), TB_ERROR_UNSUPPORTED, "fixed shapes");
     assert_refused(tb_model_save(model, "missing/m.tombac"), TB_ERROR_FILE, "missing/m.tombac");
 
-    struct rlimit before;
-    getrlimit(RLIMIT_FSIZE, &before);
-    signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, before.rlim_max});
+    set_disk_full(true);
     tb_status status = tb_model_save(model, "kept.tombac");
-    setrlimit(RLIMIT_FSIZE, &before);
+    set_disk_full(false);
     assert_refused(status, TB_ERROR_FILE, "kept.tombac");
     assert_int_equal(count_files(), files);
     tb_model *loaded = load("kept.tombac", on_cpu());

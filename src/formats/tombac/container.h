@@ -6,7 +6,7 @@
 #include "formats/file.h"
 #include "tombac.pb-c.h"
 
-#define tbi_damaged(...) tbi_context(tbi_fail(TB_ERROR_FORMAT, __VA_ARGS__), "the file is damaged")
+#define tbi_damaged(...) tbi_fail(TB_ERROR_FORMAT, "the file is damaged: " __VA_ARGS__)
 
 /* Checks the header and the checksum, and unpacks the index into `arena`. */
 tb_status tbi_container_read(const tbi_file *file, int threads, tbi_arena *arena,

@@ -2,8 +2,12 @@
 #ifndef TOMBAC_TESTS_FOLDER_H
 #define TOMBAC_TESTS_FOLDER_H
 
+#include <stdbool.h>
+
 /* Makes a new one the working folder. Leaving removes it with all that it holds. */
 const char *enter_scratch_folder(void);
 void leave_scratch_folder(void);
+/* A limit of 1,000 bytes a file stands in for a full disk. */
+void set_disk_full(bool full);
 
 #endif
