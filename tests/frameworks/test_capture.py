@@ -1,0 +1,39 @@
+"""Runs inside the caller's own CUDA graph."""
+
+import numpy as np
+import pytest
+import torch
+
+import tombac
+
+
+@pytest.mark.cuda
+def test_a_captured_run_outlives_its_model():
+    weights = np.random.default_rng(0).standard_normal((256, 256), np.float32) / 16
+    graph = tombac.Graph()
+    y = graph.input("x", (64, 256), "float32")
+    for _ in range(4):
+        y = tombac.tanh(tombac.matmul(y, weights))
+    graph.output("y", y)
+    model = tombac.compile(graph, "cuda")
+    x, other = torch.randn(2, 64, 256, device="cuda")
+    (expected,) = model(other)
+    (expected,) = model(expected)
+    once, twice = torch.zeros_like(x), torch.zeros_like(x)
+
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        model.run([x], out=[once])
+        model.run([once], out=[twice])
+    model(x)
+    model.trim()
+    del model
+    # These would take the weights' and the scratch's place if the graph did not hold them.
+    bystanders = [
+        tombac.asarray(np.ones(size, np.float32), device="cuda")
+        for size in [64 * 256, 2 * 64 * 256, 256 * 256] * 8
+    ]
+    x.copy_(other)
+    captured.replay()
+    assert torch.equal(twice, torch.from_dlpack(expected))
+    assert all((tensor.numpy() == 1).all() for tensor in bystanders)
