@@ -17,11 +17,7 @@ static bool progress_shown;
 
 void show_progress(void *user, const char *stage, int done, int total) {
     (void)user;
-    static double first;
-    double now = seconds_now();
-    if (first == 0)
-        first = now;
-    if (now - first < 0.25 || !isatty(STDERR_FILENO))
+    if (!isatty(STDERR_FILENO))
         return;
     fprintf(stderr, "\r%s: %d/%d\033[K", stage, done, total);
     progress_shown = true;

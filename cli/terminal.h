@@ -14,7 +14,7 @@ _Noreturn void fail_usage(const char *format, ...) PRINTF_LIKE;
 /* Fails with the library's message, naming `file` if that is given. */
 void check(tb_status status, const char *file);
 
-/* For tb_options. It shows on a terminal only, once the work has taken a moment. */
+/* For tb_options. It shows on a terminal only. */
 void show_progress(void *user, const char *stage, int done, int total);
 void clear_progress(void);
 

@@ -112,7 +112,7 @@ void tbi_function_trim(void) {
     const tb_device *settled = NULL;
     for (tbi_function *f = going, *next; f; f = next) {
         next = f->same_bucket;
-        if (f->device == settled || tbi_device_settle(f->device)) {
+        if ((settled && f->device == settled) || tbi_device_settle(f->device)) {
             settled = f->device;
             destroy(f);
         } else {

@@ -228,13 +228,9 @@ def test_a_full_disk_is_an_error(cli, scores):
     assert result.returncode == 1 and b"No space left" in result.stderr
 
 
-def test_progress_shows_on_a_terminal_and_is_wiped(cli, monkeypatch):
-    monkeypatch.setenv("TOMBAC_CACHE_DIR", "")
-    ports = [", ".join(f"float[{i + 2}] {name}{i}" for i in range(24)) for name in "xy"]
-    nodes = " ".join(f"y{i} = Softmax(x{i})" for i in range(24))
-    write_model("m.onnx", f"({ports[0]}) => ({ports[1]}) {{ {nodes} }}")
+def test_progress_shows_on_a_terminal_and_is_wiped(cli, scores):
     screen, terminal = pty.openpty()
-    command = [cli.program, "compile", "m.onnx", "-o", "m.tombac", "-d", "cuda:sm_80"]
+    command = [cli.program, "compile", "scores.onnx", "-o", "m.tombac", "-d", "cuda:sm_80"]
     subprocess.run(command, stderr=terminal, check=True)
     os.write(terminal, b"end")
     shown = b""

@@ -98,7 +98,7 @@ static const struct {
 };
 
 tb_status tbi_cuda_describe(const char *arch, tb_device *device) {
-    char *end = NULL;
+    char *end = "";
     long number = strncmp(arch, "sm_", 3) == 0 ? strtol(arch + 3, &end, 10) : 0;
     for (int i = 0; i < TBI_COUNT(typical); i++) {
         if (typical[i].arch != number || (*end && (number != 90 || strcmp(end, "a") != 0)))

@@ -121,7 +121,7 @@ tb_status tbi_nvrtc_load(int limit, const tbi_nvrtc **nvrtc) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static tbi_nvrtc loaded[NEWEST - OLDEST + 1];
     int newest = limit == OLDEST ? OLDEST : NEWEST;
-    tbi_nvrtc *slot = &loaded[newest - OLDEST], found;
+    tbi_nvrtc *slot = &loaded[newest - OLDEST], found = {0};
     tb_status status = TB_OK;
     pthread_mutex_lock(&lock);
     if (!slot->major && (status = find(newest, &found)) == TB_OK)
