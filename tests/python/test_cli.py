@@ -64,6 +64,15 @@ def test_run_writes_outputs(cli, pair, device):
     np.testing.assert_array_equal(np.load("é x/y/product.npy"), a @ b.T, strict=True)
 
 
+@pytest.mark.skipif("opencl" not in os.environ.get("TOMBAC_TEST_DEVICES", ""), reason="no OpenCL")
+def test_oclgrind_finds_no_misuse_of_the_api(cli, scores, monkeypatch):
+    monkeypatch.setenv("TOMBAC_CACHE_DIR", "cache")
+    command = ["oclgrind", "--check-api", cli.program, "bench", "scores.onnx", "--runs", "2"]
+    for _ in ["compiled", "from the cache"]:
+        result = subprocess.run([*command, "-d", "opencl"], capture_output=True, text=True)
+        assert (result.returncode, result.stderr) == (0, "") and "Oclgrind" in result.stdout
+
+
 def test_run_prints_the_first_values(cli):
     model = write_model("M.ONNX", "(int64[9] x) => (int64[9] y) { y = Neg(x) }")
     np.save("x=.npy", np.arange(9) + 2**60)

@@ -12,6 +12,9 @@ struct tbi_opencl_calls tbi_cl;
 
 tb_status tbi_cl_load(void) {
     static const char *const names[] = {TBI_OPENCL_CALLS(TBI_API_NAME)};
+    /* The OpenCL that the process has already goes first: Oclgrind, for one, preloads its own. */
+    if (tbi_library_bind(RTLD_DEFAULT, TBI_COUNT(names), names, &tbi_cl) == TB_OK)
+        return TB_OK;
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return tbi_fail(TB_ERROR_UNAVAILABLE, "OpenCL is not installed (%s)", dlerror());
