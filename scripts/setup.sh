@@ -47,8 +47,7 @@ make_venv() {
 python_packages() {
     "$1/bin/python" -m pip install --disable-pip-version-check --progress-bar off --root-user-action ignore \
         -r "$requirements/$2.txt" |
-        sed -un 's/^Collecting \([^ ]*\)$/setup: fetching \1/p
-            s/^Collecting \([^ ]*\) (from -r.*/setup: fetching \1/p
+        sed -un 's/^Collecting \([^ ]*\) (from -r.*/setup: fetching \1/p
             s/^Successfully installed/setup: installed with pip:/p' >&2
 }
 

@@ -68,6 +68,8 @@ TB_API tb_status tb_stream_wrap(tb_device *device, void *native, tb_stream **str
 TB_API void *tb_stream_native(const tb_stream *stream);
 /* Waits for the stream, and returns TB_ERROR_DATA if one of its kernels met a bad index. */
 TB_API tb_status tb_stream_synchronize(tb_stream *stream);
+/* The same report for the kernels that have run so far. On CUDA it waits only if there is one. */
+TB_API tb_status tb_stream_check(tb_stream *stream);
 /* Holds the stream's later work back until the event has happened. */
 TB_API tb_status tb_stream_wait(tb_stream *stream, tb_event *event);
 TB_API void tb_stream_free(tb_stream *stream);

@@ -40,6 +40,7 @@ SIGNATURES = {
     "tb_stream_wrap": "i ppp",
     "tb_stream_native": "p p",
     "tb_stream_synchronize": "i p",
+    "tb_stream_check": "i p",
     "tb_stream_wait": "i pp",
     "tb_stream_free": "- p",
     "tb_event_create": "i pp",

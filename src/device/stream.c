@@ -238,6 +238,11 @@ tb_status tb_stream_synchronize(tb_stream *stream) {
     return tbi_fault_status(fault);
 }
 
+tb_status tb_stream_check(tb_stream *stream) {
+    _Atomic uint32_t *word = stream ? stream->fault.host : NULL;
+    return word && atomic_load(word) == TBI_FAULT_NONE ? TB_OK : tb_stream_synchronize(stream);
+}
+
 tb_status tbi_upload(tb_stream *stream, tbi_address to, const void *from, size_t bytes) {
     return bytes ? stream->device->driver->upload(stream, to, from, bytes) : TB_OK;
 }

@@ -11,7 +11,6 @@ import pytest
 import torch
 from manual import run_examples
 from torch import nn
-from torch.nn import functional as F
 from torch.testing import assert_close
 
 import tombac
@@ -172,19 +171,27 @@ def test_gradient_mode_survives_a_graph_break(compile_, home):
 @pytest.mark.many_kernels
 @pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
 def test_transformer_layer(compile_, home, options):
-    model = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval().to(home)
-    x, padding = torch.randn(2, 5, 16, device=home), torch.eye(2, 5, device=home).bool()
-    assert_close(compile_(model)(x, None, padding), model(x, None, padding))
-    assert_close(compile_(model.self_attn)(x, x, x, padding), model.self_attn(x, x, x, padding))
+    model = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval()
+    x, padding = torch.randn(2, 5, 16), torch.eye(2, 5).bool()
+    # On CUDA, PyTorch's fused layer only approximates GELU.
+    expected = model(x, None, padding), model.self_attn(x, x, x, padding)
+    model, x, padding = model.to(home), x.to(home), padding.to(home)
+    results = compile_(model)(x, None, padding), compile_(model.self_attn)(x, x, x, padding)
+    assert_close(results, expected, check_device=False)
 
 
-@pytest.mark.parametrize("function", [lambda i: i.new_ones(4)[i], lambda i: F.one_hot(i, 4)])
-def test_a_bad_index_is_reported(compile_, device, home, function):
+def asserting(index):
+    torch._assert_async(index < 4, "too great")
+    return index - 2
+
+
+@pytest.mark.parametrize("function", [lambda index: index.new_ones(4)[index], asserting])
+def test_a_bad_index_is_reported(compile_, home, function):
     compiled = compile_(function)
     assert compiled(torch.tensor([3], device=home)).sum() == 1
     with pytest.raises(IndexError):
-        compiled(torch.tensor([4], device=home))
-        tombac.synchronize(device)
+        compiled(torch.tensor([4], device=home)).cpu()
+        compiled(torch.tensor([3], device=home))  # on CUDA, the next call tells
 
 
 def test_an_exported_model_needs_no_pytorch(device, tmp_path):

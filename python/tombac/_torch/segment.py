@@ -12,8 +12,10 @@ from typing import Any
 import torch
 
 import tombac
-from tombac import _api
+from tombac import _api, _stream
+from tombac._api import lib
 from tombac._device import Device
+from tombac._errors import check
 from tombac._model import Port
 from tombac._source import SourceModel
 from tombac._torch import fx
@@ -164,7 +166,11 @@ class Segment:
         inputs = [arguments[i] for i in compiled.passed]
         outputs = [x for x in results if isinstance(x, torch.Tensor)]
         if self.is_direct:
-            compiled.model.run(inputs, out=outputs)
+            # PyTorch's own waits know nothing of our kernels' bad indices, so a later call tells.
+            stream = _stream.resolve(self.device)
+            if stream and self.device.kind == "cuda":
+                check(lib.tb_stream_check(stream._handle))
+            compiled.model.run(inputs, out=outputs, stream=stream)
         else:
             staged = [torch.empty_like(x, device="cpu") for x in outputs]
             on_host = [x.cpu() if isinstance(x, torch.Tensor) else x for x in inputs]
