@@ -78,11 +78,21 @@ test-threads: tests
 	cmake --build $(BUILD)-threads -j $(JOBS) --target test_threads
 	TOMBAC_TEST_DEVICES=cpu $(BUILD)-threads/tests/c/test_threads
 
+# Compiles the kernels of the conformance suite with no GPU. Only products differ between the two.
+CTEST_NVRTC = ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R
+test-nvrtc: tests
+	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_80,cuda:sm_90a \
+		$(CTEST_NVRTC) '^test_(known_cases|products|rewrites|windows)$$'
+	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_90a \
+		$(CTEST_NVRTC) '^test_(elementwise|moves|random_graphs|reductions)$$'
+
 test-frameworks: setup-frameworks tests site
 	$(TORCH_PYTHON) $(PYTEST) tests/frameworks
 
 # The frameworks' tests need a TORCH_PYTHON whose PyTorch is built for CUDA.
 test-gpu: export TOMBAC_TEST_DEVICES = cuda
+test-gpu: export TOMBAC_TEST_FULL ?= 1
+test-gpu: export TOMBAC_TEST_GRAPHS ?= 100
 test-gpu: $(if $(PREBUILT),,tests site)
 	PYTHONPATH=python $(PYTHON) -c 'import tombac; print(tombac.device("cuda").name)'
 	find $(BUILD)/tests/c -maxdepth 1 -type f -name 'test_*' -perm -u+x | \

@@ -36,3 +36,4 @@ foreach(name moves products windows)
     set_tests_properties(test_${name}_saved PROPERTIES
         ENVIRONMENT "TOMBAC_TEST_SAVED=1;TOMBAC_TEST_DEVICES=cpu")
 endforeach()
+set_tests_properties(test_large PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,12 +1,13 @@
-/* Seeded random graphs, with fusion on and off. TOMBAC_TEST_GRAPHS says how many, and
- * TOMBAC_TEST_SEED numbers the first.
+/* Seeded random graphs, as models with fusion on and off, and as calls. TOMBAC_TEST_GRAPHS says how
+ * many, and TOMBAC_TEST_SEED numbers the first.
  *
  * Every float is a whole number that its dtype holds exactly, so each result has one right value
  * however kernels order their sums and keep their halves, and no error can hide in a tolerance. */
 #include <math.h>
 
 #include "base/ints.h"
-#include "support/harness.h"
+#include "graph/reference.h"
+#include "support/tensors.h"
 
 enum { MOST_VALUES = 256, MOST_ELEMENTS = 20000 };
 
@@ -80,10 +81,10 @@ static term with_room(maker *m, term t, double growth) {
 /* An earlier value that broadcasts to `t`, or a new leaf that does, in the dtype of `t`. */
 static term partner(maker *m, term t, bool same_shape) {
     const tbi_node *node = node_of(m, t);
-    for (int tries = 0; tries < 8; tries++) {
-        term other = m->terms[pick(m, 0, m->count - 1)];
+    for (int tries = 0; tries < 8 && m->count > 1; tries++) {
+        term other = m->terms[pick(m, 0, m->count - 2)];
         const tbi_shape *shape = &node_of(m, other)->shape;
-        bool fits = shape->rank == node->shape.rank && other.value != t.value;
+        bool fits = shape->rank == node->shape.rank;
         for (int i = 0; fits && i < shape->rank; i++)
             fits = shape->dims[i] == node->shape.dims[i] || (shape->dims[i] == 1 && !same_shape);
         if (fits) {
@@ -257,7 +258,8 @@ static term window(maker *m, term t) {
     return (term){tb_conv(m->g, t.value, u.value, TB_NO_VALUE, &desc), t.bound * growth};
 }
 
-static void make_graph(test_case *c) {
+/* Returns the last value. */
+static tb_value make_graph(test_case *c) {
     static term (*const steps[])(maker *, term) = {
         elementwise, elementwise, elementwise, elementwise, elementwise, unary,      selection,
         cast,        permutation, permutation, reshaping,   slicing,     repetition, joining,
@@ -275,29 +277,79 @@ static void make_graph(test_case *c) {
         if (node_of(&m, made)->count <= MOST_ELEMENTS)
             m.terms[m.count++] = made;
     }
-    for (int i = 0; i < m.count; i++)
-        if (i == m.count - 1 || !pick(&m, 0, 5))
+    for (int i = 0; i < m.count - 1 && !c->make_input; i++)
+        if (!pick(&m, 0, 5))
             case_check(c, m.terms[i].value, EXACT, "step %d", i);
-    c->strided = !pick(&m, 0, 3);
-    c->options.threads = (int)pick(&m, 0, 3);
+    return m.terms[m.count - 1].value;
 }
 
-static void random_graphs(void **state) {
+static test_case *seeded_case(int64_t number, const char *manner) {
+    int64_t seed = test_setting("TOMBAC_TEST_SEED", 0) + number;
+    test_case *c = case_begin("graph %lld, %s", (long long)seed, manner);
+    c->random = tbi_hash_bytes(&seed, sizeof seed).low;
+    return c;
+}
+
+static void as_models(void **state) {
     (void)state;
-    int64_t first = test_setting("TOMBAC_TEST_SEED", 0);
     for (int64_t i = 0; i < test_setting("TOMBAC_TEST_GRAPHS", 1000); i++)
         for (int fused = 1; fused >= 0; fused--) {
-            test_case *c =
-                case_begin("graph %lld, %s", (long long)(first + i), fused ? "fused" : "unfused");
-            c->random = tbi_hash_bytes(&(int64_t){first + i}, sizeof first).low;
+            test_case *c = seeded_case(i, fused ? "fused" : "unfused");
+            case_check(c, make_graph(c), EXACT, "last");
+            c->strided = !case_pick(c, 0, 3);
+            c->options.threads = (int)case_pick(c, 0, 3);
             c->options.no_fusion = !fused;
-            c->extended = i >= (fused ? 8 : 1);
-            make_graph(c);
+            c->extended = i >= (fused ? 6 : 1);
             case_run(c);
         }
 }
 
+static struct {
+    int count;
+    tb_tensor *tensors[4 * MOST_VALUES];
+} used;
+
+static tb_value use_tensor(tb_graph *call, tb_dtype dtype, const void *values, int rank,
+                           const int64_t *shape) {
+    tb_tensor **tensor = &used.tensors[used.count++];
+    test_assert_ok(tb_tensor_create(current_device, dtype, rank, shape, values, tensor));
+    return tb_use(call, *tensor);
+}
+
+/* Builds the same graph again in a one-op call, where numbers and sizes are arguments. */
+static void call_into(int64_t number, void *elements, size_t bytes) {
+    test_case *c = seeded_case(number, "called");
+    tb_graph *own = c->graph;
+    c->graph = tb_call_begin(NULL);
+    c->make_input = use_tensor;
+    tb_tensor *result = NULL;
+    test_assert_ok(tb_call_end(c->graph, make_graph(c), &result));
+    test_assert_ok(tb_tensor_read(result, elements, bytes, NULL));
+    tb_tensor_free(result);
+    free_tensors(used.count, used.tensors);
+    used.count = 0;
+    c->graph = own;
+    case_free(c);
+}
+
+static void as_calls(void **state) {
+    (void)state;
+    static uint64_t got[MOST_ELEMENTS], wanted[MOST_ELEMENTS];
+    bool all = current_device_is_cpu() || test_setting("TOMBAC_TEST_FULL", 0);
+    for (int64_t i = 0; i < (all ? test_setting("TOMBAC_TEST_GRAPHS", 1000) : 2); i++) {
+        test_case *c = seeded_case(i, "called");
+        tb_value last = make_graph(c);
+        const tbi_node *node = tbi_node_of(c->graph, last);
+        test_assert_ok(
+            tbi_reference_run(c->graph, c->inputs.items, NULL, 1, &last, (void *[]){wanted}));
+        call_into(i, got, (size_t)node->count * tb_dtype_size(node->dtype));
+        assert_int_equal(test_compare(c->name, node, got, wanted, EXACT), 0);
+        case_free(c);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(random_graphs)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest models[] = {cmocka_unit_test(as_models)};
+    const struct CMUnitTest calls[] = {cmocka_unit_test(as_calls)};
+    return cmocka_run_group_tests(models, NULL, NULL) + run_on_each_device(calls, 1);
 }

@@ -19,6 +19,12 @@ test_case *case_begin(const char *format, ...) {
     return c;
 }
 
+void case_free(test_case *c) {
+    tb_graph_free(c->graph);
+    tbi_arena_free(&c->arena);
+    free(c);
+}
+
 /* 53 bits of a linear congruential sequence, as a fraction. */
 static double next_fraction(test_case *c) {
     c->random = c->random * 6364136223846793005u + 1442695040888963407u;
@@ -62,6 +68,8 @@ static void *random_elements(test_case *c, tb_dtype dtype, double scale, int64_t
 
 static tb_value add_input(test_case *c, tb_dtype dtype, const void *data, int rank,
                           const int64_t *shape) {
+    if (c->make_input)
+        return c->make_input(c->graph, dtype, data, rank, shape);
     const char *name = tbi_arena_printf(&c->arena, "x%d", c->inputs.count);
     const void **place = TBI_PUSH(&c->arena, c->inputs);
     if (!place)

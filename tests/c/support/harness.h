@@ -53,6 +53,9 @@ typedef struct test_case {
     const char *fault;  /* the run must end in TB_ERROR_DATA, with this in its message */
     int most_kernels;   /* if not zero, a limit on the plan */
     uint64_t random;    /* seeded from the name */
+    /* Optional: makes each input in place of tb_input. */
+    tb_value (*make_input)(tb_graph *graph, tb_dtype dtype, const void *values, int rank,
+                           const int64_t *shape);
 
     char name[160];
     tbi_arena arena;
@@ -63,6 +66,7 @@ typedef struct test_case {
 test_case *case_begin(const char *format, ...) TBI_PRINTF(1, 2);
 /* Runs, compares and frees the case. */
 void case_run(test_case *c);
+void case_free(test_case *c);
 
 /* Uniform in first <= n <= last. */
 int64_t case_pick(test_case *c, int64_t first, int64_t last);

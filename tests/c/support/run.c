@@ -182,9 +182,7 @@ static bool run_everywhere(test_case *c) {
 
 void case_run(test_case *c) {
     bool passed = !is_selected(c) || run_everywhere(c);
-    tb_graph_free(c->graph);
-    tbi_arena_free(&c->arena);
-    free(c);
+    case_free(c);
     tally.failed += !passed;
     if (!passed && !test_setting("TOMBAC_TEST_KEEP_GOING", 0))
         fail();
