@@ -22,12 +22,16 @@ static bool reserve(tbi_text *text, size_t more) {
     return true;
 }
 
-void tbi_text_add(tbi_text *text, const char *string) {
-    size_t length = strlen(string);
+void tbi_text_add_bytes(tbi_text *text, const char *bytes, size_t length) {
     if (reserve(text, length)) {
-        memcpy(text->data + text->length, string, length + 1);
+        memcpy(text->data + text->length, bytes, length);
         text->length += length;
+        text->data[text->length] = 0;
     }
+}
+
+void tbi_text_add(tbi_text *text, const char *string) {
+    tbi_text_add_bytes(text, string, strlen(string));
 }
 
 void tbi_text_printf(tbi_text *text, const char *format, ...) {

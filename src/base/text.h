@@ -11,6 +11,7 @@ typedef struct tbi_text {
 } tbi_text;
 
 void tbi_text_add(tbi_text *text, const char *string);
+void tbi_text_add_bytes(tbi_text *text, const char *bytes, size_t length);
 void tbi_text_printf(tbi_text *text, const char *format, ...) TBI_PRINTF(2, 3);
 /* Never NULL; valid until the text changes. */
 const char *tbi_text_string(const tbi_text *text);

@@ -31,8 +31,8 @@ static const char *find_section(const char *text, const char *name) {
 
 static void copy_section(tbi_gpu_source *s, const char *start) {
     const char *end = strstr(start, MARK);
-    tbi_text_printf(&s->helpers, "%.*s\n", (int)(end ? (size_t)(end - start) : strlen(start)),
-                    start);
+    tbi_text_add_bytes(&s->helpers, start, end ? (size_t)(end - start) : strlen(start));
+    tbi_text_add(&s->helpers, "\n");
 }
 
 static bool is_new(tbi_gpu_source *s, const char *section, tb_dtype dtype) {

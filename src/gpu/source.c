@@ -135,15 +135,18 @@ const char *tbi_gpu_argument(tbi_gpu_source *s, int64_t value) {
     return generated(s, (tbi_step_arg){.kind = TBI_STEP_VALUE, .value = value}, false);
 }
 
+/* The long parts do not go through printf, which measures them a character at a time. */
 static const char *assemble(tbi_gpu_source *s) {
     const char *index = s->wide ? "long" : "int";
-    return tbi_arena_printf(
-        &s->plan->arena,
-        "%stypedef %s tb_index;\ntypedef u%s tb_uindex;\n#define TB_ENTRY %s(%s)\n"
-        "#define TB_POINTERS%s\n#define TB_PARAMS%s\n#define TB_ARGS%s\n%s",
-        tbi_text_string(&s->helpers), index, index, s->name, tbi_text_string(&s->parameters),
-        tbi_text_string(&s->pointers), tbi_text_string(&s->generated_parameters),
-        tbi_text_string(&s->generated_args), tbi_text_string(&s->body));
+    tbi_text *all = &s->helpers;
+    tbi_text_printf(all,
+                    "typedef %s tb_index;\ntypedef u%s tb_uindex;\n#define TB_ENTRY %s(%s)\n"
+                    "#define TB_POINTERS%s\n#define TB_PARAMS%s\n#define TB_ARGS%s\n",
+                    index, index, s->name, tbi_text_string(&s->parameters),
+                    tbi_text_string(&s->pointers), tbi_text_string(&s->generated_parameters),
+                    tbi_text_string(&s->generated_args));
+    tbi_text_add(all, tbi_text_string(&s->body));
+    return tbi_arena_copy(&s->plan->arena, tbi_text_string(all), all->length + 1);
 }
 
 tb_status tbi_gpu_make_step(tbi_gpu_source *s, const tbi_geometry *geometry, tbi_step *step) {
