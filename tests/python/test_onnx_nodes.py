@@ -36,8 +36,12 @@ def as_array(value):
     )
 
 
-def data_sets(case):
+def model_of(case):
     """Older versions of onnx keep the cases on disk, and newer ones make them in memory."""
+    return case.model or onnx.load(Path(case.model_dir, "model.onnx"))
+
+
+def data_sets(case):
     if case.model_dir is None:
         return case.data_sets
     return [
@@ -83,9 +87,7 @@ def passes(name, device):
     """True for the right values and False for an expected refusal. Anything else raises."""
     case = CASES[name]
     try:
-        prepared = backend.prepare(
-            case.model or onnx.load(Path(case.model_dir, "model.onnx")), device
-        )
+        prepared = backend.prepare(model_of(case), device)
         for inputs, outputs in data_sets(case):
             results = prepared.run([as_array(x) for x in inputs])
             for got, expected in zip(results, exact_outputs(name, inputs, outputs), strict=True):

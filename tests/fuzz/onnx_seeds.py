@@ -1,0 +1,121 @@
+"""Writes seeds for fuzz_onnx: onnx_seeds.py FOLDER [MUTANTS].
+
+They are the small models of the ONNX tests, and seeded mutants of them. Changing bytes seldom
+gives a well-formed model with a wild attribute, shape or type, so the mutants do that.
+"""
+
+import copy
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import test_onnx_nodes
+import test_onnx_ops
+from onnx import numpy_helper
+
+NUMBERS = [0, 1, 2, 3, 5, 9, -1, -2, -9, 2**31 - 1, -(2**31), 2**62, 2**63 - 1, -(2**63)]
+REALS = [0, -1, 0.3, 7, 1e-30, 1e30, float("inf"), float("nan")]
+ELEMENTS = [1, 2, 3, 6, 7, 9, 10, 11, 13]
+rng = random.Random(0)
+
+
+def models():
+    yield from (case.values[0] for case in test_onnx_ops.all_cases())
+    for name, case in sorted(test_onnx_nodes.CASES.items()):
+        if "expanded" in name and "range" not in name or not test_onnx_nodes.passes(name, "cpu"):
+            continue
+        model = test_onnx_nodes.model_of(case)
+        # The fuzzer feeds zeros, so shapes, axes and the like become weights.
+        inputs = test_onnx_nodes.data_sets(case)[0][0]
+        for port, value in list(zip(model.graph.input, inputs, strict=True))[1:]:
+            array = test_onnx_nodes.as_array(value)
+            if array.size <= 16:
+                model.graph.initializer.append(numpy_helper.from_array(array, port.name))
+        yield model
+
+
+def change_list(values, choices):
+    at = rng.randrange(len(values) + 1)
+    if at == len(values):
+        values.append(rng.choice(choices))
+    elif rng.random() < 0.3:
+        del values[at]
+    else:
+        values[at] = rng.choice(choices)
+
+
+def change_attribute(model, node):
+    if not onnx.defs.has(node.op_type):
+        return
+    known = sorted(onnx.defs.get_schema(node.op_type).attributes)
+    if known and (not node.attribute or rng.random() < 0.3):
+        node.attribute.add(name=rng.choice(known))
+    for attribute in rng.sample(list(node.attribute), min(len(node.attribute), 1)):
+        attribute.i, attribute.f = rng.choice(NUMBERS), rng.choice(REALS)
+        change_list(attribute.ints, NUMBERS)
+
+
+def change_inputs(model, node):
+    change_list(node.input, ["", *(port.name for port in model.graph.input)])
+
+
+def change_outputs(model, node):
+    node.output.append(f"extra{len(node.output)}")
+    model.graph.output.add(name=node.output[-1])
+
+
+def change_opset(model, node):
+    model.opset_import[0].version = rng.randint(7, 28)
+
+
+def change_port(model, node):
+    for port in rng.sample(list(model.graph.input), min(len(model.graph.input), 1)):
+        tensor = port.type.tensor_type
+        sizes = [dim.dim_value for dim in tensor.shape.dim]
+        if rng.random() < 0.3:
+            tensor.elem_type = rng.choice(ELEMENTS)
+        else:
+            change_list(sizes, [0, 0, 1, 1, 2, 5, 2**40])
+        tensor.shape.ClearField("dim")
+        for size in sizes:
+            tensor.shape.dim.add(dim_value=size)
+
+
+def change_weight(model, node):
+    for tensor in rng.sample(list(model.graph.initializer), min(len(model.graph.initializer), 1)):
+        array = numpy_helper.to_array(tensor)
+        values = array.flatten().tolist()
+        change_list(values, NUMBERS if array.dtype.kind in "biu" else REALS)
+        shape = array.shape if len(values) == array.size else [len(values)]
+        with np.errstate(all="ignore"):
+            array = np.array(values).astype(array.dtype).reshape(shape)
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def mutant(model):
+    model = copy.deepcopy(model)
+    changes = [change_attribute, change_port, change_weight] * 3
+    changes += [change_inputs, change_outputs, change_opset]
+    for port in model.graph.output:
+        port.ClearField("type")
+    for change in rng.choices(changes, k=rng.randint(1, 3)):
+        change(model, rng.choice(model.graph.node))
+    return model
+
+
+def main(folder, mutants="3000"):
+    seeds = [model for model in models() if model.ByteSize() < 4096]
+    by_op = {}
+    for model in seeds:
+        by_op.setdefault(model.graph.node[-1].op_type, []).append(model)
+    groups = list(by_op.values())
+    seeds += [mutant(rng.choice(rng.choice(groups))) for _ in range(int(mutants))]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for index, model in enumerate(seeds):
+        Path(folder, f"{index}.onnx").write_bytes(model.SerializeToString())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
