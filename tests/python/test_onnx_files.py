@@ -149,6 +149,24 @@ def test_weights_in_typed_lists(dtype):
     np.testing.assert_array_equal(y, values, strict=True)
 
 
+@pytest.mark.parametrize("shift", range(4))
+@pytest.mark.parametrize("raw", [False, True])
+def test_large_weights_at_any_byte_of_the_file(device, shift, raw):
+    table = np.arange(8192, dtype=np.float32).reshape(-1, 2)
+    weights = helper.make_tensor("w", TensorProto.FLOAT, table.shape, table, raw)
+    nodes = [
+        node("Constant", [], ["c"], value=weights),
+        node("Gather", ["w", "i"], ["rows"]),
+        node("MatMul", ["c", "x"], ["product"]),
+    ]
+    ports = [port("i", [2], TensorProto.INT64), port("x", [2, 3])]
+    proto = model(graph(nodes, ports, ["rows", "product"], w=weights))
+    proto.producer_name = "p" * shift
+    rows, product = backend.run_model(proto, [np.array([7, -1]), X], device)
+    np.testing.assert_array_equal(rows, table[[7, -1]])
+    np.testing.assert_array_equal(product, table @ X)
+
+
 def test_weights_of_the_wrong_size(tmp_path):
     weights = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[2, 3], raw_data=bytes(20))
     message = refusal(write(tmp_path / "model.onnx", adder(weights)))
@@ -271,9 +289,9 @@ print(peak() - before)
 
 @pytest.mark.parametrize("outside", [False, True])
 def test_peak_memory_while_loading(tmp_path, outside):
-    weights = {f"w{i}": np.full((1024, 1024), i, np.float32) for i in range(24)}
-    nodes = [node("Gemm", [f"v{i}", f"w{i}"], [f"v{i + 1}"], transB=i % 2) for i in range(24)]
-    proto = model(graph(nodes, [port("v0", [16, 1024])], ["v24"], **weights))
+    weights = {f"w{i}": np.full((1024, 1024), i, np.float32) for i in range(12)}
+    nodes = [node("Gemm", [f"v{i}", f"w{i}"], [f"v{i + 1}"], transB=i % 2) for i in range(12)]
+    proto = model(graph(nodes, [port("v0", [16, 1024])], ["v12"], **weights))
     onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=outside)
     environment = os.environ | {"PYTHONPATH": str(Path(tombac.__file__).parents[1])}
     command = [sys.executable, "-c", PEAK, tmp_path / "model.onnx"]

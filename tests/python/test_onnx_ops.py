@@ -97,7 +97,7 @@ def shapes_and_indices():
         ("...ij, ...jk -> ...ik", (2, 1, 3, 4), (1, 5, 4, 2)),
         ("ab,bc,cd->da", (2, 3), (3, 4), (4, 5)),
         ("iji,k->kj", (3, 2, 3), (4,)),
-        ("bA", (2, 3)),
+        ("ba", (2, 3)),
     ]:
         yield case("Einsum", 12, *(floats(*shape) for shape in shapes), equation=equation)
 

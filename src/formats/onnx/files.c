@@ -54,11 +54,15 @@ static tb_status locate(onnx_model *model, const char *location, char real[PATH_
     return are_siblings(other, real) ? TB_OK : tbi_fail(TB_ERROR_FORMAT, outside);
 }
 
+tbi_file tbi_onnx_file(const onnx_files *files, int index) {
+    return (tbi_file){files->list.items[index].data, files->list.items[index].size};
+}
+
 tb_status tbi_onnx_external_file(onnx_model *model, const char *location, tbi_file *file) {
     onnx_files *files = &model->files;
     for (int i = files->list.count - 1; i > 0; i--)
         if (strcmp(files->list.items[i].name, location) == 0) {
-            *file = (tbi_file){files->list.items[i].data, files->list.items[i].size};
+            *file = tbi_onnx_file(files, i);
             return TB_OK;
         }
     if (!files->path)
@@ -73,12 +77,16 @@ tb_status tbi_onnx_external_file(onnx_model *model, const char *location, tbi_fi
     return TB_OK;
 }
 
-void tbi_onnx_evict(const onnx_files *files, tbi_file file) {
-    if (files->path)
+void tbi_onnx_evict(const onnx_files *files) {
+    for (int i = 0; files->path && i < files->list.count; i++) {
+        tbi_file file = tbi_onnx_file(files, i);
         tbi_file_evict(&file);
+    }
 }
 
 void tbi_onnx_close_files(onnx_files *files) {
-    for (int i = 0; files->path && i < files->list.count; i++)
-        tbi_file_unmap(&(tbi_file){files->list.items[i].data, files->list.items[i].size});
+    for (int i = 0; files->path && i < files->list.count; i++) {
+        tbi_file file = tbi_onnx_file(files, i);
+        tbi_file_unmap(&file);
+    }
 }

@@ -18,7 +18,7 @@ enum {
 typedef struct onnx_tensor {
     tb_dtype dtype;
     tbi_shape shape;
-    const void *data; /* dense and aligned; the model owns it */
+    const void *data; /* dense, at any address; the model owns it */
 } onnx_tensor;
 
 typedef struct onnx_attribute {
@@ -84,7 +84,8 @@ void tbi_onnx_free_messages(onnx_model *model);
 
 /* files.c */
 tb_status tbi_onnx_external_file(onnx_model *model, const char *location, tbi_file *file);
-void tbi_onnx_evict(const onnx_files *files, tbi_file file);
+tbi_file tbi_onnx_file(const onnx_files *files, int index);
+void tbi_onnx_evict(const onnx_files *files);
 void tbi_onnx_close_files(onnx_files *files);
 
 /* tensors.c: TB_DTYPE_NONE for an element type that tombac lacks. */

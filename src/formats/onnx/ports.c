@@ -5,7 +5,8 @@
 
 /* Some exporters write these for any open dimension, so they do not say that two are equal. */
 static bool is_name(const char *name) {
-    return name[0] && strcmp(name, "None") != 0 && strcmp(name, "?") != 0 && strcmp(name, "-1") != 0;
+    return name[0] && strcmp(name, "None") != 0 && strcmp(name, "?") != 0 &&
+           strcmp(name, "-1") != 0;
 }
 
 static tb_status read_shape(onnx_model *model, const Tbi__Onnx__Shape *proto, tb_port *port) {

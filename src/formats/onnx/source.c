@@ -16,9 +16,7 @@ static tb_status build(void *user, tb_graph *graph, const tb_value *inputs) {
 }
 
 static void evict(void *user) {
-    const onnx_files *files = &((const onnx_model *)user)->files;
-    for (int i = 0; i < files->list.count; i++)
-        tbi_onnx_evict(files, (tbi_file){files->list.items[i].data, files->list.items[i].size});
+    tbi_onnx_evict(&((const onnx_model *)user)->files);
 }
 
 static tb_status read_model(onnx_model *model) {

@@ -57,10 +57,7 @@ static tb_status read_size(const Tbi__Onnx__Entry *entry, uint64_t *size) {
     return TB_OK;
 }
 
-static tb_status read_span(onnx_model *model, const char *location, uint64_t offset, size_t bytes,
-                           onnx_tensor *tensor) {
-    tbi_file file;
-    TBI_TRY(tbi_onnx_external_file(model, location, &file));
+static tb_status read_span(tbi_file file, uint64_t offset, size_t bytes, onnx_tensor *tensor) {
     if (offset > file.size || bytes > file.size - offset) {
         const char *kind = tbi_file_kind(file.data, file.size);
         if (kind)
@@ -71,11 +68,7 @@ static tb_status read_span(onnx_model *model, const char *location, uint64_t off
                         file.size, bytes, offset);
     }
     tensor->data = bytes ? (const char *)file.data + offset : "";
-    if (bytes && (uintptr_t)tensor->data % tb_dtype_size(tensor->dtype) != 0) {
-        tensor->data = tbi_arena_copy(&model->arena, tensor->data, bytes);
-        tbi_onnx_evict(&model->files, file);
-    }
-    return tensor->data ? TB_OK : tbi_out_of_memory();
+    return TB_OK;
 }
 
 static tb_status read_external(onnx_model *model, const Tbi__Onnx__Tensor *proto, size_t bytes,
@@ -97,8 +90,11 @@ static tb_status read_external(onnx_model *model, const Tbi__Onnx__Tensor *proto
         return tbi_fail(TB_ERROR_FORMAT,
                         "its length in \"%s\" is %" PRIu64 " bytes, but its shape takes %zu",
                         location, length, bytes);
-    return tbi_context(read_span(model, location, offset, bytes, tensor), "external file \"%s\"",
-                       location);
+    tbi_file file;
+    tb_status status = tbi_onnx_external_file(model, location, &file);
+    if (status == TB_OK)
+        status = read_span(file, offset, bytes, tensor);
+    return tbi_context(status, "external file \"%s\"", location);
 }
 
 /* A list holds narrow types, and the bits of halves, in the low bytes of wider numbers. */
@@ -155,15 +151,19 @@ static tb_status read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
     tensor->shape = tbi_shape_of((int)proto->n_dims, proto->dims);
     size_t count = (size_t)tbi_shape_count(&tensor->shape);
     size_t bytes = count * tb_dtype_size(tensor->dtype);
+    bool mapped = proto->n_mapped == 2;
+    size_t held = mapped ? proto->mapped[1] : proto->raw.len;
     if (proto->is_external)
         TBI_TRY(read_external(model, proto, bytes, tensor));
-    else if (!proto->raw.len)
+    else if (!held)
         TBI_TRY(read_list(model, proto, count, tensor));
-    else if (proto->raw.len == bytes)
-        tensor->data = proto->raw.data;
+    else if (held != bytes)
+        return tbi_fail(TB_ERROR_FORMAT, "it holds %zu bytes, but its shape takes %zu", held,
+                        bytes);
+    else if (mapped)
+        TBI_TRY(read_span(tbi_onnx_file(&model->files, 0), proto->mapped[0], bytes, tensor));
     else
-        return tbi_fail(TB_ERROR_FORMAT, "it holds %zu bytes, but its shape takes %zu",
-                        proto->raw.len, bytes);
+        tensor->data = proto->raw.data;
     return tensor->dtype == TB_BOOL ? tidy_bools(model, count, tensor) : TB_OK;
 }
 

@@ -59,7 +59,7 @@ static int64_t nearest(const method *m, const resized_axis *a, int64_t index) {
     bool down = m->rounding == FLOOR || (m->rounding == BEFORE_OPSET_11 && a->out >= a->in);
     return clamped(m->rounding == PREFER_FLOOR  ? ceil(x - 0.5)
                    : m->rounding == PREFER_CEIL ? floor(x + 0.5)
-                   : down ? floor(x)
+                   : down                       ? floor(x)
                                                 : ceil(x),
                    0, a->in - 1);
 }
