@@ -8,12 +8,16 @@ export TOMBAC_DEV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tombac-dev
 export TOMBAC_MODELS ?= $(TOMBAC_DEV)/models
 export TOMBAC_BUILD = $(abspath $(BUILD))
 export TOMBAC_TEST_DEVICES ?= cpu,opencl
+SHELL = bash
+.SHELLFLAGS = -o pipefail -c
 MAKEFLAGS += --no-print-directory
 # Else the wheel is built with the compiler that built Python.
 export CC
 
-# PREBUILT=1 installs and builds nothing: it tests $(BUILD) as it is, with the python3 on PATH.
+# Where nothing can be installed, copy a checkout to the same path after `make tests site`. With
+# PREBUILT=1, test-gpu and test-frameworks then run it as it is, with the python3 on PATH.
 ifdef PREBUILT
+export LD_LIBRARY_PATH := $(TOMBAC_BUILD)/tests$(LD_LIBRARY_PATH:%=:%)
 PYTHON ?= python3
 TORCH_PYTHON ?= $(PYTHON)
 else
@@ -24,7 +28,7 @@ endif
 CONFIGURE = cmake -S . -DTOMBAC_WERROR=$(WERROR) --log-level=WARNING
 CONFIGURE_TESTS = $(CONFIGURE) -B $(BUILD) -DTOMBAC_TESTS=ON -DTOMBAC_PYTHON=ON \
 	-DPython_EXECUTABLE=$(PYTHON)
-PYTEST = -m pytest -q -n $(JOBS) --dist loadfile
+PYTEST = -m pytest -q -n $(JOBS) --dist loadfile $(PYTEST_ARGS)
 # The C programs use the NVRTC that the Python package finds.
 WITH_NVRTC = TOMBAC_NVRTC="$$(PYTHONPATH=python $(PYTHON) -c \
 	'import os, tombac; print(os.environ.get("TOMBAC_NVRTC", ""))')"
@@ -50,12 +54,13 @@ demo: setup-demo all
 tests: setup-test
 	$(CONFIGURE_TESTS)
 	cmake --build $(BUILD) -j $(JOBS)
+	@cp -u "$$($(CC) -print-file-name=libcmocka.so.0)" $(BUILD)/tests
 
 # The package as pip installs it, for the tests of its command and its entry point.
 site: setup-test
-	$(PYTHON) -m pip install -q --upgrade --no-deps --no-build-isolation --target $(BUILD)/site \
-		--config-settings=build-dir=$(BUILD)/wheel \
-		--config-settings=cmake.define.TOMBAC_WERROR=$(WERROR) .
+	SKBUILD_BUILD_DIR=$(BUILD)/wheel CMAKE_ARGS=-DTOMBAC_WERROR=$(WERROR) \
+		CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+		$(PYTHON) -m pip install -q --upgrade --no-deps --no-build-isolation --target $(BUILD)/site .
 
 test: test-c test-python
 
@@ -86,10 +91,10 @@ test-nvrtc: tests
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_90a \
 		$(CTEST_NVRTC) '^test_(elementwise|moves|random_graphs|reductions)$$'
 
-test-frameworks: setup-frameworks tests site
+# On a GPU: make test-frameworks TOMBAC_TEST_DEVICES=cuda TORCH_PYTHON=<one with PyTorch for CUDA>
+test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)
 	$(TORCH_PYTHON) $(PYTEST) tests/frameworks
 
-# The frameworks' tests need a TORCH_PYTHON whose PyTorch is built for CUDA.
 test-gpu: export TOMBAC_TEST_DEVICES = cuda
 test-gpu: export TOMBAC_TEST_FULL ?= 1
 test-gpu: export TOMBAC_TEST_GRAPHS ?= 100
@@ -97,7 +102,7 @@ test-gpu: $(if $(PREBUILT),,tests site)
 	PYTHONPATH=python $(PYTHON) -c 'import tombac; print(tombac.device("cuda").name)'
 	find $(BUILD)/tests/c -maxdepth 1 -type f -name 'test_*' -perm -u+x | \
 		$(WITH_NVRTC) xargs -P $(JOBS) -n 1 env
-	$(PYTHON) $(PYTEST) tests/python
+	$(PYTHON) $(PYTEST) -k cuda tests/python
 
 lint: setup-lint tests
 	$(SOURCES) '*.[ch]' '*.cu' '*.cl' '*.cuh' | xargs clang-format --dry-run --Werror

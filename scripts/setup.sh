@@ -45,8 +45,8 @@ make_venv() {
 }
 
 python_packages() {
-    "$1/bin/python" -m pip install --disable-pip-version-check --progress-bar off --root-user-action ignore \
-        -r "$requirements/$2.txt" |
+    PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 "$1/bin/python" -m pip install \
+        --progress-bar off -r "$requirements/$2.txt" |
         sed -un 's/^Collecting \([^ ]*\) (from -r.*/setup: fetching \1/p
             s/^Successfully installed/setup: installed with pip:/p' >&2
 }
@@ -71,7 +71,10 @@ case ${1:-} in
 build) system_packages "${for_build[@]}" ;;
 demo) system_packages "${for_build[@]}" "${for_python[@]}" ;;
 test | frameworks | bench) system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" ;;
-lint) system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" clang-format clang-tidy ;;
+lint)
+    system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" \
+        git clang-format clang-tidy
+    ;;
 ci) system_packages ccache ;;
 *)
     say "unknown kind of work '${1:-}'"

@@ -54,7 +54,7 @@ PyObject *bridge_read_capsule(PyObject *module, PyObject *capsule) {
                          tensor->bits, tensor->lanes, bridge_dims(tensor->rank, tensor->shape),
                          tensor->strides ? bridge_dims(tensor->rank, tensor->strides)
                                          : Py_NewRef(Py_None),
-                         (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
+                         (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
                          PyBool_FromLong(read_only));
 }
 
