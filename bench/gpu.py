@@ -90,7 +90,7 @@ def convolution(sizes: tuple[int, ...]) -> Case:
     x = channels_last(torch.randn(64, channels, side, side, device="cuda"))
     expected = layer(x.float()).relu()
     layer = layer.half().to(memory_format=torch.channels_last)
-    weight, bias = layer.weight.detach(), layer.bias.detach()  # type: ignore[union-attr]
+    weight, bias = layer.weight.detach(), layer.bias.detach()
     graph = tombac.Graph()
     y = tombac.conv2d(
         graph.input("x", x.shape, "float16"),
@@ -138,7 +138,8 @@ def captured(run: Run) -> Run:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
-    return graph.replay
+    replay: Callable[[], Any] = graph.replay
+    return replay
 
 
 def microseconds(run: Run, repeats: int = 20) -> list[float]:

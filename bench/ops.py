@@ -50,7 +50,7 @@ def copy_rate() -> float:
     """Bytes read and written in a microsecond."""
     source = normal(2**28)
     run = partial(torch.empty_like(source).copy_, source)
-    return 2 * source.nbytes / medians({"copy": run})["copy"]
+    return 2 * int(source.nbytes) / medians({"copy": run})["copy"]
 
 
 def measure(case: Case, without: list[str], rate: float) -> dict[str, float]:
