@@ -80,8 +80,10 @@ test-sanitized: tests
 
 test-threads: tests
 	$(CONFIGURE) -B $(BUILD)-threads -DTOMBAC_TESTS=ON -DCMAKE_C_FLAGS="-g1 -fsanitize=thread"
-	cmake --build $(BUILD)-threads -j $(JOBS) --target test_threads
-	TOMBAC_TEST_DEVICES=cpu $(BUILD)-threads/tests/c/test_threads
+	cmake --build $(BUILD)-threads -j $(JOBS) \
+		--target test_threads test_device_memory test_device_cache
+	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cpu ctest --test-dir $(BUILD)-threads --output-on-failure \
+		-R '^test_(threads|device_memory|device_cache)$$'
 
 # Compiles the kernels of the conformance suite with no GPU. Only products differ between the two.
 CTEST_NVRTC = ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R
