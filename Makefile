@@ -89,7 +89,7 @@ test-threads: tests
 CTEST_NVRTC = ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R
 test-nvrtc: tests
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_80,cuda:sm_90a \
-		$(CTEST_NVRTC) '^test_(known_cases|products|rewrites|windows)$$'
+		$(CTEST_NVRTC) '^test_(known_cases|products|rewrites|tensor_cores|windows)$$'
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_90a \
 		$(CTEST_NVRTC) '^test_(elementwise|moves|random_graphs|reductions)$$'
 
@@ -124,6 +124,13 @@ bench-cpu: setup-bench setup-frameworks tests
 bench-cpu-ops: setup-frameworks tests
 	$(BUILD)/bench_cpu_peak
 	PYTHONPATH=python $(TORCH_PYTHON) bench/cpu_ops.py $(ARGS)
+
+# Needs a TORCH_PYTHON whose PyTorch is built for CUDA, with torchvision, onnx and matplotlib.
+bench-gpu: $(if $(PREBUILT),,tests)
+	PYTHONPATH=python $(TORCH_PYTHON) bench/gpu.py --json $(BUILD)/bench-gpu.json $(ARGS)
+	PYTHONPATH=python $(TORCH_PYTHON) bench/ops.py
+	PYTHONPATH=python $(TORCH_PYTHON) bench/gpu_start.py $(BUILD)/tombac
+	$(TORCH_PYTHON) bench/chart.py $(BUILD)/bench-gpu.json $(BUILD)/bench-gpu.svg
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads python/tombac/*.so

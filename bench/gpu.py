@@ -206,7 +206,8 @@ def describe(row: dict[str, Any]) -> str:
     peers = [time for who, time in times.items() if not who.startswith("tombac")]
     ratio = f"{min(peers) / times['tombac']:.2f}x" if peers else ""
     listed = "  ".join(f"{who} {time:.1f}" for who, time in times.items())
-    return f"{row['row']:<62}{ratio:>6}  {listed}  ({row['kernels']} kernels, error {row['error']:.1e})"
+    checked = f"{row['kernels']} kernels, error {row['error']:.1e}"
+    return f"{row['row']:<62}{ratio:>6}  {listed}  ({checked})"
 
 
 def main() -> int:

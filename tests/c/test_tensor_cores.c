@@ -104,6 +104,20 @@ static void convolutions(void **state) {
     run_convolutions("conv", cases, TBI_COUNT(cases));
 }
 
+/* Large enough for the gate to be applied to the weights. */
+static void gated_convolution(void **state) {
+    (void)state;
+    test_case *c = begin("gated conv", 0, 0, TB_F16);
+    tb_graph *g = c->graph;
+    tb_value gate = tb_unary(g, TB_SIGMOID, case_input(c, TB_F16, TB_DIMS(3, 1, 1, 56)));
+    tb_value x = tb_binary(g, TB_MUL, gate, case_input(c, TB_F16, TB_DIMS(3, 115, 110, 56)));
+    tb_conv_desc desc = {.size = sizeof desc, .data_layout = TB_CHANNELS_LAST};
+    tb_value y =
+        tb_conv(g, x, case_constant(c, TB_F16, 0.2, TB_DIMS(8, 56, 1, 1)), TB_NO_VALUE, &desc);
+    case_check(c, with_epilogue(c, y, true), (tolerance){4, 0, 1, TB_F16}, "y");
+    case_run(c);
+}
+
 static void stems(void **state) {
     (void)state;
     static const conv_case cases[] = {
@@ -155,8 +169,9 @@ static void attention(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls), cmocka_unit_test(convolutions),
-                                       cmocka_unit_test(stems), cmocka_unit_test(depthwise),
-                                       cmocka_unit_test(attention)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(matmuls),           cmocka_unit_test(convolutions),
+        cmocka_unit_test(gated_convolution), cmocka_unit_test(stems),
+        cmocka_unit_test(depthwise),         cmocka_unit_test(attention)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,7 @@ typedef struct tbi_product {
     tbi_job job;
     tb_dtype dtype;
     tbi_window window;
-    int64_t batch;                     /* of a matmul */
+    int64_t batch;                     /* matrices, each with weights of its own */
     int64_t groups, channels, filters; /* the last two in each group */
     int64_t rows, taps;
     int64_t pitch,
@@ -20,6 +20,22 @@ typedef struct tbi_product {
     tbi_finish finish;
     double memory_seconds; /* to move every byte once */
 } tbi_product;
+
+/* packing.c */
+
+/* Elements in the 16 bytes that rows are aligned to. */
+int64_t tbi_piece_of(tb_dtype dtype);
+int64_t tbi_taps_of(const tbi_window *w);
+bool tbi_is_pointwise(const tbi_window *w);
+/* The widest block of channels that adds little padding. */
+int tbi_block_bytes(int64_t channels, tb_dtype dtype);
+/* Whether the activations are `batch` matrices of evenly spaced, aligned rows. */
+bool tbi_find_pitches(const tbi_view *view, tb_dtype dtype, int64_t batch, int64_t channels,
+                      int64_t *pitch, int64_t *batch_pitch);
+/* How many small groups to treat as one, with zeros between them; 0 if none gives aligned rows. */
+int64_t tbi_groups_to_merge(const tbi_attr *attr, tb_dtype dtype);
+void tbi_pack_matmul(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_value *operands);
+void tbi_pack_conv(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_value *operands);
 
 /* The choices of tensor_wgmma.cu and tensor_mma.cu, which name them. */
 typedef struct tbi_tiling {

@@ -19,14 +19,6 @@ typedef struct layout {
     int consumers, cluster;
 } layout;
 
-static bool is_pointwise(const tbi_window *w) {
-    bool pointwise = true;
-    for (int i = 0; i < 3; i++)
-        pointwise &= w->size[i] == 1 && w->pad[i] == 0 && w->in[i] == w->out[i] &&
-                     (w->stride[i] == 1 || w->in[i] == 1);
-    return pointwise;
-}
-
 /* With a halo, the padding after one row is the padding before the next. */
 static void grid_of(const tbi_window *w, bool halo, int64_t *grid) {
     for (int i = 0; i < 3; i++) {
@@ -166,7 +158,7 @@ static void consider(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
     /* The compiler judges one instruction by the registers that a thread starts with. */
     bool too_wide = l.consumers == 3 && t.tile_n > 192;
     if (spare < 0 || too_wide || workers == 0 ||
-        l.a_rows > (is_pointwise(&p->window) ? 256 : 1024) ||
+        l.a_rows > (tbi_is_pointwise(&p->window) ? 256 : 1024) ||
         t.split > p->channel_blocks * (t.halo ? 1 : p->taps))
         return;
     int64_t turns = tbi_ceil_div(l.tiles, workers);
@@ -198,7 +190,7 @@ static void consider_modes(const tbi_product *p, tbi_tiling t, tbi_tilings *tili
         t.paired = mode & 4;
         t.blocks_a_core = 1 + mode / 8;
         if (t.halo ? p->taps == 1 || p->taps > 49 || !copies_can_follow(&p->window, true)
-                   : !is_pointwise(&p->window) && !copies_can_follow(&p->window, false))
+                   : !tbi_is_pointwise(&p->window) && !copies_can_follow(&p->window, false))
             continue;
         for (int i = 0; i < (t.paired || t.teams > 1 ? 1 : TBI_COUNT(splits)); i++) {
             t.split = splits[i];
@@ -260,7 +252,7 @@ static void add_maps(tbi_gpu_source *s, const tbi_product *p, const tbi_tiling *
     const tbi_window *w = &p->window;
     const tbi_access *operands = p->job.kernel->operands;
     tbi_tensor_map x = map_of(p, w->channels, l->a_rows);
-    if (is_pointwise(w)) {
+    if (tbi_is_pointwise(w)) {
         add_axis(&x, 1, p->rows, p->pitch);
         add_axis(&x, 2, p->batch, p->batch_pitch);
     } else {
@@ -297,7 +289,7 @@ tb_status tbi_make_wgmma(const tbi_product *p, const tbi_tiling *t, tbi_step *st
     tbi_gpu_source s;
     tbi_product_begin(&s, p, t, name, l.grid);
     add_maps(&s, p, t, &l);
-    tbi_gpu_define(&s, "IM2COL", !is_pointwise(&p->window));
+    tbi_gpu_define(&s, "IM2COL", !tbi_is_pointwise(&p->window));
     tbi_gpu_define(&s, "HALO", t->halo);
     tbi_gpu_define(&s, "RESIDENT", t->resident);
     tbi_gpu_define(&s, "PAIRED", t->paired);
