@@ -36,7 +36,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
 .PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
-	test-frameworks test-gpu lint format bench-cpu bench-cpu-ops bench-gpu clean
+	test-oclgrind test-frameworks test-gpu lint format bench-cpu bench-cpu-ops bench-gpu clean
 
 all:
 	$(CONFIGURE) -B $(BUILD)
@@ -92,6 +92,18 @@ test-nvrtc: tests
 		$(CTEST_NVRTC) '^test_(known_cases|products|rewrites|tensor_cores|windows)$$'
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_90a \
 		$(CTEST_NVRTC) '^test_(elementwise|moves|random_graphs|reductions)$$'
+
+# A sample of the OpenCL kernels in a simulator, whose log names each stray access and race. It
+# cannot read optimised code.
+test-oclgrind: export OCL_ICD_VENDORS = /usr/lib/oclgrind/liboclgrind-rt-icd.so
+test-oclgrind: export OCLGRIND_BUILD_OPTIONS = -cl-opt-disable
+test-oclgrind: export OCLGRIND_DATA_RACES = 1
+test-oclgrind: export OCLGRIND_LOG = $(BUILD)/oclgrind.log
+test-oclgrind: tests
+	for name in flat "transpose 1" "reduction 2" "product 2" "window 2" "spread 0" modest; do \
+		TOMBAC_CACHE_DIR= TOMBAC_TEST_DEVICES=opencl TOMBAC_TEST_ONLY="$$name" \
+			$(BUILD)/tests/c/test_gpu_kernels && ! grep . $(OCLGRIND_LOG) || exit 1; \
+	done
 
 # On a GPU: make test-frameworks TOMBAC_TEST_DEVICES=cuda TORCH_PYTHON=<one with PyTorch for CUDA>
 test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)

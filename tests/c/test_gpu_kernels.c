@@ -211,8 +211,10 @@ static void quick_activations(void **state) {
 
 static tb_value modest_graph(test_case *c) {
     tb_graph *g = c->graph;
-    tb_value x = tb_matmul(g, case_input(c, TB_F32, TB_DIMS(70, 40)),
-                           case_input(c, TB_F32, TB_DIMS(40, 300)));
+    tb_value x = tb_matmul(g, case_input(c, TB_F32, TB_DIMS(10, 20)),
+                           case_input(c, TB_F32, TB_DIMS(20, 132)));
+    x = tb_scatter(g, x, case_integers(c, TB_I32, 0, 131, TB_DIMS(10, 40)),
+                   case_input(c, TB_F32, TB_DIMS(10, 40)), 1, TB_SUM);
     return tb_permute(g, tb_scan(g, TB_SUM, tb_softmax(g, x, 1), 1), TB_DIMS(1, 0));
 }
 
