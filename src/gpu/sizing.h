@@ -1,5 +1,4 @@
-/* What the portable kernels know of a device when they choose their shapes and state their costs.
- */
+/* What the portable kernels go by when they choose their shapes and state their costs. */
 #ifndef TOMBAC_GPU_SIZING_H
 #define TOMBAC_GPU_SIZING_H
 
@@ -11,12 +10,19 @@
 #define TBI_GPU_CORE_BYTES 22e9
 #define TBI_GPU_CORE_MULTIPLY_ADDS 220e9
 
+/* The nearest powers of two on either side of `n`, or `n` itself. Neither is less than 1. */
 static inline int64_t tbi_power_above(int64_t n) {
-    return n <= 1 ? 1 : (int64_t)1 << (64 - __builtin_clzll((uint64_t)n - 1));
+    int64_t power = 1;
+    while (power < n)
+        power *= 2;
+    return power;
 }
 
 static inline int64_t tbi_power_below(int64_t n) {
-    return tbi_power_above(n + 1) / 2;
+    int64_t power = 1;
+    while (power <= n / 2)
+        power *= 2;
+    return power;
 }
 
 /* The greatest power of two that divides `n`, up to the power of two `most`. */

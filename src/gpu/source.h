@@ -13,7 +13,8 @@
  *
  * kernels/dialect_* and kernels/helpers.cl hold the macros that a template may use. TB_PROLOGUE
  * is TB_POINTERS and then TB_WAIT, which waits for the kernel before: only constants may be read
- * ahead of it. A macro TB_MIN_BLOCKS joins the launch bounds. `tb_index` is a signed type that
+ * ahead of it. A macro TB_MIN_BLOCKS joins the launch bounds, and with TB_STREAMS the cache drops
+ * what TB_WRITE stores first. `tb_index` is a signed type that
  * holds every index of the kernel. */
 #ifndef TOMBAC_GPU_SOURCE_H
 #define TOMBAC_GPU_SOURCE_H

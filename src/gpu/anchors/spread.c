@@ -25,7 +25,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     int64_t area = (int64_t)threads * width * 4;
     while (area > (int64_t)threads * width &&
            (node->count < area * 4 * target->device->cores ||
-            (area / axis.inner + 2) * 8 > tbi_gpu_shared_bytes(target)))
+            area / axis.inner > tbi_min(2048, tbi_gpu_shared_bytes(target) / 8 - 2)))
         area /= 2;
     int64_t chunk = tbi_min(area, tbi_max(tbi_power_above(line), width));
     int64_t chunks = tbi_ceil_div(line, chunk);
@@ -45,7 +45,9 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     tbi_gpu_domain domain = {.rank = 1, .width = width};
     bool packed = axis.inner % width == 0 &&
                   tbi_gpu_lanes_of(&domain, &kernel->operands[0].view).aligned == width;
-    TBI_GPU_DEFINE(&s, {"WIDTH", width}, {"PACKED", packed}, {"LINES", area / chunk});
+    TBI_GPU_DEFINE(&s, {"WIDTH", width}, {"PACKED", packed}, {"LINES", area / chunk},
+                   {"TB_STREAMS", node->count * size > target->device->cache});
+
     return tbi_gpu_launch(&s, "spread.cl", chunks * tbi_ceil_div(axis.outer, area / chunk),
                           threads);
 }

@@ -119,7 +119,8 @@ static void define_conv(tbi_gpu_source *s, const product *p) {
     define_loads(s, "B", false, p->n);
 }
 
-static void define_result(tbi_gpu_source *s, const product *p, int64_t columns, bool finishes) {
+static void define_result(tbi_gpu_source *s, const product *p, bool finishes) {
+    int64_t columns = s->kernel->anchor->op == OP_CONV ? p->batch * p->n : p->n;
     int width = tbi_power_dividing(p->n, 4);
     tbi_gpu_element(s, "element", p->dtype);
     tbi_gpu_define_sum(s, p->dtype);
@@ -130,47 +131,74 @@ static void define_result(tbi_gpu_source *s, const product *p, int64_t columns, 
     TBI_GPU_DEFINE(s, {"WIDTH", width}, {"COLUMNS", columns}, {"COUNT", s->kernel->outer});
 }
 
-static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+/* `partials` is the buffer for the sums of a split product. */
+static tb_status make_product(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel,
+                              const tiling *t, int partials, tbi_step *step) {
     bool conv = kernel->anchor->op == OP_CONV;
     product p = product_of(kernel->anchor);
-    tiling t = best_tiling(target, &p);
-    int64_t columns = conv ? p.batch * p.n : p.n;
     tbi_gpu_source s;
-    tbi_gpu_begin(&s, target, plan, kernel, conv ? "conv_tiled" : "matmul_tiled");
+    tbi_gpu_begin(&s, target, plan, kernel, "");
+    s.name = tbi_gpu_format(&s, "%s_tiled_%dx%d_each%dx%d", conv ? "conv" : "matmul", t->m, t->n,
+                            t->each_m, t->each_n);
     s.balanced = true;
     tbi_gpu_operand(&s, "a", 0);
     tbi_gpu_operand(&s, "b", 1);
-    int partials = -1;
-    if (t.splits > 1) {
-        tb_dtype sum = tbi_is_float(p.dtype) ? tbi_compute_dtype(p.dtype)
-                       : sum_bytes(&p) == 8  ? TB_U64
-                                             : TB_U32;
-        partials = tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, sum, t.splits * kernel->outer);
+    if (t->splits > 1)
         tbi_gpu_buffer(&s, "partials", partials, 0, true);
-    }
-    define_result(&s, &p, columns, t.splits == 1);
+    define_result(&s, &p, t->splits == 1);
     if (conv) {
         define_conv(&s, &p);
     } else {
         define_matrix(&s, "A", 0);
         define_matrix(&s, "B", 1);
     }
-    TBI_GPU_DEFINE(&s, {"BATCH", p.batch}, {"M", p.m}, {"N", p.n}, {"K", p.k}, {"TILE_M", t.m},
-                   {"TILE_N", t.n}, {"TILE_K", t.k}, {"EACH_M", t.each_m}, {"EACH_N", t.each_n},
-                   {"SPLITS", t.splits});
-    if (t.each_n == 8)
-        tbi_gpu_define(&s, "TB_MIN_BLOCKS", 512 / threads_of(&t));
-    TBI_TRY(tbi_gpu_launch(&s, "tiled.cl", tiles_of(&p, &t) * t.splits, threads_of(&t)));
-    if (t.splits == 1)
-        return TB_OK;
+    TBI_GPU_DEFINE(&s, {"BATCH", p.batch}, {"M", p.m}, {"N", p.n}, {"K", p.k}, {"TILE_M", t->m},
+                   {"TILE_N", t->n}, {"TILE_K", t->k}, {"EACH_M", t->each_m}, {"EACH_N", t->each_n},
+                   {"SPLITS", t->splits}, {"THREADS", threads_of(t)});
+    if (t->each_n == 8)
+        tbi_gpu_define(&s, "TB_MIN_BLOCKS", 512 / threads_of(t));
+    tbi_gpu_include(&s, "tiled.cl");
+    tbi_geometry geometry = {.grid = {(uint32_t)(tiles_of(&p, t) * t->splits)},
+                             .block = {(uint32_t)threads_of(t)}};
+    return tbi_gpu_make_step(&s, &geometry, step);
+}
 
+static tb_status add_splits(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel,
+                            int64_t splits, int partials) {
+    product p = product_of(kernel->anchor);
+    tbi_gpu_source s;
     tbi_gpu_begin(&s, target, plan, kernel, "add_splits");
     tbi_gpu_buffer(&s, "partials", partials, 0, false);
-    define_result(&s, &p, columns, true);
-    tbi_gpu_define(&s, "SPLITS", t.splits);
+    define_result(&s, &p, true);
+    tbi_gpu_define(&s, "SPLITS", splits);
     int threads = tbi_gpu_threads(target, 128);
     int64_t vectors = kernel->outer / tbi_power_dividing(p.n, 4);
     return tbi_gpu_launch(&s, "add_splits.cl", tbi_ceil_div(vectors, threads), threads);
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    product p = product_of(kernel->anchor);
+    tiling best = best_tiling(target, &p);
+    tb_dtype whole = sum_bytes(&p) == 8 ? TB_U64 : TB_U32;
+    tb_dtype sum = tbi_is_float(p.dtype) ? tbi_compute_dtype(p.dtype) : whole;
+    int partials = best.splits == 1 ? -1
+                                    : tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, sum,
+                                                          best.splits * kernel->outer);
+    tbi_step step,
+        *rivals = target->tune ? TBI_NEW(&plan->arena, tbi_step, TBI_COUNT(tilings)) : NULL;
+    TBI_TRY(make_product(target, plan, kernel, &best, partials, &step));
+
+    /* Rivals keep the number of splits, so that one second launch suits them all. */
+    step.rivals = rivals;
+    for (int i = 0; rivals && i < TBI_COUNT(tilings); i++) {
+        tiling t = tilings[i];
+        t.splits = best.splits;
+        if (t.share != best.share && fits(target, &p, &t) &&
+            seconds_of(target, &p, &t) < 1.4 * best.seconds)
+            TBI_TRY(make_product(target, plan, kernel, &t, partials, &rivals[step.rival_count++]));
+    }
+    TBI_TRY(tbi_plan_add_step(plan, kernel, &step));
+    return best.splits > 1 ? add_splits(target, plan, kernel, best.splits, partials) : TB_OK;
 }
 
 const tbi_impl tbi_gpu_tiled_matmul = {"matmul_tiled", OP_MATMUL, true, cost, NULL, emit};

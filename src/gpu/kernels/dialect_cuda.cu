@@ -6,7 +6,7 @@ typedef unsigned long ulong;
 struct __align__(64) tb_tensor_map {
     ulong opaque[16];
 };
-enum { TB_MIN_BLOCKS = 0 }; /* a macro of this name takes its place */
+enum { TB_MIN_BLOCKS = 0, TB_STREAMS = 0 }; /* macros of these names take their place */
 
 #define TB_GLOBAL
 #define TB_LOCAL
@@ -34,13 +34,16 @@ enum { TB_MIN_BLOCKS = 0 }; /* a macro of this name takes its place */
 #define mul_hi __umulhi
 #define tb_multiply_add fma
 
-template <typename Piece> TB_INLINE void tb_put(Piece *to, Piece piece) {
+template <typename Piece> TB_INLINE void tb_put(Piece *to, Piece piece, bool) {
     *to = piece;
 }
 /* Left to itself, the compiler sometimes stores the four words one by one. */
-TB_INLINE void tb_put(uint4 *to, uint4 piece) {
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(piece.x), "r"(piece.y),
-                 "r"(piece.z), "r"(piece.w));
+TB_INLINE void tb_put(uint4 *to, uint4 piece, bool streams) {
+    if (streams)
+        __stcs(to, piece);
+    else
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(piece.x),
+                     "r"(piece.y), "r"(piece.z), "r"(piece.w));
 }
 
 //- f16

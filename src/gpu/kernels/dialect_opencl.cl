@@ -10,7 +10,7 @@
 #define TB_SYNC barrier(CLK_LOCAL_MEM_FENCE)
 #define TB_WAIT
 
-#define tb_put(to, piece) (*(to) = (piece))
+#define tb_put(to, piece, streams) (*(to) = (piece))
 /* fma() is emulated, slowly, where the hardware lacks it. */
 #define tb_multiply_add(a, b, c) ((a) * (b) + (c))
 

@@ -13,8 +13,9 @@
 #define TB_PIECES(vector) (int)(sizeof(vector).piece / sizeof(vector).piece[0])
 #define TB_READ(vector, Piece, from) \
     TB_EACH(tb_j, TB_PIECES(vector))(vector).piece[tb_j] = ((const TB_GLOBAL Piece *)(from))[tb_j]
-#define TB_WRITE(to, Piece, vector) \
-    TB_EACH(tb_j, TB_PIECES(vector)) tb_put((TB_GLOBAL Piece *)(to) + tb_j, (vector).piece[tb_j])
+#define TB_WRITE(to, Piece, vector)  \
+    TB_EACH(tb_j, TB_PIECES(vector)) \
+    tb_put((TB_GLOBAL Piece *)(to) + tb_j, (vector).piece[tb_j], TB_STREAMS)
 
 //- bf16
 TB_INLINE float tb_from_bf16(ushort h) {

@@ -90,10 +90,15 @@
 #define SHARE(n, Type) \
     if (member == 0)   \
         TB_EACH(k, KEPT) PARTIAL(n, split, k) = totals.v##n[k];
-#define GATHER(n, Type)                                                                \
-    START(n, Type)                                                                     \
-    _Pragma("unroll 8") for (tb_index block = member; block < PARTIALS; block += TEAM) \
-        TB_EACH(k, KEPT) totals.v##n[k] = join##n(totals.v##n[k], PARTIAL(n, block, k));
+#define GATHER(n, Type)                                                                      \
+    START(n, Type)                                                                           \
+    _Pragma("unroll 4") for (int round = 0; round < (PARTIALS + TEAM - 1) / TEAM; round++) { \
+        int block = round * TEAM + member;                                                   \
+        TB_EACH(k, KEPT) {                                                                   \
+            Type part = block < PARTIALS ? PARTIAL(n, block, k) : join##n##_identity;        \
+            totals.v##n[k] = join##n(totals.v##n[k], part);                                  \
+        }                                                                                    \
+    }
 
 TB_KERNEL(THREADS) {
 #if TEAM > 1 && SPAN > WARP

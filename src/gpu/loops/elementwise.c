@@ -11,19 +11,20 @@ static tb_status emit_flat(tbi_gpu_source *s) {
     /* Lanes that are stored one by one would spoil the coalescing across threads. */
     int *width = &part.domain.width;
     *width = (int)tbi_min(*width, tbi_power_below(count));
-    while (tbi_gpu_lanes_of(&part.domain, &s->accesses[store->access].view).aligned < *width)
+    while (*width > 1 &&
+           tbi_gpu_lanes_of(&part.domain, &s->accesses[store->access].view).aligned < *width)
         *width /= 2;
     int64_t vectors = count / *width, cores = s->target->device->cores;
     int threads = tbi_gpu_threads(s->target, vectors >= cores * 512 ? 256 : 128);
     /* Blocks start at a limited rate, so each has to move some kilobytes. */
     int64_t unroll = 1;
     if (vectors >= cores * 4096 && kernel->instr_count <= 32)
-        unroll = tbi_min(tbi_max(16 / (*width * tbi_gpu_size_of(store->dtype)), 1), 4);
+        unroll = tbi_min(tbi_power_below(16 / (*width * tbi_gpu_size_of(store->dtype))), 4);
 
     tbi_gpu_want_stores(kernel, &part, false);
     tbi_gpu_print_part(s, &part, "body", "", "");
-    tbi_gpu_define(s, "WIDTH", *width);
-    tbi_gpu_define(s, "UNROLL", unroll);
+    TBI_GPU_DEFINE(s, {"WIDTH", *width}, {"UNROLL", unroll},
+                   {"TB_STREAMS", tbi_gpu_loop_streams(s)});
     tbi_gpu_define_number(s, "COUNT", count);
     if (count % *width) {
         *width = 1;

@@ -24,6 +24,8 @@ static inline int64_t tbi_gpu_loop_count(const tbi_kernel *kernel) {
 }
 
 const tbi_instr *tbi_gpu_first_store(const tbi_kernel *kernel);
+/* Whether the loop writes more than the cache holds, from operands that would fit there. */
+bool tbi_gpu_loop_streams(const tbi_gpu_source *s);
 /* Lanes that fill 16 bytes of the widest element that the loop streams. */
 int tbi_gpu_loop_width(const tbi_gpu_source *s);
 

@@ -1,4 +1,4 @@
-/* The order in which a loop visits its elements. */
+/* How a loop meets memory: the order of its elements, and how many it takes at once. */
 #include <stdlib.h>
 
 #include "gpu/loops/loops.h"
@@ -20,6 +20,16 @@ const tbi_instr *tbi_gpu_first_store(const tbi_kernel *kernel) {
     return store;
 }
 
+bool tbi_gpu_loop_streams(const tbi_gpu_source *s) {
+    const tbi_kernel *k = s->kernel;
+    int64_t read = 0, written = 0, cache = s->target->device->cache;
+    for (const tbi_instr *instr = k->instrs; instr < k->instrs + k->instr_count; instr++)
+        if (instr->access >= 0 && instr->op != OP_IOTA)
+            *(instr->op == OP_STORE ? &written : &read) +=
+                distinct_elements(&s->accesses[instr->access]) * tbi_gpu_size_of(instr->dtype);
+    return written > cache && read < cache / 2;
+}
+
 int tbi_gpu_loop_width(const tbi_gpu_source *s) {
     const tbi_kernel *k = s->kernel;
     int64_t size = 1, count = tbi_gpu_loop_count(k);
@@ -28,7 +38,7 @@ int tbi_gpu_loop_width(const tbi_gpu_source *s) {
             2 * distinct_elements(&s->accesses[instr->access]) > count)
             size = tbi_max(size, tbi_gpu_size_of(instr->dtype));
     /* Each lane is a copy of the expression, which a long one pays for in compile time. */
-    return (int)tbi_min(16 / size, tbi_power_below(tbi_max(256 / k->instr_count, 1)));
+    return (int)tbi_min(16 / size, tbi_power_below(256 / k->instr_count));
 }
 
 static bool is_padded(const tbi_access *access, int axis) {
@@ -189,7 +199,7 @@ void tbi_gpu_order_reduction(tbi_gpu_source *s, int64_t *outer, int64_t *inner) 
     tbi_access *accesses = shape.rank ? reshape_all(s, &shape) : NULL;
     if (!accesses)
         return;
-    adopt(s, accesses, (const int64_t[]){0, 2, 1});
+    adopt(s, accesses, (const int64_t[TBI_MAX_RANK]){0, 2, 1});
     *outer = to_rows ? *outer * *inner : *outer / run;
     *inner = to_rows ? 1 : run;
 }

@@ -59,9 +59,11 @@ static void choose_shape(reduction *r, const tbi_target *target, int width) {
     int64_t wanted = !rows || r->passes == 1 ? 256 : length > 512 * MOST_KEPT ? 1024 : 512;
     int most = tbi_gpu_threads(target, tbi_min(wanted, tbi_power_below(room)));
 
-    /* Neighbouring threads read a cache line of a column, or at least a sector of a row. */
-    int64_t line = tbi_max(8 * width / r->width, 8);
-    int64_t across = tbi_max(line, tbi_power_below(tbi_max(r->groups / (4 * cores), 1)));
+    /* Neighbouring threads read a cache line of a column. A small reduction has more blocks if
+     * they read only a 32-byte sector. */
+    int64_t sector = 2 * width / r->width, across = tbi_max(r->groups / (4 * cores), 4 * sector);
+    bool small = r->groups * 2 < across * cores && r->groups * r->vectors < cores * 2048;
+    across = small ? sector : tbi_power_below(across);
     across = tbi_min(across, tbi_power_above(r->inner / kept_lanes(r)));
     r->across = (int)tbi_min(tbi_min(across, 32), most);
 
@@ -69,22 +71,22 @@ static void choose_shape(reduction *r, const tbi_target *target, int width) {
     int64_t each = r->passes > 1 ? in_flight : rows ? 8 : r->vectors;
     int64_t team = tbi_power_above(tbi_ceil_div(r->vectors, each));
     if (rows)
-        team = tbi_max(team, tbi_min(line / 4, tbi_power_below(r->vectors)));
+        team = tbi_max(team, tbi_min(sector, tbi_power_below(r->vectors)));
     /* More threads fill the device, but joining their results costs more beyond one warp. */
-    while (r->groups * team < cores * 1024 && team * (team * r->across < 32 ? 1 : 4) < r->vectors)
+    while (r->groups * team < cores * 512 && team * (team * r->across < 32 ? 1 : 4) < r->vectors)
         team *= 2;
     r->team = (int)tbi_min(team, most / r->across);
     int64_t least = r->groups * r->team >= cores * 2048 ? 256 : 128;
     r->threads = (int)tbi_max(r->team * r->across, tbi_min(least, most));
     r->steps = tbi_ceil_div(r->vectors, r->team);
     if (r->steps > (r->passes > 1 ? tbi_min(MOST_KEPT / r->width, 16) : 8))
-        r->steps = r->passes > 1 ? in_flight : 8;
+        r->steps = in_flight;
 
     /* A second launch costs about what a block needs for this many trips to memory. */
     int64_t trips = tbi_ceil_div(r->vectors, r->team * r->steps);
-    int64_t fill = cores * 1024 / r->threads;
+    int64_t fill = cores * (trips > 8 ? 1024 : 512) / r->threads;
     r->splits = 1;
-    if (trips > 3 && 2 * blocks_of(r) <= fill)
+    if (trips > 4 && 2 * blocks_of(r) <= fill)
         r->splits = tbi_ceil_div(trips, tbi_ceil_div(trips, fill / blocks_of(r)));
 }
 
@@ -257,7 +259,7 @@ tb_status tbi_gpu_emit_reduction(const tbi_target *target, tbi_plan *plan,
     for (int launch = 1; r.splits > 1 && launch <= r.levels; launch++) {
         begin(&s, target, plan, &r);
         if (launch == r.passes) { /* only the blocks' results are left to join */
-            r.team = (int)tbi_min(r.team, tbi_power_above(tbi_ceil_div(r.splits, 8)));
+            r.team = (int)tbi_min(r.team, tbi_power_above(tbi_ceil_div(r.splits, 4)));
             r.threads = (int)tbi_max(r.team * r.across, tbi_min(r.threads, 64));
         }
         TBI_TRY(emit_launch(&s, &r, launch));
