@@ -11,7 +11,7 @@ add_compile_options(-gline-tables-only -fsanitize=address,undefined,fuzzer-no-li
 include_directories(${root}/include ${root}/src ${TOMBAC_BUILD}/protobuf)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}/src/formats/onnx/*.c
-    ${root}/src/graph/*.c ${root}/src/passes/*.c)
+    ${root}/src/formats/tombac/*.c ${root}/src/graph/*.c ${root}/src/passes/*.c)
 add_library(instrumented OBJECT ${sources})
 
 file(GLOB programs CONFIGURE_DEPENDS fuzz_*.c)

@@ -80,13 +80,16 @@ static void keep(void *arena, void *memory) {
     (void)arena, (void)memory;
 }
 
+Tbi__Saved__Model *tbi_unpack_index(tbi_arena *arena, const void *data, size_t size) {
+    return tbi__saved__model__unpack(&(ProtobufCAllocator){allocate, keep, arena}, size, data);
+}
+
 tb_status tbi_container_read(const tbi_file *file, int threads, tbi_arena *arena,
                              Tbi__Saved__Model **index) {
     header h;
     TBI_TRY(check_header(file, threads, &h));
-    ProtobufCAllocator allocator = {allocate, keep, arena};
-    *index = tbi__saved__model__unpack(&allocator, file->size - sizeof(tbi_hash) - h.index_offset,
-                                       (const uint8_t *)file->data + h.index_offset);
+    *index = tbi_unpack_index(arena, (const char *)file->data + h.index_offset,
+                              file->size - sizeof(tbi_hash) - h.index_offset);
     if (arena->failed)
         return tbi_out_of_memory();
     return *index ? TB_OK : tbi_damaged("its index cannot be read");

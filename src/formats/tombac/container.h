@@ -8,6 +8,8 @@
 
 #define tbi_damaged(...) tbi_fail(TB_ERROR_FORMAT, "the file is damaged: " __VA_ARGS__)
 
+/* NULL if the bytes are no index, or the arena has failed. */
+Tbi__Saved__Model *tbi_unpack_index(tbi_arena *arena, const void *data, size_t size);
 /* Checks the header and the checksum, and unpacks the index into `arena`. */
 tb_status tbi_container_read(const tbi_file *file, int threads, tbi_arena *arena,
                              Tbi__Saved__Model **index);

@@ -182,10 +182,10 @@ static bool complete_window(const rebuilder *r, tbi_window *w) {
     for (int i = 0; i < 3; i++) {
         w->in[i] = i < missing ? 1 : x->dims[1 + i - missing];
         w->out[i] = i < missing ? 1 : result->dims[1 + i - missing];
-        if (w->size[i] < 1 || w->stride[i] < 1 || w->dilation[i] < 1 ||
-            !product_fits(w->out[i] + 1, w->stride[i]) || !product_fits(taps, w->size[i]) ||
-            !product_fits(w->size[i], w->dilation[i]) || !product_fits(1, w->pad[i]) ||
-            (i < missing && (w->size[i] != 1 || w->pad[i])))
+        if (!within(w->size[i], 1, INT32_MAX) || !within(w->stride[i], 1, INT32_MAX) ||
+            !within(w->dilation[i], 1, INT32_MAX) || !product_fits(w->out[i] + 1, w->stride[i]) ||
+            !product_fits(taps, w->size[i]) || !product_fits(w->size[i], w->dilation[i]) ||
+            !product_fits(1, w->pad[i]) || (i < missing && (w->size[i] != 1 || w->pad[i])))
             return false;
         taps *= w->size[i];
     }

@@ -1,0 +1,107 @@
+/* Loads, compiles and runs any bytes as the index of a .tombac file, in a container that is right.
+ * A whole file, such as those of tests/data, serves as a seed. */
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/hash.h"
+#include "formats/tombac/container.h"
+#include "formats/tombac/file.h"
+#include "graph/op_table.h"
+#include "model.h"
+
+enum { HEADER = 64, SIZE_AT = 16, INDEX_AT = 24 };
+
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size < HEADER + sizeof(tbi_hash) || size > 1 << 20)
+        return 0;
+    char *file = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (file == MAP_FAILED)
+        abort();
+    size_t body = size - sizeof(tbi_hash);
+    memcpy(file, data, size);
+    memcpy(file + SIZE_AT, &(uint64_t){size}, sizeof(uint64_t));
+    tbi_hash chunk = tbi_hash_bytes(file, body), sum = tbi_hash_bytes(&chunk, sizeof chunk);
+    memcpy(file + body, &sum, sizeof sum);
+    tb_options options = small_cpu();
+    tb_model *model;
+    if (succeeded(tbi_tombac_load((tbi_file){file, size}, &options, &model))) {
+        run(model);
+        tb_model_free(model);
+    }
+    return 0;
+}
+
+static size_t below(unsigned *seed, size_t end) {
+    return (size_t)rand_r(seed) % end;
+}
+
+static void change_number(unsigned *seed, int64_t *numbers, size_t count) {
+    static const int64_t wild[] = {0,
+                                   0,
+                                   1,
+                                   1,
+                                   2,
+                                   3,
+                                   5,
+                                   -1,
+                                   -3,
+                                   1000,
+                                   INT32_MAX,
+                                   INT32_MIN,
+                                   INT64_C(1) << 32,
+                                   INT64_C(1) << 46,
+                                   -(INT64_C(1) << 46),
+                                   INT64_MAX,
+                                   INT64_MIN};
+    if (count)
+        numbers[below(seed, count)] = wild[below(seed, TBI_COUNT(wild))];
+}
+
+/* Changes one node, and makes it the only output, so that little else can refuse it. */
+static void change_graph(unsigned *seed, Tbi__Saved__Graph *graph) {
+    size_t index = below(seed, 2) ? graph->n_nodes - 1 : below(seed, graph->n_nodes);
+    Tbi__Saved__Node *node = graph->nodes[index];
+    graph->n_nodes = index + 1;
+    graph->n_outputs = 1;
+    graph->outputs[0]->node = (uint32_t)index;
+    size_t change = below(seed, 8);
+    if (change == 0) {
+        node->op = (char *)tbi_ops[1 + below(seed, OP_COUNT - 1)].name;
+    } else if (change == 1) {
+        const char *from = node->dtype, *to = tb_dtype_name((tb_dtype)(1 + below(seed, TB_C64)));
+        for (size_t i = 0; i <= index; i++)
+            if (!strcmp(graph->nodes[i]->dtype, from) && !graph->nodes[i]->has_elements)
+                graph->nodes[i]->dtype = (char *)to;
+    } else if (change == 2 && node->n_inputs) {
+        node->inputs[below(seed, node->n_inputs)] = (uint32_t)below(seed, index + 1);
+    } else if (change < 5 || !node->n_attributes) {
+        change_number(seed, node->shape, node->n_shape);
+    } else {
+        Tbi__Saved__Attribute *attribute = node->attributes[below(seed, node->n_attributes)];
+        change_number(seed, attribute->integers, attribute->n_integers);
+    }
+}
+
+/* Changing bytes seldom gives a well-formed node with wild numbers, so most changes are these. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) {
+    uint64_t start = 0;
+    if (size >= HEADER + sizeof(tbi_hash))
+        memcpy(&start, data + INDEX_AT, sizeof start);
+    if (start < HEADER || start > size - sizeof(tbi_hash) || !below(&seed, 4))
+        return LLVMFuzzerMutate(data, size, most);
+    tbi_arena arena = {0};
+    Tbi__Saved__Model *index =
+        tbi_unpack_index(&arena, data + start, size - sizeof(tbi_hash) - start);
+    if (index && index->graph && index->graph->n_nodes && index->graph->n_outputs) {
+        change_graph(&seed, index->graph);
+        if (start + tbi__saved__model__get_packed_size(index) + sizeof(tbi_hash) <= most)
+            size = start + tbi__saved__model__pack(index, data + start) + sizeof(tbi_hash);
+    } else {
+        size = LLVMFuzzerMutate(data, size, most);
+    }
+    tbi_arena_free(&arena);
+    return size;
+}
