@@ -223,11 +223,8 @@ DEVICE void start_barriers(place at) {
     }
     UNROLL for (int i = 0; TEAMS > 1 && i < TEAMS; i++)
         barrier_start(at.shared + TURNS + 8 * i, 4 * TEAM);
-    if (SPLIT > 1) {
+    if (SPLIT > 1)
         barrier_start(at.shared + INBOX_FULL, 1);
-        barrier_expect(at.shared + INBOX_FULL,
-                       ceiling(UNITS - at.rank, SPLIT) * SPLIT * UNIT_BYTES);
-    }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
@@ -252,6 +249,9 @@ TB_KERNEL(THREADS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(PRODUCER_REGISTERS));
 #endif
         if (warp == 4 * CONSUMERS && elected()) {
+            if (SPLIT > 1)
+                barrier_expect(at.shared + INBOX_FULL,
+                               ceiling(UNITS - rank, SPLIT) * SPLIT * UNIT_BYTES);
             TB_PROLOGUE;
             feed_activations(activations, at);
         } else if (warp == 4 * CONSUMERS + 1 && elected()) {
