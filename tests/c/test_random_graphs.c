@@ -1,5 +1,5 @@
-/* Seeded random graphs, as models with fusion on and off, and as calls. TOMBAC_TEST_GRAPHS says how
- * many, and TOMBAC_TEST_SEED numbers the first.
+/* Seeded random graphs, as models (fused, unfused and in other precisions) and as calls.
+ * TOMBAC_TEST_GRAPHS says how many, and TOMBAC_TEST_SEED numbers the first.
  *
  * Every float is a whole number that its dtype holds exactly, so each result has one right value
  * however kernels order their sums and keep their halves, and no error can hide in a tolerance. */
@@ -67,15 +67,23 @@ static term converted(maker *m, term t, tb_dtype dtype) {
     return (term){tb_cast(m->g, t.value, dtype), t.bound};
 }
 
+/* Whole numbers up to this are exact in the dtype of `t`, at the case's precision. */
+static double limit_for(const maker *m, term t) {
+    tb_dtype dtype = node_of(m, t)->dtype;
+    tb_precision precision = m->c->options.precision;
+    if (!tbi_is_float(dtype))
+        return INFINITY;
+    if (dtype == TB_BF16 || precision == TB_PRECISION_BF16)
+        return 256;
+    return dtype == TB_F16 || precision >= TB_PRECISION_TF32 ? 2048 : 1e6;
+}
+
 /* `t`, changed if need be so that `growth` times its bound is exact too. */
 static term with_room(maker *m, term t, double growth) {
-    static const double limits[] = {
-        [TB_F16] = 2048, [TB_BF16] = 256, [TB_F32] = 1e6, [TB_F64] = 1e6};
-    tb_dtype dtype = node_of(m, t)->dtype;
-    if (!tbi_is_float(dtype) || t.bound * growth <= limits[dtype])
+    if (t.bound * growth <= limit_for(m, t))
         return t;
     t = t.bound > 4 ? shrunk(m, t) : t;
-    return t.bound * growth <= limits[dtype] ? t : converted(m, t, TB_F32);
+    return t.bound * growth <= limit_for(m, t) ? t : converted(m, t, TB_F32);
 }
 
 /* An earlier value that broadcasts to `t`, or a new leaf that does, in the dtype of `t`. */
@@ -274,7 +282,7 @@ static tb_value make_graph(test_case *c) {
         term from = m.terms[pick(&m, 0, 4) ? m.count - 1 : pick(&m, 0, m.count - 1)];
         term made = steps[pick(&m, 0, TBI_COUNT(steps) - 1)](&m, from);
         test_assert_ok(tb_graph_status(m.g));
-        if (node_of(&m, made)->count <= MOST_ELEMENTS)
+        if (node_of(&m, made)->count <= MOST_ELEMENTS && made.bound <= limit_for(&m, made))
             m.terms[m.count++] = made;
     }
     for (int i = 0; i < m.count - 1 && !c->make_input; i++)
@@ -292,14 +300,16 @@ static test_case *seeded_case(int64_t number, const char *manner) {
 
 static void as_models(void **state) {
     (void)state;
+    static const char *const manners[] = {"fused", "unfused", "in another precision"};
     for (int64_t i = 0; i < test_setting("TOMBAC_TEST_GRAPHS", 1000); i++)
-        for (int fused = 1; fused >= 0; fused--) {
-            test_case *c = seeded_case(i, fused ? "fused" : "unfused");
+        for (int manner = 0; manner < 3; manner++) {
+            test_case *c = seeded_case(i, manners[manner]);
+            c->options.no_fusion = manner == 1;
+            c->options.precision = manner == 2 ? TB_PRECISION_FP32 + i % 4 : TB_PRECISION_DEFAULT;
             case_check(c, make_graph(c), EXACT, "last");
             c->strided = !case_pick(c, 0, 3);
             c->options.threads = (int)case_pick(c, 0, 3);
-            c->options.no_fusion = !fused;
-            c->extended = i >= (fused ? 6 : 1);
+            c->extended = i >= (manner ? 1 : 5);
             case_run(c);
         }
 }

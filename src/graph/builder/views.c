@@ -1,4 +1,6 @@
 /* The public views. */
+#include <stdlib.h>
+
 #include "base/ints.h"
 #include "graph/builder/builder.h"
 
@@ -85,11 +87,11 @@ tb_value tb_slice(tb_graph *graph, tb_value x, int axis, int64_t start, int64_t 
     if (step == 0)
         return TBI_REJECT(graph, "slice: the step is 0");
     int64_t size = node->shape.dims[along];
-    step = tbi_min(tbi_max(step, -size - 1), size + 1);
     start = slice_bound(start, size, step < 0);
     stop = slice_bound(stop, size, step < 0);
     int64_t span = tbi_max(step < 0 ? start - stop : stop - start, 0);
-    return tbi_slice(graph, x, along, start, tbi_ceil_div(span, step < 0 ? -step : step), step);
+    int64_t count = span ? 1 + llabs((span - 1) / step) : 0;
+    return tbi_slice(graph, x, along, start, count, step);
 }
 
 /* Clears the strides that move nothing, since they may be of any size. */

@@ -7,7 +7,8 @@
 
 enum { GUARD = 256 }; /* elements at each end */
 
-guarded guarded_create(tb_device *device, const tbi_node *like, const void *values, bool strided) {
+guarded guarded_create(tbi_arena *arena, tb_device *device, const tbi_node *like,
+                       const void *values, bool strided) {
     guarded g = {.view = tbi_view_dense(&like->shape)};
     int64_t span = strided ? 2 : like->count;
     for (int axis = 0; strided && axis < like->shape.rank; axis++) {
@@ -18,7 +19,7 @@ guarded guarded_create(tb_device *device, const tbi_node *like, const void *valu
     int64_t count = span + 2 * GUARD;
     size_t size = tb_dtype_size(like->dtype);
     g.bytes = (size_t)count * size;
-    g.before = malloc(g.bytes);
+    g.before = tbi_arena_alloc(arena, g.bytes, 1);
     if (!g.before)
         abort();
     memset(g.before, values ? 0xff : 0xfd, g.bytes);
@@ -42,7 +43,6 @@ bool guarded_finish(guarded *g, void *values) {
     }
     bool intact = memcmp(after, g->before, g->bytes) == 0;
     free(after);
-    free(g->before);
     tb_tensor_free(g->tensor);
     tb_tensor_free(g->whole);
     return intact;

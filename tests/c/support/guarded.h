@@ -12,7 +12,8 @@ typedef struct guarded {
 } guarded;
 
 /* With `values` it is an input amid NaNs; without, a poisoned output. */
-guarded guarded_create(tb_device *device, const tbi_node *like, const void *values, bool strided);
+guarded guarded_create(tbi_arena *arena, tb_device *device, const tbi_node *like,
+                       const void *values, bool strided);
 /* Frees it, and tells whether nothing changed but the elements of an output, which go to
  * `values`. That is NULL for an input. */
 bool guarded_finish(guarded *g, void *values);

@@ -86,7 +86,7 @@ static bool run_model(test_case *c, tb_model *model, const char *where, void *co
     for (int i = 0; i < count; i++) {
         const tbi_node *node = i < inputs ? tbi_node_of(c->graph, c->graph->inputs.items[i].value)
                                           : output_node(c, i - inputs);
-        all[i] = guarded_create(tb_model_device(model), node,
+        all[i] = guarded_create(&c->arena, tb_model_device(model), node,
                                 i < inputs ? c->inputs.items[i] : NULL, c->strided);
         tensors[i] = all[i].tensor;
     }
@@ -137,6 +137,7 @@ static tb_status compile(const test_case *c, tb_model **model) {
     return status;
 }
 
+/* Without `wanted`, it only compiles. */
 static bool run_on(test_case *c, tb_device *device, const char *where, void *const *wanted) {
     tb_model *model = NULL;
     c->options.device = device;
@@ -144,8 +145,8 @@ static bool run_on(test_case *c, tb_device *device, const char *where, void *con
         print_error("%s, on %s: %s\n", c->name, where, tb_last_error());
         return false;
     }
-    bool passed = (!test_device_runs(device) || run_model(c, model, where, wanted)) &&
-                  is_small_enough(c, model, where);
+    bool passed =
+        (!wanted || run_model(c, model, where, wanted)) && is_small_enough(c, model, where);
     if (test_setting("TOMBAC_TEST_VERBOSE", 0) > passed)
         print_plan(model);
     tb_model_free(model);
@@ -175,7 +176,7 @@ static bool run_everywhere(test_case *c) {
             passed &= run_reference(c, wanted);
         }
         tally.run++;
-        passed &= run_on(c, device, info.id, wanted);
+        passed &= run_on(c, device, info.id, test_device_runs(device) ? wanted : NULL);
     }
     return passed;
 }
