@@ -15,4 +15,10 @@ static inline int64_t tbi_l2_bytes(void) {
     return bytes > 0 ? tbi_min(bytes, 2 << 20) : 512 << 10;
 }
 
+/* Starts to bring a line into L2. The address may be any number. */
+static inline void tbi_prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2);
+    __asm__ volatile(""); /* or GCC drops calls of functions that only prefetch */
+}
+
 #endif

@@ -10,6 +10,7 @@ typedef struct layout {
     tbi_image_steps steps;
     int64_t group_channels;
     const void *zeros;
+    const int64_t *tap_offsets; /* bytes from a window's first tap to each */
 } layout;
 
 /* How far the last window reaches past the end of a line. */
@@ -55,11 +56,35 @@ static void find_pixels(const tbi_product *p, const char *data, int64_t group, i
         inputs[r] = data + ((row + r) * l->steps.spatial[2] + group * l->group_channels) * p->size;
 }
 
+/* The usual case: the pixels share an output line, and their windows lie inside the input. */
+static bool find_inner_taps(const tbi_product *p, const char *data, int64_t row, int64_t count,
+                            const void **inputs) {
+    const layout *l = p->layout;
+    const tbi_window *w = &l->window;
+    int64_t offset = 0;
+    for (int i = 2; i >= 0; i--) {
+        int64_t at = w->out[i] > 1 ? row % w->out[i] : 0, last = i == 2 ? at + count - 1 : at;
+        row = w->out[i] > 1 ? row / w->out[i] : row;
+        if (last >= w->out[i] || at * w->stride[i] < w->pad[i] ||
+            last * w->stride[i] - w->pad[i] + (w->size[i] - 1) * w->dilation[i] >= w->in[i])
+            return false;
+        offset += (at * w->stride[i] - w->pad[i]) * l->steps.spatial[i];
+    }
+    data += (offset + row * l->steps.batch) * p->size;
+    int64_t step = w->stride[2] * l->steps.spatial[2] * p->size;
+    for (int64_t tap = 0; tap < p->taps; tap++, inputs += TBI_STRIP_ROWS)
+        for (int64_t r = 0, at = l->tap_offsets[tap]; r < count; r++, at += step)
+            inputs[r] = data + at;
+    return true;
+}
+
 static void find_taps(const tbi_product *p, const char *data, int64_t group, int64_t row,
                       int64_t count, const void **inputs) {
     const layout *l = p->layout;
     const tbi_window *w = &l->window;
     const int64_t *step = l->steps.spatial;
+    if (find_inner_taps(p, data + group * l->group_channels * p->size, row, count, inputs))
+        return;
     /* Pixels of one output line at a time. */
     for (int64_t done = 0, run; done < count; done += run) {
         int64_t line = (row + done) / w->out[2], x = (row + done) % w->out[2];
@@ -98,11 +123,21 @@ static bool is_pointwise(const layout *l) {
     return w->batch == 1 || l->steps.batch == span;
 }
 
+static const int64_t *tap_offsets_of(tbi_arena *arena, const layout *l, int64_t size) {
+    tbi_view taps = {.shape = tbi_shape_of(3, l->window.size)};
+    for (int i = 0; i < 3; i++)
+        taps.strides[i] = l->window.dilation[i] * l->steps.spatial[i] * size;
+    int64_t count = tbi_shape_count(&taps.shape), *offsets = TBI_NEW(arena, int64_t, count);
+    for (int64_t i = 0; offsets && i < count; i++)
+        offsets[i] = tbi_view_at(&taps, i);
+    return offsets;
+}
+
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     const tbi_attr *attr = &kernel->anchor->attr;
     int64_t groups = attr->conv.groups;
     layout l = {attr->conv.window, tbi_image_steps_of(&kernel->operands[0].view),
-                attr->conv.window.channels / groups, NULL};
+                attr->conv.window.channels / groups, NULL, NULL};
     tbi_window *w = &l.window;
     tbi_view panels = {{1, {groups}}, {kernel->operands[1].view.strides[0]}, 0};
     tbi_product p = {.parts = groups,
@@ -120,8 +155,11 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         w->size[2] = 1;
     }
     p.taps = w->size[0] * w->size[1] * w->size[2];
-    if (p.find_rows == find_taps)
-        l.zeros = TBI_NEW(&plan->arena, uint64_t, p.depth + 1);
+    if (p.find_rows == find_taps) {
+        int64_t size = (int64_t)tb_dtype_size(tbi_product_dtype(kernel->anchor->dtype));
+        l.zeros = TBI_NEW(&plan->arena, char, (p.depth + 1) * size);
+        l.tap_offsets = tap_offsets_of(&plan->arena, &l, size);
+    }
     p.layout = tbi_arena_copy(&plan->arena, &l, sizeof l);
     return tbi_emit_product(&(tbi_draft){.plan = plan, .kernel = kernel}, target->threads, "conv",
                             &p);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "cpu/caches.h"
+
 enum { TILE = 2048 };
 
 typedef struct matcher {
@@ -90,6 +92,7 @@ tb_status tbi_epilogue_compile(tbi_draft *draft, int64_t columns, bool outlets,
         m.value++;
     if (outlets)
         match_outlet(&m, epilogue);
+    epilogue->cold = draft->kernel->anchor->count * (int64_t)sizeof(float) > tbi_l2_bytes();
     if (epilogue->out.slot >= 0)
         return TB_OK;
     return tbi_tile_program_compile(draft, (tbi_tile_program_options){TILE, false, m.value},
@@ -111,6 +114,7 @@ tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *e, void *const *args,
                         .scale = element_of(&e->scale, args, block),
                         .residual = element_of(&e->residual, args, block),
                         .residual_pitch = e->residual.pitch,
+                        .cold = e->cold,
                         .has_low = e->has_low,
                         .has_high = e->has_high,
                         .low = e->low,

@@ -15,7 +15,7 @@ typedef struct tbi_epilogue {
     int64_t columns;
     tbi_matrix bias, scale, residual;
     tbi_matrix out; /* where the micro-kernel stores, if nothing else is left to do */
-    bool has_low, has_high;
+    bool cold, has_low, has_high;
     float low, high;
     tbi_tile_program rest;
 } tbi_epilogue;

@@ -103,10 +103,15 @@ static void multiply_block(const tbi_product *p, void *const *args, int worker, 
     for (int64_t s = 0; s < strips; s++, b.row += strip.rows, strip.ahead += fetched) {
         strip.rows = height + (s < taller);
         p->find_rows(p, data, b.part, b.row, strip.rows, inputs);
+        if (p->rows_step) {
+            strip.ahead = (uintptr_t)inputs[strip.rows - 1] + (uintptr_t)(p->depth * p->size);
+            strip.ahead_step = p->rows_step;
+        }
         tbi_result_block result = {p->side_by_side ? b.row : b.part * p->rows + b.row,
                                    p->side_by_side ? b.part * p->columns + b.column : b.column,
                                    strip.rows, strip.columns, space};
         tbi_outlet outlet = tbi_epilogue_outlet(&p->epilogue, args, &result);
+
         p->multiply(&strip, &outlet);
         if (p->narrow) {
             result.buffer = space + block_bytes(p);
@@ -117,10 +122,11 @@ static void multiply_block(const tbi_product *p, void *const *args, int worker, 
 }
 
 static block block_of(const tbi_product *p, int64_t task) {
-    int64_t row_block = task / p->column_blocks % p->row_blocks;
+    int64_t row_block = (p->columns_first ? task : task / p->column_blocks) % p->row_blocks;
+    int64_t column_block = (p->columns_first ? task / p->row_blocks : task) % p->column_blocks;
     return (block){task / p->column_blocks / p->row_blocks % p->parts,
                    p->rows * row_block / p->row_blocks, p->rows * (row_block + 1) / p->row_blocks,
-                   task % p->column_blocks * p->block_columns, NULL};
+                   column_block * p->block_columns, NULL};
 }
 
 static void run_block(const void *context, int64_t task, int worker) {
@@ -167,6 +173,7 @@ static void choose_blocks(tbi_product *p, int threads) {
     /* Threads share out the larger operand, and each reads all of the smaller. */
     while (p->parts * p->row_blocks * tbi_ceil_div(panels, wide) < wanted) {
         bool more_rows = p->row_blocks < strips;
+        p->columns_first = wide == 1 && p->columns > p->rows;
         if (wide > 1 && (p->columns * p->taps > p->rows || !more_rows))
             wide = tbi_ceil_div(wide, 2);
         else if (more_rows)
@@ -196,6 +203,9 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
     p->cycles = (double)(p->parts * tbi_max(p->rows, TBI_STRIP_ROWS) * p->columns) *
                 (double)(p->taps * p->depth + 8) / (dtype == TB_F32 ? 2 * simd->lanes : 2);
     choose_blocks(p, threads);
+    /* Where all the weights stay in L2, it is the next strip's rows that are worth fetching. */
+    if (!p->window && p->parts == 1 && p->column_blocks == 1)
+        p->rows_step = (uintptr_t)tbi_min(tbi_ceil_div(256 * TBI_STRIP_ROWS, p->columns), 64);
     int64_t pointers = tbi_max(p->taps, 1) * TBI_STRIP_ROWS;
     p->scratch =
         tbi_scratch_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));

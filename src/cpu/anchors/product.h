@@ -28,6 +28,8 @@ struct tbi_product {
     tbi_strip_kernel multiply;
     tbi_routine narrow; /* integers are summed in 64 bits */
     int64_t row_blocks, column_blocks, block_columns;
+    uintptr_t rows_step; /* the strips' `ahead_step` if they fetch rows, not weights */
+    bool columns_first;  /* neighbouring tasks share their weights, not their rows */
     tbi_scratch scratch;
     tbi_epilogue epilogue;
     double cycles;

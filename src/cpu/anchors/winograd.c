@@ -217,8 +217,11 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     w.across = tbi_ceil_div(w.window.out[2], w.side);
     w.tiles = tiles_of(&w.window, w.side);
     w.blocks = tbi_ceil_div(w.tiles, BLOCK_TILES);
-    if (w.blocks * w.panels < 2 * (int64_t)target->threads)
-        w.blocks = tbi_ceil_div(w.tiles, 2 * (int64_t)TBI_STRIP_ROWS);
+    int64_t strips = tbi_ceil_div(w.tiles, TBI_STRIP_ROWS);
+    w.blocks = tbi_max(w.blocks, tbi_min(target->threads / w.panels, strips));
+    /* Whole blocks for each thread, so that none is transformed twice. */
+    if (w.blocks > target->threads)
+        w.blocks = tbi_min(tbi_round_up(w.blocks, target->threads), strips);
     /* An odd number of cache lines apart, the points fall into different sets. */
     w.point_step = 16 * (tbi_ceil_div(tbi_ceil_div(w.tiles, w.blocks) * w.window.channels, 16) | 1);
     int64_t floats = w.points * (w.point_step + TBI_WINOGRAD_STEP(panel)) +

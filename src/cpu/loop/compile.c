@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/ints.h"
+#include "cpu/caches.h"
 #include "cpu/loop/program.h"
 
 /* The action that has an instruction's value in each form, or -1. */
@@ -94,6 +95,12 @@ static tbi_action *add_access(compiler *c, tbi_action_kind kind, const tbi_instr
     action->map = tbi_map_of(&c->draft->plan->arena, access, action->size, instr->op == OP_PAD);
     if (access->buffer >= 0)
         action->slot = tbi_buffer_slot(c->draft, access->buffer);
+    tbi_tile_program *p = c->program;
+    bool in_order = action->slot >= 0 && kind != TBI_DO_GATHER && tbi_view_is_dense(&access->view);
+    if (in_order && !c->draft->kernel->anchor && p->along_rows &&
+        p->stream_count < TBI_MAX_STREAMS &&
+        tbi_shape_count(&access->view.shape) * action->size > tbi_l2_bytes() && !instr->reduced)
+        p->streams[p->stream_count++] = newest(c);
     return action;
 }
 
@@ -318,6 +325,12 @@ tb_status tbi_tile_program_compile(tbi_draft *draft, tbi_tile_program_options op
             wanted[i] = c.instrs[i].op == OP_STORE || c.instrs[i].op == OP_CHECK;
         emit_stage(&c, wanted, true);
     }
+    /* A lone routine keeps memory busy by itself. */
+    int routines = 0;
+    for (int i = 0; i < program->actions.count; i++)
+        routines += program->actions.items[i].kind == TBI_DO_ROUTINE;
+    if (routines < 2)
+        program->stream_count = 0;
     TBI_TRY(draft->plan->arena.failed ? tbi_out_of_memory() : c.status);
     return allocate(&c, options.capacity);
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cpu/caches.h"
+
 #define INLINE static inline __attribute__((always_inline))
 
 typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
@@ -62,6 +64,10 @@ static void transpose_words(int64_t rows, int64_t columns, tbi_block to, tbi_blo
     int64_t down = to.row_step, across = from.column_step;
     for (int64_t c = 0; c < whole_columns; c += 4) {
         const uint32_t *in = (const uint32_t *)from.data + c * across;
+        /* More columns than the processor can follow: fetch each one's next part. */
+        for (int64_t i = 0; i < 4; i++)
+            for (int64_t r = rows; r < 2 * rows; r += 16)
+                tbi_prefetch((uintptr_t)(in + i * across) + (uintptr_t)r * sizeof *in);
         for (int64_t r = 0; r < whole_rows; r += 4) {
             quad a = *(const quad *)(in + r), b = *(const quad *)(in + r + across);
             quad d = *(const quad *)(in + r + 2 * across), e = *(const quad *)(in + r + 3 * across);

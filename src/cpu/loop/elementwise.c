@@ -5,7 +5,13 @@
 #include "cpu/loop/program.h"
 #include "cpu/threads.h"
 
-enum { TILE = 2048, TURNED_ROWS = 32, TASK_ELEMENTS = 1 << 15 };
+enum {
+    TILE = 2048,
+    FETCHED_TILE = 1024,
+    TURNED_TILE = 4096,
+    TURNED_ROWS = 64,
+    TASK_ELEMENTS = 1 << 15
+};
 
 /* One direction of the domain. No tile crosses the end of a segment. */
 typedef struct cut {
@@ -92,12 +98,14 @@ static const tbi_map_axis *turned_axis(const tbi_map *map) {
  * tile is made tall along that one's contiguous axis, so that both sides use whole cache lines. */
 static void choose_tiles(elementwise *e, int64_t count) {
     const tbi_map_axis *turned = NULL;
-    int64_t width = count, capacity = e->program.capacity;
+    int64_t width = count;
     for (int i = 0; i < e->program.actions.count; i++) {
         const tbi_map *map = &e->program.actions.items[i].map;
         width = map->rank ? common_divisor(width, map->axes[0].size) : width;
         turned = turned ? turned : turned_axis(map);
     }
+    int64_t capacity = turned ? TURNED_TILE : e->program.stream_count ? FETCHED_TILE : TILE;
+    capacity = e->program.capacity = tbi_min(capacity, e->program.capacity);
     e->pitch = turned ? turned->span : width;
     int64_t rows = count / e->pitch, height = turned ? turned->size : rows;
     int64_t least_rows = turned ? tbi_min(height, TURNED_ROWS) : 1;
@@ -111,8 +119,8 @@ static void choose_tiles(elementwise *e, int64_t count) {
 tb_status tbi_emit_elementwise(tbi_draft *draft) {
     int64_t count = draft->kernel->outer * draft->kernel->inner;
     elementwise e;
-    TBI_TRY(
-        tbi_tile_program_compile(draft, (tbi_tile_program_options){TILE, false, -1}, &e.program));
+    TBI_TRY(tbi_tile_program_compile(draft, (tbi_tile_program_options){TURNED_TILE, false, -1},
+                                     &e.program));
     choose_tiles(&e, count);
     e.cycles = 0.2 * (double)count * e.program.actions.count;
     return tbi_draft_finish(draft, "loop", run_elementwise, &e, sizeof e);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/ints.h"
+#include "cpu/caches.h"
 #include "cpu/loop/copy.h"
 #include "cpu/loop/program.h"
 
@@ -78,10 +79,29 @@ static const void *perform(const tbi_tile_program *program, const tbi_action *ac
     return out;
 }
 
+/* Fetches part `number` of `parts` of the tile that follows. */
+static void fetch_ahead(const tbi_tile_program *program, const tbi_frame *frame, int number,
+                        int parts) {
+    int64_t count = frame->tile.rows * frame->tile.columns, share = count / parts + 1;
+    for (int i = 0; i < program->stream_count; i++) {
+        const tbi_action *a = &program->actions.items[program->streams[i]];
+        int64_t first = a->map.offset + frame->tile.start + count + number * share;
+        uintptr_t start = (uintptr_t)frame->args[a->slot] + (uintptr_t)(first * a->size);
+        for (int64_t byte = 0; byte < share * a->size; byte += 64)
+            tbi_prefetch(start + (uintptr_t)byte);
+    }
+}
+
 void tbi_tile_program_run(const tbi_tile_program *program, const tbi_stage *stage,
                           tbi_frame *frame) {
     const tbi_action *actions = program->actions.items;
+    int parts =
+        (int)tbi_max(stage->end - stage->first - 1, 1); /* the last store is often skipped */
+    bool fetches = program->stream_count && stage->sweep &&
+                   (frame->tile.rows == 1 || frame->tile.pitch == frame->tile.columns);
     for (int i = stage->first; i < stage->end; i++) {
+        if (fetches)
+            fetch_ahead(program, frame, i - stage->first, parts);
         const tbi_action *action = &actions[i];
         const void *in[3] = {frame->file, frame->file, frame->file};
         for (int j = 0; j < 3 && action->in[j] >= 0; j++) {

@@ -37,9 +37,7 @@ static inline double floor_quotient(double a, double b, double rest) {
     X(T, NEG, T, 0, -a)                                     \
     X(T, ABS, T, 0, fabs(a))                                \
     X(T, SIGN, T, 0, (a > 0) - (a < 0))                     \
-    X(T, FLOOR, T, 0, floor(a))                             \
     X(T, CEIL, T, 0, ceil(a))                               \
-    X(T, ROUND, T, 0, nearbyint(a))                         \
     X(T, TRUNC, T, 0, trunc(a))                             \
     X(T, RECIPROCAL, T, 0, 1 / a)                           \
     X(T, EXPM1, T, 0, expm1(a))                             \
@@ -82,6 +80,8 @@ static inline double floor_quotient(double a, double b, double rest) {
     X(T, SILU, T, 0, a / (1 + exp(-a)))              \
     X(T, GELU, T, 0, 0.5 * a * erfc(a * -M_SQRT1_2)) \
     X(T, GELU_TANH, T, 0, GELU_TANH(a))              \
+    X(T, FLOOR, T, 0, floor(a))                      \
+    X(T, ROUND, T, 0, nearbyint(a))                  \
     X(T, SQRT, T, 0, sqrt(a))                        \
     X(T, RSQRT, T, 0, 1 / sqrt(a))                   \
     X(T, RELU, T, 0, a < 0 ? 0 : a)                  \

@@ -9,7 +9,7 @@
 #include "cpu/simd/simd.h"
 #include "cpu/step.h"
 
-enum { TBI_FULL_BYTES = 32 << 10, TBI_REDUCED_BYTES = 16 << 10 };
+enum { TBI_MAX_STREAMS = 4, TBI_FULL_BYTES = 32 << 10, TBI_REDUCED_BYTES = 16 << 10 };
 
 typedef enum tbi_action_kind {
     TBI_DO_ROUTINE,
@@ -52,6 +52,9 @@ typedef struct tbi_tile_program {
     int64_t capacity, reduced_capacity; /* elements in a register */
     bool along_rows;                    /* `length` runs along a tile's rows, else down it */
     int fault_slot, result_size;
+    /* Loads and stores that run through large buffers in order. The processor fetches ahead only
+     * while they execute, so the next tile is fetched a little before each action. */
+    int stream_count, streams[TBI_MAX_STREAMS];
 } tbi_tile_program;
 
 /* Full registers come first in the file. One thread owns a frame, on its stack. */

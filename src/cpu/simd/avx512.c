@@ -2,12 +2,15 @@
 #include "cpu/simd/simd.h"
 
 #ifdef __x86_64__
+/* A test may supply the intrinsics and TARGET instead. */
+#ifndef TARGET
 #include <immintrin.h>
+#define TARGET __attribute__((target("avx512f,avx2,fma,f16c")))
+#define REGISTER "v"
+#endif
 
 #define LANES 16
-#define REGISTER "v"
 #define PANEL_VECTORS 4
-#define TARGET __attribute__((target("avx512f,avx2,fma,f16c")))
 #include "cpu/simd/vector.h"
 
 INLINE vec mul_add(vec a, vec b, vec c) {
@@ -44,6 +47,7 @@ INLINE void narrow_f16(uint16_t *to, vec x) {
 
 #include "cpu/simd/halves.h"
 #include "cpu/simd/kernels.h"
+#include "cpu/simd/remainders.h"
 
-const tbi_simd tbi_simd_avx512 = {.name = "avx512", SIMD_HALVES, SIMD_KERNELS};
+const tbi_simd tbi_simd_avx512 = {.name = "avx512", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS};
 #endif

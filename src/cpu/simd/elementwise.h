@@ -12,6 +12,17 @@ INLINE vec hard_gate(vec x) {
     return at_most(at_least(x + 3.0f, splat(0)), splat(6)) * (1.0f / 6);
 }
 
+/* From 2^23 on, every float is whole. */
+INLINE vec nearest_whole(vec x) {
+    vec size = magnitude(x);
+    return with_sign_of(choose(size < 0x1p23f, size + 0x1p23f - 0x1p23f, size), x);
+}
+
+INLINE vec whole_below(vec x) {
+    vec nearest = nearest_whole(x);
+    return choose(nearest > x, nearest - 1.0f, nearest);
+}
+
 /* X(op, the operand that `b` is, expression) */
 #define SHORT_OPS(X)                   \
     X(ADD, 1, a + b)                   \
@@ -21,6 +32,8 @@ INLINE vec hard_gate(vec x) {
     X(MAXIMUM, 1, maximum(a, b))       \
     X(MINIMUM, 1, minimum(a, b))       \
     X(RELU, 0, at_least(a, splat(0)))  \
+    X(ROUND, 0, nearest_whole(a))      \
+    X(FLOOR, 0, whole_below(a))        \
     X(SQRT, 0, square_root(a))         \
     X(RSQRT, 0, 1.0f / square_root(a)) \
     X(HARD_SIGMOID, 0, hard_gate(a))   \

@@ -133,14 +133,14 @@ INLINE void error_function(int ways, vec *x) {
     EACH_WAY x[w] = with_sign_of(choose(t[w] < 1.0f, t[w] * ratio[w], 1.0f - tail[w]), x[w]);
 }
 
-/* max(x, 0) - |x| P(-|x|), where the polynomial is log2 of the normal distribution P. It passes
- * -127 before the clamp, so the tail ends in exactly zero. */
+/* max(x, 0) - |x| P(-|x|), where the polynomial is log2 of the normal distribution P. It reaches
+ * -127 at the clamp, so the tail ends in exactly zero. */
 INLINE void gelu(int ways, vec *x) {
     vec t[WAYS], tail[WAYS];
-    EACH_WAY t[w] = in_order(at_least(-magnitude(x[w]), splat(-16)));
+    EACH_WAY t[w] = in_order(at_least((vec)((uvec)x[w] | 0x80000000), splat(-10.657f)));
     POLYNOMIAL(tail, t, -1.63919628e-06f, -2.58628897e-05f, -0.000126293919f, 0.000269653683f,
                0.00721878698f, 0.0525891967f, -0.459183097f, 1.15110731f, -1);
-    EACH_WAY tail[w] = in_order(at_least(tail[w], splat(-127)));
+
     short_exp2(ways, tail);
     EACH_WAY x[w] = mul_add(at_most(x[w], t[w]), tail[w], at_least(x[w], splat(0)));
 }

@@ -10,12 +10,24 @@ INLINE void multiply_step(int rows, int vectors, sums s, const float *const *inp
     }
 }
 
+INLINE void fetch_below(int rows, int vectors, const float *matrix, int64_t pitch, int64_t column) {
+    uintptr_t at = (uintptr_t)(matrix + column) + (uintptr_t)(rows * pitch) * sizeof(float);
+    UNROLLED for (int r = 0; r < rows; r++, at += (uintptr_t)pitch * sizeof(float)) {
+        UNROLLED for (int line = 0; line < vectors * LANES * 4; line += 64) tbi_prefetch(at + line);
+    }
+}
+
 /* `panels` blocks side by side, from `column` on. */
 INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const tbi_outlet *outlet,
                             int64_t column, int64_t panels) {
     const float *weights = (const float *)strip->weights + column * strip->taps * strip->depth;
     uintptr_t ahead = strip->ahead, ahead_step = strip->ahead_step;
     for (; panels > 0; panels--, column += PANEL) {
+        if (outlet->cold) {
+            fetch_below(rows, vectors, outlet->out, outlet->pitch, column);
+            if (outlet->residual)
+                fetch_below(rows, vectors, outlet->residual, outlet->residual_pitch, column);
+        }
         sums s;
         EACH_SUM(rows, vectors) s[r][v] = splat(0);
         for (int64_t tap = 0; tap < strip->taps; tap++) {
@@ -26,7 +38,7 @@ INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const
             int64_t k = 0, depth = strip->depth;
             for (; k < (depth & ~3); k += 4, weights += 4 * PANEL) {
                 UNROLLED for (int i = 0; i < PANEL / 16; i++, ahead += ahead_step) {
-                    __builtin_prefetch((const void *)ahead, 0, 2);
+                    tbi_prefetch(ahead);
                 }
                 UNROLLED for (int i = 0; i < 4; i++) {
                     multiply_step(rows, vectors, s, inputs, k + i, weights + i * PANEL);

@@ -36,6 +36,7 @@ INLINE void narrow_f16(uint16_t *to, vec x) {
 
 #include "cpu/simd/halves.h"
 #include "cpu/simd/kernels.h"
+#include "cpu/simd/remainders.h"
 
-const tbi_simd tbi_simd_neon = {.name = "neon", SIMD_HALVES, SIMD_KERNELS};
+const tbi_simd tbi_simd_neon = {.name = "neon", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS};
 #endif

@@ -15,6 +15,7 @@ typedef struct tbi_outlet {
     const float *bias, *scale; /* one for each column */
     const float *residual;
     int64_t residual_pitch;
+    bool cold; /* `out` and `residual` are far from the core: fetch the rows below meanwhile */
     bool has_low, has_high;
     float low, high;
 } tbi_outlet;

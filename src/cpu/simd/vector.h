@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/ints.h"
+#include "cpu/caches.h"
 #include "cpu/simd/simd.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET

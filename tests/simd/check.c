@@ -1,0 +1,171 @@
+/* Checks one instruction set's micro-kernels against plain loops. It needs no library, so that it
+ * can be cross-compiled: run.sh builds it for NEON under QEMU, and for AVX-512 on SIMDe. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cpu/simd/simd.h"
+#include "graph/reference.h"
+
+#ifndef CHECKED
+#define CHECKED tbi_simd_portable
+#endif
+
+enum { ROOM = 1 << 17, PITCH = 200, UNTOUCHED = 77 };
+
+static const tbi_simd *const simd = &CHECKED;
+static float as[ROOM], bs[ROOM], extras[ROOM], out[16 * PITCH];
+static long checked, wrong;
+
+static void expect(const char *what, double got, double wanted, double allowed) {
+    checked++;
+    if (got == wanted || (isnan(got) && isnan(wanted)) || fabs(got - wanted) <= allowed)
+        return;
+    if (wrong++ < 10)
+        printf("%s on %s: %.9g, not %.9g\n", what, simd->name, got, wanted);
+}
+
+/* An outlet with every step, over poisoned memory. */
+static tbi_outlet full_outlet(float *to) {
+    for (int i = 0; i < 4 * PITCH; i++)
+        out[i] = out[4 * PITCH + i] = out[8 * PITCH + i] = out[12 * PITCH + i] = UNTOUCHED;
+    return (tbi_outlet){to, PITCH, extras, extras + 1, extras + 2, 3, true, true, true, -2, 2};
+}
+
+static void expect_delivered(const char *what, const float *at, int row, int column, bool inside,
+                             double sum) {
+    double value = (sum + extras[column]) * extras[1 + column] + extras[2 + 3 * row + column];
+    expect(what, at[row * PITCH + column], inside ? fmax(fmin(value, 2), -2) : UNTOUCHED, 1e-5);
+}
+
+static void check_routine(tbi_op op) {
+    static const float special[] = {0,     -0.0f, 2.5f,     -3,        1e-30f,
+                                    1e30f, -70,   INFINITY, -INFINITY, NAN};
+    enum { KINDS = TBI_COUNT(special), COUNT = 1003 };
+    float a[COUNT], b[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        a[i] = i < KINDS * KINDS ? special[i / KINDS] : 9 * as[i];
+        b[i] = i < KINDS * KINDS ? special[i % KINDS] : bs[i];
+    }
+    out[COUNT] = UNTOUCHED;
+    tbi_apply(simd->routines[op], COUNT, out, a, b);
+    double floor = op == OP_GELU || op == OP_GELU_TANH ? 1 : 1e-30;
+    for (int i = 0; i < COUNT; i++) {
+        double wanted =
+            tbi_reference_scalar(op, TB_F32, TB_F32, (tbi_scalar[]){{.f = a[i]}, {.f = b[i]}}).f;
+        double size = isfinite(wanted) ? fmax(fabs(wanted), floor) : 0;
+        expect(tbi_ops[op].name, out[i], wanted, 3 * 0x1p-23 * size);
+    }
+    expect(tbi_ops[op].name, out[COUNT], UNTOUCHED, 0);
+}
+
+static void check_rows(int count) {
+    double sum = 0, most = -INFINITY, least = INFINITY, weights = 0;
+    uint16_t halves[PITCH];
+    tbi_apply(simd->to_f16, count, halves, as, NULL);
+    tbi_apply(simd->from_f16, count, out, halves, NULL);
+    for (int i = 0; i < count; i++) {
+        expect("f16", out[i], tbi_f16_to_f32(tbi_f32_to_f16(as[i])), 0);
+        sum += as[i];
+        most = fmax(most, as[i]);
+        least = fmin(least, as[i]);
+        weights += exp(3.0 * as[i] + bs[i]);
+    }
+    const double folds[] = {[TB_SUM] = sum, [TB_MAX] = most, [TB_MIN] = least};
+    for (int op = TB_SUM; op <= TB_MIN; op += op == TB_SUM ? TB_MAX - TB_SUM : 1) {
+        simd->row_folds[op](1, count, out, as);
+        expect("fold", out[0], folds[op], 1e-5);
+    }
+    memcpy(out, as, PITCH * sizeof *out);
+    simd->scale_row(out, count, 1 / simd->softmax_row(out, count, 3, bs));
+    for (int i = 0; i < count; i++)
+        expect("softmax", out[i], exp(3.0 * as[i] + bs[i]) / weights, 1e-6);
+}
+
+static void check_multiply(int rows, int columns) {
+    enum { TAPS = 2, DEPTH = 7 };
+    const void *inputs[TAPS * TBI_STRIP_ROWS];
+    for (int i = 0; i < TBI_COUNT(inputs); i++)
+        inputs[i] = as + 11 * i;
+    tbi_outlet outlet = full_outlet(out);
+    simd->multiply(&(tbi_strip){rows, columns, TAPS, DEPTH, inputs, bs, 0, 0}, &outlet);
+    for (int r = 0; r <= rows; r++) {
+        for (int c = 0; c <= columns; c++) {
+            const float *w = bs + c / simd->panel * simd->panel * TAPS * DEPTH + c % simd->panel;
+            double sum = 0;
+            for (int k = 0; k < TAPS * DEPTH; k++)
+                sum += as[11 * (k / DEPTH * TBI_STRIP_ROWS + r) + k % DEPTH] * w[k * simd->panel];
+            expect_delivered("multiply", out, r, c, r < rows && c < columns, sum);
+        }
+    }
+}
+
+static void check_depthwise(int size, int stride, int channels) {
+    enum { PIXELS = 10, WIDTH = 11, STEP = 50 };
+    const float *inputs[] = {as, as + 1000}, *weights[] = {bs, bs + 1000};
+    tbi_outlet outlet = full_outlet(out);
+    tbi_depthwise_row row = {PIXELS, channels, size, stride, 1,      -2,
+                             WIDTH,  STEP,     2,    inputs, weights};
+    simd->depthwise(&row, &outlet);
+    for (int p = 0; p <= PIXELS; p++) {
+        for (int c = 0; c <= channels; c++) {
+            double sum = 0;
+            for (int t = 0, x = p * stride - 2; t < size; t++, x++)
+                for (int line = 0; line < 2 && x >= 0 && x < WIDTH; line++)
+                    sum += inputs[line][x * STEP + c] * weights[line][t * channels + c];
+            expect_delivered("depthwise", out, p, c, p < PIXELS && c < channels, sum);
+        }
+    }
+}
+
+/* With the filter whose first tap alone is 1, a tile must come back unchanged. */
+static void check_winograd(int side) {
+    const double near = side == 2 ? 1 : TBI_WINOGRAD_NEAR;
+    const double places[] = {0, near, -near, TBI_WINOGRAD_FAR, -TBI_WINOGRAD_FAR};
+    static float points[36 * TBI_WINOGRAD_STEP(64)];
+    int n = side + 2, step = TBI_WINOGRAD_STEP(simd->panel), columns = simd->panel - 1;
+    double filter[6] = {0};
+    const float *pixels[36];
+    for (int i = 0; i <= side; i++) {
+        filter[i] = 1;
+        for (int j = 0; j <= side; j++)
+            filter[i] /= i == j ? 1 : places[i] - places[j];
+    }
+    for (int i = 0; i < n * n; i++)
+        pixels[i] = as + PITCH * i;
+    simd->winograd_in(side, pixels, columns, points, step);
+    for (int i = 0; i < n * n * step; i++)
+        points[i] *= (float)(filter[i / step / n] * filter[i / step % n]);
+    tbi_outlet outlets[4];
+    for (int y = 0; y < side; y++)
+        outlets[y] = full_outlet(out + 4 * PITCH * y);
+    simd->winograd_out(side, &(tbi_tile_run){points, side, side, columns}, outlets);
+    for (int i = 0; i < side * side; i++)
+        for (int c = 0; c <= columns; c++)
+            expect_delivered("winograd", outlets[i / side].out, i % side, c, c < columns,
+                             pixels[i / side * n + i % side][c]);
+}
+
+int main(void) {
+    uint32_t state = 1;
+    for (int i = 0; i < 3 * ROOM; i++) {
+        state = state * 1664525 + 1013904223;
+        (i % 3 == 0 ? as : i % 3 == 1 ? bs : extras)[i / 3] = (float)(state >> 8) * 0x1p-23f - 1;
+    }
+    for (tbi_op op = OP_NONE; op < OP_COUNT; op++)
+        if (simd->routines[op])
+            check_routine(op);
+    for (int count = 1; count < 150; count++)
+        check_rows(count);
+    for (int rows = 1; rows <= TBI_STRIP_ROWS; rows++)
+        for (int columns = 1; columns <= 2 * simd->panel + 1; columns++)
+            check_multiply(rows, columns);
+    for (int size = 2; size <= 7; size++)
+        for (int channels = 3; channels < 40; channels += 13)
+            for (int stride = 1; stride <= 2; stride++)
+                check_depthwise(size, stride, channels);
+    check_winograd(2);
+    check_winograd(4);
+    printf("%s: %ld values checked, %ld wrong\n", simd->name, checked, wrong);
+    return wrong != 0;
+}

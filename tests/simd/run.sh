@@ -1,0 +1,17 @@
+#!/bin/bash
+# Checks the micro-kernels that an x86-64 machine may be unable to run: tests/simd/run.sh FOLDER
+set -euo pipefail
+mkdir -p "$1"
+out=$(realpath "$1")
+cd "$(dirname "$0")/../.."
+common=(-std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -Iinclude -Isrc tests/simd/check.c
+    src/base/dtype.c src/graph/op_table.c src/graph/reference/scalar.c src/cpu/loop/floats.c
+    -fopenmp-simd -lm)
+
+aarch64-linux-gnu-gcc -O2 -static -DCHECKED=tbi_simd_neon src/cpu/simd/neon.c "${common[@]}" \
+    -o "$out/neon"
+qemu-aarch64 "$out/neon"
+
+gcc -Og -mavx2 -mfma -Wno-psabi -DCHECKED=tbi_simd_avx512 tests/simd/emulated_avx512.c \
+    "${common[@]}" -o "$out/avx512"
+"$out/avx512"
