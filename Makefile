@@ -36,7 +36,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
 .PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
-	test-oclgrind test-frameworks test-gpu lint format bench-cpu bench-cpu-ops bench-gpu clean
+	test-oclgrind test-frameworks test-gpu lint format test-simd bench-cpu bench-cpu-ops bench-gpu clean
 
 all:
 	$(CONFIGURE) -B $(BUILD)
@@ -106,6 +106,12 @@ test-oclgrind: tests
 	done
 
 # On a GPU: make test-frameworks TOMBAC_TEST_DEVICES=cuda TORCH_PYTHON=<one with PyTorch for CUDA>
+# The CPU's other instruction sets: NEON under QEMU, AVX-512 on SIMDe, and the portable kernels.
+test-simd: setup-simd tests
+	tests/simd/run.sh $(BUILD)/simd
+	TOMBAC_MAX_ISA=portable TOMBAC_TEST_DEVICES=cpu ctest --test-dir $(BUILD) -j $(JOBS) \
+		-R 'test_(cpu_|elementwise|products|windows)' --output-on-failure --no-tests=error
+
 test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)
 	$(TORCH_PYTHON) $(PYTEST) tests/frameworks
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs what is missing for one kind of work, and says so.
 #
-#   scripts/setup.sh build|demo|test|lint|frameworks|bench|ci
+#   scripts/setup.sh build|demo|test|lint|frameworks|bench|simd|ci
 #
 # System packages come from apt. Python environments are made in $TOMBAC_DEV, outside the checkout.
 set -euo pipefail
@@ -76,6 +76,7 @@ lint)
         git clang-format clang-tidy
     ;;
 ci) system_packages ccache ;;
+simd) system_packages gcc gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev ;;
 *)
     say "unknown kind of work '${1:-}'"
     exit 2

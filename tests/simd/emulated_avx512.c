@@ -10,7 +10,7 @@
 
 #include "base/dtype.h"
 
-#define HELPER static __attribute__((noinline))
+#define HELPER static inline __attribute__((always_inline))
 
 HELPER simde__m512 masked_load(unsigned mask, const float *from) {
     simde__m512 x = {0};

@@ -18,7 +18,9 @@ KERNEL void depthwise_any(const tbi_depthwise_row *d, const tbi_outlet *outlet) 
                                   load_part(d->weights[line] + t * d->channels + c, count), sum);
                 }
             }
-            deliver_part(sum, count, outlet, p, c);
+            float kept[LANES];
+            store(kept, sum);
+            deliver_part(kept, count, outlet, p, c);
         }
     }
 }

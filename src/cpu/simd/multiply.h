@@ -80,7 +80,7 @@ KERNEL void multiply_ragged(const tbi_strip *strip, const tbi_outlet *outlet, in
         &last, &(tbi_outlet){.out = block, .pitch = PANEL}, 0, 1);
     for (int64_t r = 0; r < strip->rows; r++)
         for (int64_t c = 0; c < count; c += LANES)
-            deliver_part(load(&block[r][c]), tbi_min(count - c, LANES), outlet, r, column + c);
+            deliver_part(&block[r][c], tbi_min(count - c, LANES), outlet, r, column + c);
 }
 
 KERNEL void multiply(const tbi_strip *strip, const tbi_outlet *outlet) {

@@ -34,8 +34,10 @@ INLINE void deliver(int rows, int vectors, sums s, int64_t used, const tbi_outle
     }
 }
 
-/* The same for the first `count` lanes of one vector. */
-KERNEL void deliver_part(vec x, int64_t count, const tbi_outlet *o, int64_t row, int64_t column) {
+/* The same for the first `count` lanes of one vector in memory. */
+KERNEL void deliver_part(const float *sum, int64_t count, const tbi_outlet *o, int64_t row,
+                         int64_t column) {
+    vec x = load(sum);
     if (o->bias)
         x += load_part(o->bias + column, count);
     if (o->scale)

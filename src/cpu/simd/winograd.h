@@ -83,13 +83,14 @@ INLINE void collect_tiles(int side, const tbi_tile_run *run, const tbi_outlet *o
                 sums s;
                 collect_line(side, half[y], done);
                 EACH_SUM(side, 1) s[r][v] = done[r];
-                if (c + LANES <= run->columns)
+                if (c + LANES <= run->columns) {
                     deliver(side, 1, s, used, &outlets[y], p, c);
-                else
-                    EACH_SUM(side, 1) {
-                        if (r < used)
-                            deliver_part(s[r][v], run->columns - c, &outlets[y], p + r, c);
-                    }
+                    continue;
+                }
+                float kept[4][LANES];
+                EACH_SUM(side, 1) store(kept[r], s[r][v]);
+                for (int64_t r = 0; r < used; r++)
+                    deliver_part(kept[r], run->columns - c, &outlets[y], p + r, c);
             }
         }
     }
