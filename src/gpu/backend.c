@@ -23,6 +23,8 @@ static tb_status emit_kernel(const tbi_target *target, tbi_plan *plan, const tbi
 static tb_status emit(const tbi_target *target, tbi_plan *plan) {
     for (int i = 0; i < plan->kernels.count; i++) {
         const tbi_kernel *kernel = &plan->kernels.items[i];
+        if (i && tbi_stem_takes_pool(plan, kernel - 1))
+            continue;
         tb_status status = emit_kernel(target, plan, kernel);
         if (status != TB_OK)
             return *kernel->label ? tbi_context(status, "%s", kernel->label) : status;

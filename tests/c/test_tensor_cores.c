@@ -128,6 +128,30 @@ static void stems(void **state) {
     run_convolutions("stem", cases, TBI_COUNT(cases));
 }
 
+static void pooled_stems(void **state) {
+    (void)state;
+    for (int i = 0; i < case_count(3); i++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            tb_dtype dtype = i == 1 ? TB_BF16 : TB_F16;
+            int64_t size = 7 - 2 * i, window = i == 2 ? 2 : 3, pad = i == 0;
+            test_case *c = begin("pooled stem", i, tiling, dtype);
+            tb_value x = case_input(c, dtype, TB_DIMS(2, 3, 67, 74));
+            tb_value w = case_constant(c, dtype, 0.2, TB_DIMS(64 + 40 * i, 3, size, size));
+            tb_conv_desc conv = {.size = sizeof conv, .stride = {2, 2}};
+            tb_pool_desc pool = {.size = sizeof pool,
+                                 .ceil_mode = i == 1,
+                                 .window = {window, window},
+                                 .stride = {2, 2},
+                                 .pad_before = {pad, pad},
+                                 .pad_after = {pad, pad}};
+            tb_value y =
+                tb_pool(c->graph, TB_MAX, tb_conv(c->graph, x, w, TB_NO_VALUE, &conv), &pool);
+            case_check(c, tb_permute(c->graph, y, TB_DIMS(0, 2, 3, 1)), SUMS, "y");
+            case_run(c);
+        }
+    }
+}
+
 static void depthwise(void **state) {
     (void)state;
     static const conv_case cases[] = {
@@ -172,6 +196,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmuls),           cmocka_unit_test(convolutions),
         cmocka_unit_test(gated_convolution), cmocka_unit_test(stems),
-        cmocka_unit_test(depthwise),         cmocka_unit_test(attention)};
+        cmocka_unit_test(pooled_stems),      cmocka_unit_test(depthwise),
+        cmocka_unit_test(attention)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -60,7 +60,8 @@ static void add_early_load(tbi_gpu_source *s, const char *name, const tbi_instr 
 }
 
 void tbi_add_finish(tbi_gpu_source *s, const tbi_finish *finish) {
-    tbi_gpu_epilogue_desc desc = {.columns = finish->columns, .width = finish->width};
+    tbi_gpu_epilogue_desc desc = {
+        .columns = finish->columns, .width = finish->width, .taken = finish->taken};
     add_early_load(s, "bias", finish->bias, &desc);
     add_early_load(s, "residual", finish->residual, &desc);
     tbi_view rows;

@@ -191,7 +191,7 @@ void tbi_pack_conv(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_val
         TBI_SHAPE(groups, attr->conv.filters / groups, tbi_taps_of(w), w->channels / groups));
     if (merged > 1)
         weights = merge_groups(g, weights, merged);
-    attr->conv.groups /= merged;
+    attr->conv.groups /= tbi_max(merged, 1);
     int64_t pixels = w->in[0] * w->in[1] * w->in[2];
     tb_value parts[2];
     bool gated = groups == 1 && tbi_is_pointwise(w) && w->channels % tbi_piece_of(dtype) == 0 &&

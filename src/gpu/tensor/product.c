@@ -49,7 +49,8 @@ static double product_cost(const tbi_target *target, const tb_graph *graph, cons
     if (!merged || !fits_indices(&p))
         return -1;
     double size = (double)tb_dtype_size(p.dtype);
-    double results = (double)(p.batch * p.groups / merged) * (double)tbi_round_up(p.rows, 32) *
+    int64_t matrices = p.batch * p.groups / merged;
+    double results = (double)matrices * (double)tbi_round_up(p.rows, 32) *
                      (double)tbi_round_up(p.filters * merged, 32);
     double depth =
         (double)p.taps * (double)tbi_round_up(p.channels * merged, 2 * tbi_piece_of(p.dtype));
@@ -72,7 +73,7 @@ void tbi_product_begin(tbi_gpu_source *s, const tbi_product *p, const tbi_tiling
     tbi_tensor_begin(s, &p->job, name, p->dtype);
     tbi_add_finish(s, &t->finish);
     tbi_define_order(s);
-    tbi_define_window(s, &p->window);
+    tbi_define_window(s, "", &p->window);
     tbi_gpu_define(s, "GRID_D", grid[0]);
     tbi_gpu_define(s, "GRID_H", grid[1]);
     tbi_gpu_define(s, "GRID_W", grid[2]);

@@ -6,6 +6,12 @@
 
 enum { TILE_W = 16 };
 
+typedef struct stem {
+    tbi_job job;
+    bool pooled;
+    tbi_window pool; /* without a pool, one that changes nothing */
+} stem;
+
 typedef struct stem_variant {
     tbi_variant variant;
     int warps, fragments;
@@ -77,33 +83,92 @@ static void pack_stem(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_
     operands[1] = tbi_dense(g, tbi_permute(g, k, (const int64_t[]){0, 6, 1, 3, 2, 5, 8, 4, 7, 9}));
 }
 
-static int64_t blocks_of(const tbi_window *w, const stem_variant *v) {
-    return w->batch * tbi_ceil_div(w->out[1], (int64_t)v->warps * v->fragments) *
-           tbi_ceil_div(w->out[2], TILE_W);
+static bool stores_only(const tbi_kernel *kernel, tb_dtype dtype) {
+    const tbi_instr *last = &kernel->instrs[kernel->instr_count - 1];
+    for (const tbi_instr *instr = kernel->instrs; instr < last; instr++)
+        if (instr->op == OP_STORE)
+            return false;
+    const tbi_view *view = &kernel->accesses[last->access].view;
+    return last->dtype == dtype && view->offset == 0 && tbi_view_is_dense(view);
+}
+
+static int stored_buffer(const tbi_kernel *kernel) {
+    return kernel->accesses[kernel->instrs[kernel->instr_count - 1].access].buffer;
+}
+
+static bool touches(const tbi_kernel *kernel, int buffer) {
+    bool found = false;
+    for (int i = 0; i < kernel->access_count; i++)
+        found |= kernel->accesses[i].buffer == buffer;
+    for (int i = 0; kernel->anchor && i < kernel->anchor->input_count; i++)
+        found |= kernel->operands[i].buffer == buffer;
+    return found;
+}
+
+bool tbi_stem_takes_pool(const tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_kernel *next = kernel + 1, *end = plan->kernels.items + plan->kernels.count;
+    const tbi_node *conv = kernel->anchor, *pool = next < end ? next->anchor : NULL;
+    if (!conv || conv->impl != &tbi_tensor_stem || !pool || pool->op != OP_POOL ||
+        pool->attr.pool.op != TB_MAX || next->instr_count != 2 || conv->attr.conv.filters % 8 ||
+        !stores_only(kernel, conv->dtype) || !stores_only(next, conv->dtype))
+        return false;
+    const tbi_window *w = &pool->attr.pool.window;
+    const tbi_access *read = &next->operands[0];
+    bool takes = read->buffer == stored_buffer(kernel) && tbi_view_is_dense(&read->view) &&
+                 plan->buffers.items[read->buffer].kind == TBI_BUFFER_SCRATCH &&
+                 plan->buffers.items[read->buffer].count == conv->count &&
+                 tbi_shape_equal(&read->view.shape, &conv->shape) && conv->shape.rank == 4;
+    for (int i = 1; i < 3; i++)
+        takes &=
+            w->size[i] <= 3 && w->stride[i] == 2 && w->dilation[i] == 1 && llabs(w->pad[i]) < 3;
+    for (const tbi_kernel *later = next + 1; takes && later < end; later++)
+        takes = !touches(later, read->buffer);
+    return takes;
+}
+
+static int64_t blocks_of(const stem *p, const stem_variant *v) {
+    const tbi_window *w = &p->pool;
+    int64_t down = ((int64_t)v->warps * v->fragments - w->size[1]) / w->stride[1] + 1;
+    int64_t across = (TILE_W - w->size[2]) / w->stride[2] + 1;
+    return w->batch * tbi_ceil_div(w->out[1], down) * tbi_ceil_div(w->out[2], across);
+}
+
+static int64_t shared_bytes(const stem *p, int64_t tile_h) {
+    const tbi_attr *attr = &p->job.kernel->anchor->attr;
+    int64_t held = p->pooled ? tile_h * TILE_W * (2 * tile_n_of(attr->conv.filters) + 16) : 0;
+    return held + patch_bytes(&attr->conv.window, tile_h);
 }
 
 static tb_status make_stem(const void *problem, const tbi_variant *variant, tbi_step *step) {
-    const tbi_job *job = problem;
+    const stem *p = problem;
+    const tbi_job *job = &p->job;
     const stem_variant *v = (const stem_variant *)variant;
     const tbi_node *node = job->kernel->anchor;
     const tbi_window *w = &node->attr.conv.window;
     const tbi_access *x = &job->kernel->operands[0];
     int64_t filters = node->attr.conv.filters, tile_n = tile_n_of(filters);
-    int64_t shared = patch_bytes(w, (int64_t)v->warps * v->fragments);
+    int64_t tile_h = (int64_t)v->warps * v->fragments;
+    int64_t shared = shared_bytes(p, tile_h);
     tbi_finish finish = tbi_study_tile_finish(job, filters, 1);
     finish.residual = NULL;
+    finish.taken = p->pooled ? &job->kernel->instrs[job->kernel->instr_count - 1] : NULL;
     if (v->fragments > 1)
         finish.bias = NULL;
 
     tbi_gpu_source s;
-    tbi_tensor_begin(
-        &s, job, tbi_arena_printf(&job->plan->arena, "stem_warps%d_rows%d", v->warps, v->fragments),
-        node->dtype);
+    tbi_tensor_begin(&s, job,
+                     tbi_arena_printf(&job->plan->arena, "stem%s_warps%d_rows%d",
+                                      p->pooled ? "_pool" : "", v->warps, v->fragments),
+                     node->dtype);
     tbi_gpu_operand(&s, "activations", 0);
     tbi_gpu_operand(&s, "weights", 1);
+    if (p->pooled)
+        tbi_gpu_buffer(&s, "pooled", stored_buffer(job->kernel + 1), 0, true);
     tbi_add_finish(&s, &finish);
     tbi_define_order(&s);
-    tbi_define_window(&s, w);
+    tbi_define_window(&s, "", w);
+    tbi_define_window(&s, "POOL_", &p->pool);
+    tbi_gpu_define(&s, "POOLED", p->pooled);
     tbi_gpu_define(&s, "INPUT_KIND", tbi_tensor_kind(job->plan->buffers.items[x->buffer].dtype));
     tbi_gpu_define(&s, "IMAGE_PITCH", x->view.strides[0]);
     tbi_gpu_define(&s, "Y_PITCH", x->view.strides[1]);
@@ -126,10 +191,13 @@ static tb_status make_stem(const void *problem, const tbi_variant *variant, tbi_
     tbi_gpu_define(&s, "SHARED_BYTES", shared);
     tbi_gpu_include(&s, "tensor_stem.cu");
     tbi_geometry geometry = {
-        .grid = {(uint32_t)blocks_of(w, v), (uint32_t)tbi_ceil_div(filters, tile_n)},
+        .grid = {(uint32_t)blocks_of(p, v), (uint32_t)tbi_ceil_div(filters, tile_n)},
         .block = {32 * (uint32_t)v->warps},
         .shared = (uint32_t)shared};
-    return tbi_gpu_make_step(&s, &geometry, step);
+    TBI_TRY(tbi_gpu_make_step(&s, &geometry, step));
+    /* The plan adds the bytes of the convolution alone. */
+    step->bytes = p->pooled ? 2.0 * (double)(job->kernel[1].outer - node->count) : 0;
+    return TB_OK;
 }
 
 static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -137,17 +205,27 @@ static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_k
     const tbi_window *w = &attr->conv.window;
     const double tile_n = (double)tile_n_of(attr->conv.filters),
                  steps = (double)(w->size[1] * run_of(w)) / 16;
-    static const int shapes[][2] = {{4, 1}, {8, 1}, {2, 2}, {4, 2}, {8, 2}, {2, 4}, {4, 4}};
+    stem p = {{target, plan, kernel},
+              tbi_stem_takes_pool(plan, kernel),
+              {.batch = w->batch,
+               .out = {1, w->out[1], w->out[2]},
+               .size = {1, 1, 1},
+               .stride = {1, 1, 1}}};
+    if (p.pooled)
+        p.pool = kernel[1].anchor->attr.pool.window;
+    static const int shapes[][2] = {{4, 1}, {8, 1}, {2, 2}, {4, 2}, {8, 2},
+                                    {2, 4}, {4, 4}, {3, 3}, {5, 3}};
     stem_variant variants[TBI_COUNT(shapes)];
     int count = 0;
     for (int i = 0; i < TBI_COUNT(shapes); i++) {
         stem_variant v = {.warps = shapes[i][0], .fragments = shapes[i][1]};
-        if (v.fragments * tile_n > 256)
+        if (v.fragments * tile_n > 256 ||
+            shared_bytes(&p, (int64_t)v.warps * v.fragments) > target->device->max_shared)
             continue;
         /* Clocks for a block: its patch, its reads of shared memory and weights, its results. */
         double block = (double)patch_bytes(w, (int64_t)v.warps * v.fragments) / 16 +
                        v.warps * (steps * (4 * v.fragments + tile_n / 4) + v.fragments * tile_n);
-        double blocks = ceil((double)blocks_of(w, &v) / target->device->cores);
+        double blocks = ceil((double)blocks_of(&p, &v) / target->device->cores);
         v.variant.seconds = (blocks * block + block * 4 / v.warps) *
                                 (v.fragments > 2 ? 1.6
                                  : v.warps == 4  ? 1
@@ -156,8 +234,7 @@ static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_k
                             TBI_LAUNCH_SECONDS;
         variants[count++] = v;
     }
-    tbi_job job = {target, plan, kernel};
-    return tbi_emit_fastest(&job, &job, variants, count, sizeof *variants, make_stem);
+    return tbi_emit_fastest(&p.job, &p, variants, count, sizeof *variants, make_stem);
 }
 
 const tbi_impl tbi_tensor_stem = {"tensor_stem", OP_CONV, true, stem_cost, pack_stem, emit_stem};

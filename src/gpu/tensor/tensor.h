@@ -8,6 +8,9 @@
 extern const tbi_impl tbi_tensor_matmul, tbi_tensor_conv, tbi_tensor_stem, tbi_tensor_depthwise,
     tbi_tensor_attention;
 
+/* Whether this is a stem whose step also does the max pool of the next kernel. */
+bool tbi_stem_takes_pool(const tbi_plan *plan, const tbi_kernel *kernel);
+
 /* Estimates are in seconds on an H100, scaled by the number of multiprocessors. Only their order
  * matters, which changes little from one GPU to the next. */
 #define TBI_CLOCK 1.7e9
@@ -38,8 +41,8 @@ bool tbi_has_aligned_rows(const tbi_view *view, int64_t width, int64_t unit, tbi
 void tbi_tensor_begin(tbi_gpu_source *s, const tbi_job *job, const char *name, tb_dtype dtype);
 /* The value of a KIND_ macro. */
 int tbi_tensor_kind(tb_dtype dtype);
-/* Defines IN_, OUT_, SIZE_, STRIDE_, DILATION_ and PAD_, each with D, H and W. */
-void tbi_define_window(tbi_gpu_source *s, const tbi_window *window);
+/* Defines IN_, OUT_, SIZE_, STRIDE_, DILATION_ and PAD_, each with D, H and W, after `prefix`. */
+void tbi_define_window(tbi_gpu_source *s, const char *prefix, const tbi_window *window);
 /* Defines CONSTANT_WEIGHTS, and BACKWARDS: whether to start at the end, where the kernel before
  * has just written and the cache still holds its results. */
 void tbi_define_order(tbi_gpu_source *s);
@@ -49,6 +52,7 @@ typedef struct tbi_finish {
     int64_t columns;
     int width;
     const tbi_instr *bias, *residual; /* may be NULL */
+    const tbi_instr *taken;           /* a store that the template makes itself, or NULL */
     int early_chunks;                 /* of the residual, with 32 columns each */
     double instructions, bytes;       /* for each element */
 } tbi_finish;
