@@ -36,7 +36,8 @@ SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
 .PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
-	test-oclgrind test-frameworks test-gpu lint format test-simd bench-cpu bench-cpu-ops bench-gpu clean
+	test-oclgrind test-frameworks test-gpu lint format test-simd fuzz \
+	bench-cpu bench-cpu-ops bench-gpu clean
 
 all:
 	$(CONFIGURE) -B $(BUILD)
@@ -105,13 +106,26 @@ test-oclgrind: tests
 			$(BUILD)/tests/c/test_gpu_kernels && ! grep . $(OCLGRIND_LOG) || exit 1; \
 	done
 
-# On a GPU: make test-frameworks TOMBAC_TEST_DEVICES=cuda TORCH_PYTHON=<one with PyTorch for CUDA>
+# A short seeded pass of each fuzzer. For a real hunt, set FUZZ=-max_total_time=900.
+FUZZ ?= -seed=1 -runs=3000
+fuzz: setup-fuzz tests
+	cmake -S tests/fuzz -B $(BUILD)-fuzz -DCMAKE_C_COMPILER=clang -DTOMBAC_BUILD=$(TOMBAC_BUILD) \
+		--log-level=WARNING
+	cmake --build $(BUILD)-fuzz -j $(JOBS)
+	PYTHONPATH=python:tests/python $(PYTHON) tests/fuzz/seeds.py $(BUILD)-fuzz/seeds
+	cd $(BUILD)-fuzz && for name in npy onnx saved; do \
+		ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=256 \
+		./fuzz_$$name $(FUZZ) -verbosity=0 -timeout=60 -malloc_limit_mb=1000000 \
+			-print_funcs=0 seeds/$$name || exit; \
+	done
+
 # The CPU's other instruction sets: NEON under QEMU, AVX-512 on SIMDe, and the portable kernels.
 test-simd: setup-simd tests
 	tests/simd/run.sh $(BUILD)/simd
 	TOMBAC_MAX_ISA=portable TOMBAC_TEST_DEVICES=cpu ctest --test-dir $(BUILD) -j $(JOBS) \
 		-R 'test_(cpu_|elementwise|products|windows)' --output-on-failure --no-tests=error
 
+# On a GPU: make test-frameworks TOMBAC_TEST_DEVICES=cuda TORCH_PYTHON=<one with PyTorch for CUDA>
 test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)
 	$(TORCH_PYTHON) $(PYTEST) tests/frameworks
 
@@ -151,4 +165,4 @@ bench-gpu: $(if $(PREBUILT),,tests)
 	$(TORCH_PYTHON) bench/chart.py $(BUILD)/bench-gpu.json $(BUILD)/bench-gpu.svg
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads python/tombac/*.so
+	rm -rf $(BUILD) $(BUILD)-sanitized $(BUILD)-threads $(BUILD)-fuzz python/tombac/*.so

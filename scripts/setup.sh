@@ -75,6 +75,7 @@ lint)
     system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" \
         git clang-format clang-tidy
     ;;
+fuzz) system_packages clang libclang-rt-dev ;;
 ci) system_packages ccache ;;
 simd) system_packages gcc gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev ;;
 *)

@@ -10,8 +10,8 @@ add_compile_options(-gline-tables-only -fsanitize=address,undefined,fuzzer-no-li
     -fno-sanitize-recover=all)
 include_directories(${root}/include ${root}/src ${TOMBAC_BUILD}/protobuf)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}/src/formats/onnx/*.c
-    ${root}/src/formats/tombac/*.c ${root}/src/graph/*.c ${root}/src/passes/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}/src/formats/*.c
+    ${root}/src/graph/*.c ${root}/src/passes/*.c)
 add_library(instrumented OBJECT ${sources})
 
 file(GLOB programs CONFIGURE_DEPENDS fuzz_*.c)

@@ -1,4 +1,4 @@
-"""Writes seeds for fuzz_onnx: onnx_seeds.py FOLDER [MUTANTS].
+"""Seeds for fuzz_onnx.
 
 They are the small models of the ONNX tests, and seeded mutants of them. Changing bytes seldom
 gives a well-formed model with a wild attribute, shape or type, so the mutants do that.
@@ -6,11 +6,10 @@ gives a well-formed model with a wild attribute, shape or type, so the mutants d
 
 import copy
 import random
-import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
+import test_onnx_files
 import test_onnx_nodes
 import test_onnx_ops
 from onnx import numpy_helper
@@ -23,6 +22,8 @@ rng = random.Random(0)
 
 def models():
     yield from (case.values[0] for case in test_onnx_ops.all_cases())
+    yield test_onnx_files.adder(test_onnx_files.external("weights", offset=4, length=24))
+    yield test_onnx_ops.nested_functions()
     for name, case in sorted(test_onnx_nodes.CASES.items()):
         if "expanded" in name and "range" not in name or not test_onnx_nodes.passes(name, "cpu"):
             continue
@@ -34,6 +35,12 @@ def models():
             if array.size <= 16:
                 model.graph.initializer.append(numpy_helper.from_array(array, port.name))
         yield model
+
+
+def any_one(items):
+    """A list of one of them, or of none if there are none."""
+    items = list(items)
+    return items and [rng.choice(items)]
 
 
 def change_list(values, choices):
@@ -52,7 +59,7 @@ def change_attribute(model, node):
     known = sorted(onnx.defs.get_schema(node.op_type).attributes)
     if known and (not node.attribute or rng.random() < 0.3):
         node.attribute.add(name=rng.choice(known))
-    for attribute in rng.sample(list(node.attribute), min(len(node.attribute), 1)):
+    for attribute in any_one(node.attribute):
         attribute.i, attribute.f = rng.choice(NUMBERS), rng.choice(REALS)
         change_list(attribute.ints, NUMBERS)
 
@@ -71,7 +78,7 @@ def change_opset(model, node):
 
 
 def change_port(model, node):
-    for port in rng.sample(list(model.graph.input), min(len(model.graph.input), 1)):
+    for port in any_one(model.graph.input):
         tensor = port.type.tensor_type
         sizes = [dim.dim_value for dim in tensor.shape.dim]
         if rng.random() < 0.3:
@@ -84,7 +91,7 @@ def change_port(model, node):
 
 
 def change_weight(model, node):
-    for tensor in rng.sample(list(model.graph.initializer), min(len(model.graph.initializer), 1)):
+    for tensor in any_one(t for t in model.graph.initializer if not t.external_data):
         array = numpy_helper.to_array(tensor)
         values = array.flatten().tolist()
         change_list(values, NUMBERS if array.dtype.kind in "biu" else REALS)
@@ -105,17 +112,10 @@ def mutant(model):
     return model
 
 
-def main(folder, mutants="3000"):
+def make(mutants):
     seeds = [model for model in models() if model.ByteSize() < 4096]
     by_op = {}
     for model in seeds:
         by_op.setdefault(model.graph.node[-1].op_type, []).append(model)
     groups = list(by_op.values())
-    seeds += [mutant(rng.choice(rng.choice(groups))) for _ in range(int(mutants))]
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for index, model in enumerate(seeds):
-        Path(folder, f"{index}.onnx").write_bytes(model.SerializeToString())
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    return seeds + [mutant(rng.choice(rng.choice(groups))) for _ in range(mutants)]

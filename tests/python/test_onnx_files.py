@@ -136,7 +136,7 @@ def test_unsorted_nodes_and_weights_among_the_inputs():
 
 @pytest.mark.parametrize(
     "dtype",
-    "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64".split(),
+    ["bool", "float16", "float32", "float64", *"bBhHiIlL"],
 )
 def test_weights_in_typed_lists(dtype):
     values = np.arange(-10, 10).astype(dtype)

@@ -199,7 +199,7 @@ def test_op(proto, feed, target):
     assert_agrees(proto, target, feed)
 
 
-def test_functions_pass_attributes_on(device):
+def nested_functions():
     def referring(call, name, to):
         call.attribute.append(
             AttributeProto(name=name, type=AttributeProto.FLOAT, ref_attr_name=to)
@@ -214,7 +214,11 @@ def test_functions_pass_attributes_on(device):
     nodes = [passing, node("Inner", ["m"], ["o"], domain="local")]
     outer = function("Outer", ["i"], ["o"], nodes, attributes=["s"])
     body = graph([node("Outer", ["x"], ["y"], domain="local", s=0.5)], [port("x", [2])], ["y"])
-    (y,) = backend.run_model(model(body, functions=[inner, outer]), f32(-8, 3), device)
+    return model(body, functions=[inner, outer])
+
+
+def test_functions_pass_attributes_on(device):
+    (y,) = backend.run_model(nested_functions(), f32(-8, 3), device)
     assert y.tolist() == [-1, 3]
 
 
@@ -271,6 +275,14 @@ def test_sequences_inside_a_model(device):
     ]
     body = graph(nodes, [port("x", [2, 7])], ["y", "tail", "count"], two=2, back=-1)
     assert_agrees(model(body), device, {"x": floats(2, 7)})
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_integer_sums_do_not_overflow_a_lower_precision(device, precision):
+    a = np.full((4, 600), 255, np.uint8)
+    product = node("MatMulInteger", ["a", "b"], ["y"])
+    (y,) = backend.run_node(product, [a, a.T], device, precision=precision)
+    np.testing.assert_allclose(y, 600 * 255 * 255, rtol=2**-8)
 
 
 def test_each_coordinate_is_checked_against_its_own_axis(device):

@@ -1,4 +1,4 @@
-/* Quantized tensors. Products of them run in i32: in float, long sums would not be exact. */
+/* Quantized tensors. Their products run on the float kernels, which are the fast ones. */
 #include "formats/onnx/ops/window.h"
 
 /* A scale or zero point, for the whole tensor, along `axis` or by blocks, shaped to meet `x`. */
@@ -66,24 +66,50 @@ static tb_value parameter(onnx_call *c, int index, int axis, int rank) {
     return count_of(c, given) == 1 ? scalar(c, given) : tbi_onnx_along(c, given, axis, rank);
 }
 
-/* The arguments are the places of the node's inputs. */
-static tb_value integer_matmul(onnx_call *c, int b, int a_zero, int b_zero) {
-    return tb_matmul(c->graph, centred(c, input(c, 0), parameter(c, a_zero, 0, 2)),
-                     centred(c, input(c, b), parameter(c, b_zero, 0, 1)));
+/* Factors lie within 255 of zero. Over 256 they are still exact, and their sums stay within the
+ * range of a half, should the model run at a lower precision. */
+enum { UNIT = 256 };
+
+static tb_value as_fraction(onnx_call *c, tb_value factor) {
+    return scaled(c, cast(c, factor, TB_F32), 1.0 / UNIT);
 }
 
-static tb_value integer_conv(onnx_call *c, int w, int x_zero, int w_zero, tb_value bias) {
-    int rank = rank_of(c, input(c, 0));
-    return tbi_onnx_convolve(c, centred(c, input(c, 0), parameter(c, x_zero, 1, rank)),
-                             centred(c, input(c, w), parameter(c, w_zero, 0, rank)), bias);
+static tb_value as_integer(onnx_call *c, tb_value sum) {
+    return cast(c, unary(c, TB_ROUND, scaled(c, sum, UNIT * UNIT)), TB_I32);
+}
+
+/* The arguments are the places of the node's inputs. An f32 holds a sum of 256 products exactly,
+ * so longer sums are taken in parts. */
+static tb_value integer_matmul(onnx_call *c, int b_index, int a_zero, int b_zero) {
+    enum { PART = 256 };
+    tb_value a = as_fraction(c, centred(c, input(c, 0), parameter(c, a_zero, 0, 2)));
+    tb_value b = as_fraction(c, centred(c, input(c, b_index), parameter(c, b_zero, 0, 1)));
+    int a_axis = rank_of(c, a) - 1, b_axis = (int)tbi_max(rank_of(c, b) - 2, 0);
+    int64_t depth = dim(c, a, -1);
+    if (depth <= PART || depth != dim(c, b, b_axis))
+        return as_integer(c, tb_matmul(c->graph, a, b));
+    tbi_onnx_spend(c, depth / PART);
+    tb_value sum = TB_NO_VALUE;
+    for (int64_t start = 0; start < depth; start += PART) {
+        tb_value part = as_integer(c, tb_matmul(c->graph, slice(c, a, a_axis, start, PART),
+                                                slice(c, b, b_axis, start, PART)));
+        sum = sum ? add(c, sum, part) : part;
+    }
+    return sum;
+}
+
+/* Input `index`, less the zero points along its `axis`. */
+static tb_value conv_operand(onnx_call *c, int index, int zero, int axis) {
+    return centred(c, input(c, index), parameter(c, zero, axis, rank_of(c, input(c, index))));
 }
 
 static tb_value matmul_integer(onnx_call *c) {
     return integer_matmul(c, 1, 2, 3);
 }
 
+/* This one stays in i32: its sums are the result, and fast float convolutions round. */
 static tb_value conv_integer(onnx_call *c) {
-    return integer_conv(c, 1, 2, 3, TB_NO_VALUE);
+    return tbi_onnx_convolve(c, conv_operand(c, 0, 2, 1), conv_operand(c, 1, 3, 0), TB_NO_VALUE);
 }
 
 static tb_value requantize(onnx_call *c, tb_value sums, tb_value a_scale, tb_value b_scale) {
@@ -99,8 +125,13 @@ static tb_value qlinear_matmul(onnx_call *c) {
 }
 
 static tb_value qlinear_conv(onnx_call *c) {
-    return requantize(c, integer_conv(c, 3, 2, 5, optional(c, 8)), scalar(c, input(c, 1)),
-                      parameter(c, 4, 1, rank_of(c, input(c, 0))));
+    int rank = rank_of(c, input(c, 0));
+    tb_value sums =
+        as_integer(c, tbi_onnx_convolve(c, as_fraction(c, conv_operand(c, 0, 2, 1)),
+                                        as_fraction(c, conv_operand(c, 3, 5, 0)), TB_NO_VALUE));
+    if (optional(c, 8))
+        sums = add(c, sums, tbi_onnx_along(c, input(c, 8), 1, rank));
+    return requantize(c, sums, scalar(c, input(c, 1)), parameter(c, 4, 1, rank));
 }
 
 const onnx_op tbi_onnx_quantized[] = {
