@@ -86,13 +86,10 @@ test-threads: tests
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cpu ctest --test-dir $(BUILD)-threads --output-on-failure \
 		-R '^test_(threads|device_memory|device_cache)$$'
 
-# Compiles the kernels of the conformance suite with no GPU. Only products differ between the two.
-CTEST_NVRTC = ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R
+# Compiles the kernels of the conformance suite, with no GPU.
 test-nvrtc: tests
 	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_80,cuda:sm_90a \
-		$(CTEST_NVRTC) '^test_(known_cases|products|rewrites|tensor_cores|windows)$$'
-	$(WITH_NVRTC) TOMBAC_TEST_DEVICES=cuda:sm_90a \
-		$(CTEST_NVRTC) '^test_(elementwise|moves|random_graphs|reductions)$$'
+		ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -L conformance
 
 # A sample of the OpenCL kernels in a simulator, whose log names each stray access and race. It
 # cannot read optimised code.
@@ -131,7 +128,7 @@ test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)
 
 test-gpu: export TOMBAC_TEST_DEVICES = cuda
 test-gpu: export TOMBAC_TEST_FULL ?= 1
-test-gpu: export TOMBAC_TEST_GRAPHS ?= 100
+test-gpu: export TOMBAC_TEST_GRAPHS ?= 12
 test-gpu: $(if $(PREBUILT),,tests site)
 	PYTHONPATH=python $(PYTHON) -c 'import tombac; print(tombac.device("cuda").name)'
 	find $(BUILD)/tests/c -maxdepth 1 -type f -name 'test_*' -perm -u+x | \

@@ -37,3 +37,7 @@ foreach(name moves products windows)
         ENVIRONMENT "TOMBAC_TEST_SAVED=1;TOMBAC_TEST_DEVICES=cpu")
 endforeach()
 set_tests_properties(test_large PROPERTIES SKIP_RETURN_CODE 77)
+foreach(name elementwise images known_cases moves products random_graphs reductions rewrites
+        tensor_cores windows)
+    set_tests_properties(test_${name} PROPERTIES LABELS conformance)
+endforeach()
