@@ -109,8 +109,9 @@ TB_INLINE ulong N(tb_truncate_unsigned)(T x) {
 TB_INLINE T N(tb_gelu)(T x) {
     return L(0.5) * x * (1 + erf(x * L(0.70710678118654752440)));
 }
+/* (1 + tanh u) / 2 as a sigmoid, since OpenCL's tanh need not reach -1. */
 TB_INLINE T N(tb_gelu_tanh)(T x) {
-    return L(0.5) * x * (1 + tanh(L(0.79788456080286535588) * (x + L(0.044715) * x * x * x)));
+    return x / (1 + exp(L(-1.59576912160573071176) * (x + L(0.044715) * x * x * x)));
 }
 //- float_division
 TB_INLINE T N(tb_remainder)(T a, T b) {
