@@ -81,7 +81,9 @@ def measure(path: Path, feed: Feed, threads: int, options: argparse.Namespace) -
         for name in ENGINES:
             engines[name] = Engine(name, path, threads, feed)
         wanted = engines["onnxruntime"].result
-        errors = [np.linalg.norm(e.result - wanted) / np.linalg.norm(wanted) for e in engines.values()]
+        errors = [
+            np.linalg.norm(e.result - wanted) / np.linalg.norm(wanted) for e in engines.values()
+        ]
         for name, error in zip(engines, errors, strict=True):
             if not error < MOST_ERROR:
                 sys.exit(f"\n{name} is off by {error:.1e} of ONNX Runtime's result")

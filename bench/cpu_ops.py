@@ -41,7 +41,11 @@ def measure(case: Case, threads: int, copy: Callable[[], torch.Tensor]) -> str:
     eager = partial(case.function, torch, *case.inputs)
     expected = eager()
     torch.testing.assert_close(
-        torch.from_dlpack(ours()[0]), expected, rtol=case.tolerance, atol=case.tolerance, equal_nan=True
+        torch.from_dlpack(ours()[0]),
+        expected,
+        rtol=case.tolerance,
+        atol=case.tolerance,
+        equal_nan=True,
     )
     our_time, eager_time, copy_time = medians(ours, eager, copy)
     rate = sum(x.nbytes for x in [*case.inputs, expected]) / our_time

@@ -88,7 +88,7 @@ static void check_multiply(int rows, int columns) {
     for (int i = 0; i < TBI_COUNT(inputs); i++)
         inputs[i] = as + 11 * i;
     tbi_outlet outlet = full_outlet(out);
-    simd->multiply(&(tbi_strip){rows, columns, TAPS, DEPTH, inputs, bs, 0, 0}, &outlet);
+    simd->multiply(&(tbi_strip){rows, columns, TAPS, DEPTH, inputs, bs, 0, 0, 0}, &outlet);
     for (int r = 0; r <= rows; r++) {
         for (int c = 0; c <= columns; c++) {
             const float *w = bs + c / simd->panel * simd->panel * TAPS * DEPTH + c % simd->panel;

@@ -8,7 +8,7 @@ enum { FEW_CHANNELS = 16 };
 typedef struct layout {
     tbi_window window;
     tbi_image_steps steps;
-    int64_t group_channels;
+
     const void *zeros;
     const int64_t *tap_offsets; /* bytes from a window's first tap to each */
 } layout;
@@ -49,11 +49,11 @@ static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_v
     operands[1] = tbi_pack_panels(graph, tbi_permute(graph, matrices, (int64_t[]){0, 2, 1}));
 }
 
-static void find_pixels(const tbi_product *p, const char *data, int64_t group, int64_t row,
-                        int64_t count, const void **inputs) {
+static void find_pixels(const tbi_product *p, const char *data, int64_t row, int64_t count,
+                        const void **inputs) {
     const layout *l = p->layout;
     for (int64_t r = 0; r < count; r++)
-        inputs[r] = data + ((row + r) * l->steps.spatial[2] + group * l->group_channels) * p->size;
+        inputs[r] = data + (row + r) * l->steps.spatial[2] * p->size;
 }
 
 /* The usual case: the pixels share an output line, and their windows lie inside the input. */
@@ -78,19 +78,19 @@ static bool find_inner_taps(const tbi_product *p, const char *data, int64_t row,
     return true;
 }
 
-static void find_taps(const tbi_product *p, const char *data, int64_t group, int64_t row,
-                      int64_t count, const void **inputs) {
+static void find_taps(const tbi_product *p, const char *data, int64_t row, int64_t count,
+                      const void **inputs) {
     const layout *l = p->layout;
     const tbi_window *w = &l->window;
     const int64_t *step = l->steps.spatial;
-    if (find_inner_taps(p, data + group * l->group_channels * p->size, row, count, inputs))
+    if (find_inner_taps(p, data, row, count, inputs))
         return;
     /* Pixels of one output line at a time. */
     for (int64_t done = 0, run; done < count; done += run) {
         int64_t line = (row + done) / w->out[2], x = (row + done) % w->out[2];
         int64_t plane = line / w->out[1];
         int64_t z = plane % w->out[0] * w->stride[0] - w->pad[0];
-        int64_t image = plane / w->out[0] * l->steps.batch + group * l->group_channels;
+        int64_t image = plane / w->out[0] * l->steps.batch;
         const void **tap = inputs + done;
         run = tbi_min(count - done, w->out[2] - x);
         for (int64_t i = 0; i < w->size[0]; i++, z += w->dilation[0]) {
@@ -136,14 +136,13 @@ static const int64_t *tap_offsets_of(tbi_arena *arena, const layout *l, int64_t 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     const tbi_attr *attr = &kernel->anchor->attr;
     int64_t groups = attr->conv.groups;
-    layout l = {attr->conv.window, tbi_image_steps_of(&kernel->operands[0].view),
-                attr->conv.window.channels / groups, NULL, NULL};
+    layout l = {attr->conv.window, tbi_image_steps_of(&kernel->operands[0].view), NULL, NULL};
     tbi_window *w = &l.window;
     tbi_view panels = {{1, {groups}}, {kernel->operands[1].view.strides[0]}, 0};
     tbi_product p = {.parts = groups,
                      .rows = kernel->anchor->count / attr->conv.filters,
                      .columns = attr->conv.filters / groups,
-                     .depth = l.group_channels,
+                     .depth = w->channels / groups,
                      .side_by_side = true,
                      .input_columns = w->channels,
                      .window = is_pointwise(&l) ? NULL : &attr->conv.window,
@@ -157,7 +156,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     p.taps = w->size[0] * w->size[1] * w->size[2];
     if (p.find_rows == find_taps) {
         int64_t size = (int64_t)tb_dtype_size(tbi_product_dtype(kernel->anchor->dtype));
-        l.zeros = TBI_NEW(&plan->arena, char, (p.depth + 1) * size);
+        l.zeros = TBI_NEW(&plan->arena, char, (groups * p.depth + 1) * size);
         l.tap_offsets = tap_offsets_of(&plan->arena, &l, size);
     }
     p.layout = tbi_arena_copy(&plan->arena, &l, sizeof l);

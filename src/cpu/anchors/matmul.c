@@ -12,10 +12,10 @@ static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_v
     operands[1] = tbi_expand(graph, packed, &shape);
 }
 
-static void find_rows(const tbi_product *p, const char *data, int64_t part, int64_t row,
-                      int64_t count, const void **inputs) {
+static void find_rows(const tbi_product *p, const char *data, int64_t row, int64_t count,
+                      const void **inputs) {
     const tbi_view *rows = p->layout;
-    row += part * p->rows;
+
     for (int64_t r = 0; r < count; r++) {
         int64_t at =
             rows->shape.rank > 1 ? tbi_view_at(rows, row + r) : (row + r) * rows->strides[0];

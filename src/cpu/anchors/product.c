@@ -19,26 +19,26 @@ enum {
 };
 
 /* The micro-kernel for 8-byte elements. */
-#define WIDE_KERNEL(name, type)                                                            \
-    static void name(const tbi_strip *strip, const tbi_outlet *outlet) {                   \
-        for (int64_t c = 0; c < strip->columns; c += WIDE_PANEL) {                         \
-            const type *w = (const type *)strip->weights + c * strip->taps * strip->depth; \
-            type sums[TBI_STRIP_ROWS][WIDE_PANEL] = {{0}};                                 \
-            for (int64_t tap = 0; tap < strip->taps; tap++) {                              \
-                const void *const *rows = strip->inputs + tap * TBI_STRIP_ROWS;            \
-                for (int64_t k = 0; k < strip->depth; k++, w += WIDE_PANEL) {              \
-                    _Pragma("GCC unroll 6") for (int r = 0; r < TBI_STRIP_ROWS; r++) {     \
-                        type x = ((const type *)rows[r < strip->rows ? r : 0])[k];         \
-                        _Pragma("GCC unroll 4") for (int j = 0; j < WIDE_PANEL; j++) {     \
-                            sums[r][j] += x * w[j];                                        \
-                        }                                                                  \
-                    }                                                                      \
-                }                                                                          \
-            }                                                                              \
-            for (int64_t r = 0; r < strip->rows; r++)                                      \
-                memcpy((type *)outlet->out + r * outlet->pitch + c, sums[r],               \
-                       (size_t)tbi_min(strip->columns - c, WIDE_PANEL) * sizeof(type));    \
-        }                                                                                  \
+#define WIDE_KERNEL(name, type)                                                                   \
+    static void name(const tbi_strip *strip, const tbi_outlet *outlet) {                          \
+        for (int64_t c = 0; c < strip->columns; c += WIDE_PANEL) {                                \
+            const type *w = (const type *)strip->weights + c * strip->taps * strip->depth;        \
+            type sums[TBI_STRIP_ROWS][WIDE_PANEL] = {{0}};                                        \
+            for (int64_t tap = 0; tap < strip->taps; tap++) {                                     \
+                const void *const *rows = strip->inputs + tap * TBI_STRIP_ROWS;                   \
+                for (int64_t k = 0; k < strip->depth; k++, w += WIDE_PANEL) {                     \
+                    _Pragma("GCC unroll 6") for (int r = 0; r < TBI_STRIP_ROWS; r++) {            \
+                        type x = ((const type *)rows[r < strip->rows ? r : 0])[strip->shift + k]; \
+                        _Pragma("GCC unroll 4") for (int j = 0; j < WIDE_PANEL; j++) {            \
+                            sums[r][j] += x * w[j];                                               \
+                        }                                                                         \
+                    }                                                                             \
+                }                                                                                 \
+            }                                                                                     \
+            for (int64_t r = 0; r < strip->rows; r++)                                             \
+                memcpy((type *)outlet->out + r * outlet->pitch + c, sums[r],                      \
+                       (size_t)tbi_min(strip->columns - c, WIDE_PANEL) * sizeof(type));           \
+        }                                                                                         \
     }
 
 WIDE_KERNEL(multiply_f64, double)
@@ -70,7 +70,8 @@ tb_value tbi_pack_panels(tb_graph *graph, tb_value weights) {
 
 static const char *weights_of(const tbi_product *p, void *const *args, int64_t part,
                               int64_t column) {
-    int64_t offset = p->parts > 1 ? tbi_view_at(p->panels, part) : 0;
+    int64_t offset =
+        p->panels->shape.rank > 1 ? tbi_view_at(p->panels, part) : part * p->panels->strides[0];
     return tbi_start_in(p->weights, args) + (offset + column * p->taps * p->depth) * p->size;
 }
 
@@ -82,6 +83,26 @@ typedef struct block {
     int64_t part, row, end, column;
     const char *next_weights; /* NULL if there are none to fetch */
 } block;
+
+/* The strip in each of the block's parts. Small groups of a convolution share its pointers. */
+static void multiply_strip(const tbi_product *p, void *const *args, char *space, const block *b,
+                           tbi_strip *strip) {
+    for (int64_t part = b->part; part < tbi_min(b->part + p->block_parts, p->parts); part++) {
+        if (p->block_parts > 1)
+            strip->weights = weights_of(p, args, part, b->column);
+        strip->shift = p->side_by_side ? part * p->depth : 0;
+        tbi_result_block result = {p->side_by_side ? b->row : part * p->rows + b->row,
+                                   p->side_by_side ? part * p->columns + b->column : b->column,
+                                   strip->rows, strip->columns, space};
+        tbi_outlet outlet = tbi_epilogue_outlet(&p->epilogue, args, &result);
+        p->multiply(strip, &outlet);
+        if (p->narrow) {
+            result.buffer = space + block_bytes(p);
+            tbi_apply(p->narrow, result.rows * result.columns, result.buffer, space, NULL);
+        }
+        tbi_epilogue_finish(&p->epilogue, args, &result);
+    }
+}
 
 static void multiply_block(const tbi_product *p, void *const *args, int worker, block b) {
     char *space = tbi_scratch_part(&p->scratch, args, worker);
@@ -102,29 +123,19 @@ static void multiply_block(const tbi_product *p, void *const *args, int worker, 
     int64_t height = (b.end - b.row) / strips, taller = (b.end - b.row) % strips;
     for (int64_t s = 0; s < strips; s++, b.row += strip.rows, strip.ahead += fetched) {
         strip.rows = height + (s < taller);
-        p->find_rows(p, data, b.part, b.row, strip.rows, inputs);
+        p->find_rows(p, data, (p->side_by_side ? 0 : b.part * p->rows) + b.row, strip.rows, inputs);
         if (p->rows_step) {
             strip.ahead = (uintptr_t)inputs[strip.rows - 1] + (uintptr_t)(p->depth * p->size);
             strip.ahead_step = p->rows_step;
         }
-        tbi_result_block result = {p->side_by_side ? b.row : b.part * p->rows + b.row,
-                                   p->side_by_side ? b.part * p->columns + b.column : b.column,
-                                   strip.rows, strip.columns, space};
-        tbi_outlet outlet = tbi_epilogue_outlet(&p->epilogue, args, &result);
-
-        p->multiply(&strip, &outlet);
-        if (p->narrow) {
-            result.buffer = space + block_bytes(p);
-            tbi_apply(p->narrow, result.rows * result.columns, result.buffer, space, NULL);
-        }
-        tbi_epilogue_finish(&p->epilogue, args, &result);
+        multiply_strip(p, args, space, &b, &strip);
     }
 }
 
 static block block_of(const tbi_product *p, int64_t task) {
     int64_t row_block = (p->columns_first ? task : task / p->column_blocks) % p->row_blocks;
     int64_t column_block = (p->columns_first ? task / p->row_blocks : task) % p->column_blocks;
-    return (block){task / p->column_blocks / p->row_blocks % p->parts,
+    return (block){task / p->column_blocks / p->row_blocks % p->part_blocks * p->block_parts,
                    p->rows * row_block / p->row_blocks, p->rows * (row_block + 1) / p->row_blocks,
                    column_block * p->block_columns, NULL};
 }
@@ -141,7 +152,7 @@ static void run_band(const void *state, void *const *args, int worker, int64_t f
                      int64_t columns) {
     (void)columns;
     const tbi_product *p = state;
-    for (int64_t part = 0; part < p->parts; part++)
+    for (int64_t part = 0; part < p->parts; part += p->block_parts)
         for (int64_t column = 0; column < p->columns; column += p->block_columns)
             multiply_block(p, args, worker, (block){part, first, end, column, NULL});
 }
@@ -149,7 +160,7 @@ static void run_band(const void *state, void *const *args, int worker, int64_t f
 static void run_product(const void *state, void *const *args, int threads) {
     const tbi_product *p = state;
     tbi_parallel(tbi_threads_for((int)tbi_min(threads, p->scratch.threads), p->cycles),
-                 p->parts * p->row_blocks * p->column_blocks, run_block,
+                 p->part_blocks * p->row_blocks * p->column_blocks, run_block,
                  &(tbi_step_run){state, args});
 }
 
@@ -167,11 +178,13 @@ static void choose_blocks(tbi_product *p, int threads) {
     int64_t most = tbi_min(tbi_l2_bytes() / 4 / panel_bytes, BLOCK_COLUMNS / p->panel);
     int64_t wide = tbi_ceil_div(panels, tbi_ceil_div(panels, tbi_max(most, 1)));
     int64_t strips = tbi_ceil_div(p->rows, TBI_STRIP_ROWS);
+    p->block_parts = p->side_by_side ? tbi_max(tbi_min(most / panels / 4, p->parts), 1) : 1;
+    p->part_blocks = tbi_ceil_div(p->parts, p->block_parts);
     p->row_blocks = tbi_ceil_div(p->rows, BLOCK_ROWS);
     int64_t wanted = threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD;
     wanted = tbi_min(wanted, (int64_t)(p->cycles / TASK_CYCLES));
     /* Threads share out the larger operand, and each reads all of the smaller. */
-    while (p->parts * p->row_blocks * tbi_ceil_div(panels, wide) < wanted) {
+    while (p->part_blocks * p->row_blocks * tbi_ceil_div(panels, wide) < wanted) {
         bool more_rows = p->row_blocks < strips;
         p->columns_first = wide == 1 && p->columns > p->rows;
         if (wide > 1 && (p->columns * p->taps > p->rows || !more_rows))

@@ -8,14 +8,14 @@
 
 typedef struct tbi_product tbi_product;
 
-/* Fills a strip's `inputs` for `count` rows of one part. `data` is the first operand. */
-typedef void (*tbi_row_finder)(const tbi_product *product, const char *data, int64_t part,
-                               int64_t row, int64_t count, const void **inputs);
+/* Fills a strip's `inputs` for `count` rows. `data` is the first operand. */
+typedef void (*tbi_row_finder)(const tbi_product *product, const char *data, int64_t row,
+                               int64_t count, const void **inputs);
 
 struct tbi_product {
     /* The caller sets these. */
     int64_t parts, rows, columns, taps, depth;
-    bool side_by_side; /* the parts' results are further columns, not further rows */
+    bool side_by_side; /* the parts are further columns of input and result, not further rows */
     tbi_row_finder find_rows;
     const void *layout;     /* for `find_rows`; in the plan's arena */
     const tbi_view *panels; /* a part's number to the offset of its weights; likewise */
@@ -27,7 +27,7 @@ struct tbi_product {
     int64_t size, panel; /* bytes an element, and columns a panel */
     tbi_strip_kernel multiply;
     tbi_routine narrow; /* integers are summed in 64 bits */
-    int64_t row_blocks, column_blocks, block_columns;
+    int64_t part_blocks, block_parts, row_blocks, column_blocks, block_columns;
     uintptr_t rows_step; /* the strips' `ahead_step` if they fetch rows, not weights */
     bool columns_first;  /* neighbouring tasks share their weights, not their rows */
     tbi_scratch scratch;

@@ -35,8 +35,8 @@ INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const
             UNROLLED for (int r = 0; r < rows; r++) {
                 inputs[r] = strip->inputs[tap * TBI_STRIP_ROWS + r];
             }
-            int64_t k = 0, depth = strip->depth;
-            for (; k < (depth & ~3); k += 4, weights += 4 * PANEL) {
+            int64_t k = strip->shift, end = k + strip->depth;
+            for (; k < end - 3; k += 4, weights += 4 * PANEL) {
                 UNROLLED for (int i = 0; i < PANEL / 16; i++, ahead += ahead_step) {
                     tbi_prefetch(ahead);
                 }
@@ -44,7 +44,7 @@ INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const
                     multiply_step(rows, vectors, s, inputs, k + i, weights + i * PANEL);
                 }
             }
-            for (; k < depth; k++, weights += PANEL)
+            for (; k < end; k++, weights += PANEL)
                 multiply_step(rows, vectors, s, inputs, k, weights);
         }
         deliver(rows, vectors, s, rows, outlet, 0, column);

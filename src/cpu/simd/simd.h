@@ -29,6 +29,7 @@ typedef struct tbi_strip {
     /* Weights that are needed later are fetched meanwhile: the address moves on by `ahead_step`
      * bytes for every 256 bytes of `weights`. It may point anywhere. */
     uintptr_t ahead, ahead_step;
+    int64_t shift; /* elements from each of `inputs` to its run */
 } tbi_strip;
 
 /* The step with which `strips` strips together fetch as much as each one reads, at most a cache
