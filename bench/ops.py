@@ -31,7 +31,10 @@ def ours(case: Case, expected: torch.Tensor) -> dict[str, Run]:
     }
     if case.one_op:
         runs["call"] = partial(case.function, tombac, *map(tombac.asarray, case.inputs))
-    check = partial(torch.testing.assert_close, rtol=case.tolerance, atol=case.tolerance)
+    # Millions of random divisors include a zero, whose remainder is NaN on both sides.
+    check = partial(
+        torch.testing.assert_close, rtol=case.tolerance, atol=case.tolerance, equal_nan=True
+    )
     check(runs["graph"]()[0], expected)
     if case.one_op:
         check(torch.from_dlpack(runs["call"]()), expected)
