@@ -5,9 +5,9 @@ from compare import relative_error
 
 import tombac
 
-QUICK = ["unet", "minilm"]
+QUICK = {"unet": (), "minilm": pytest.mark.many_kernels}
 NAMES = [
-    pytest.param(name, marks=() if name in QUICK else pytest.mark.full)
+    pytest.param(name, marks=QUICK.get(name, pytest.mark.full))
     for name in (*zoo.VISION, *zoo.PUBLISHED)
 ]
 
