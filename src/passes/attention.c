@@ -104,9 +104,22 @@ static const tbi_node *find_masked_product(tbi_rewriter *r, tb_value scores, int
     return NULL;
 }
 
+/* Exporters follow the softmax with where(isnan(p), 0, p) for the queries that a mask leaves no
+ * key. Attention gives those zeros by itself. */
+static const tbi_node *find_softmax(const tbi_rewriter *r, tb_value weights, bool *guarded) {
+    const tbi_node *node = tbi_node_of(r->graph, look_through(r, weights));
+    if (node->op != OP_WHERE)
+        return node;
+    const tbi_node *test = tbi_node_of(r->graph, node->inputs[0]);
+    *guarded = test->op == OP_ISNAN && test->inputs[0] == node->inputs[2] &&
+               tbi_is_near(r->graph, node->inputs[1], 0);
+    return *guarded ? tbi_node_of(r->graph, node->inputs[2]) : node;
+}
+
 tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
     tb_graph *g = r->graph;
-    const tbi_node *softmax = tbi_node_of(g, look_through(r, node->inputs[0]));
+    bool guarded = false;
+    const tbi_node *softmax = find_softmax(r, node->inputs[0], &guarded);
     int64_t rank = softmax->shape.rank, batch = node->attr.matmul.batch;
     int64_t queries = node->attr.matmul.m, keys = node->attr.matmul.k;
     if (softmax->op != OP_SOFTMAX || tbi_compute_dtype(node->dtype) != TB_F32 || rank < 2 ||
@@ -115,8 +128,8 @@ tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
     double scale = 1;
     tb_value mask = TB_NO_VALUE;
     const tbi_node *product = find_masked_product(r, softmax->inputs[0], MAX_MASKS, &scale, &mask);
-    if (!product || product->dtype != node->dtype || product->attr.matmul.m != queries ||
-        product->attr.matmul.n != keys)
+    if (!product || (guarded && !mask) || product->dtype != node->dtype ||
+        product->attr.matmul.m != queries || product->attr.matmul.n != keys)
         return TB_NO_VALUE;
 
     /* The mask's own split into batch and heads keeps its broadcasts. */

@@ -179,6 +179,18 @@ static void attention_with_two_masks(test_case *c, tb_dtype dtype) {
     case_check(c, tb_matmul(g, scores, case_input(c, dtype, TB_DIMS(8, 3, 9, 16))), LAYERS, "y");
 }
 
+/* The first query may look at no key. */
+static void attention_with_nan_guard(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value q = case_input(c, dtype, TB_DIMS(2, 3, 16));
+    tb_value scores = tb_matmul(g, q, case_input(c, dtype, TB_DIMS(2, 16, 2)));
+    tb_value mask =
+        case_numbers(c, dtype, NUMBERS(-INFINITY, -INFINITY, 0, -INFINITY, 0, 0), TB_DIMS(3, 2));
+    tb_value p = tb_softmax(g, add(g, scores, mask), -1);
+    p = tb_where(g, tb_unary(g, TB_ISNAN, p), tb_float(g, 0), p);
+    case_check(c, tb_matmul(g, p, case_input(c, dtype, TB_DIMS(2, 2, 16))), LAYERS, "y");
+}
+
 static void patterns(void **state) {
     (void)state;
     static const struct {
@@ -193,6 +205,7 @@ static void patterns(void **state) {
                {"padding before convolution", padding_before_convolution},
                {"attention with where", attention_with_where},
                {"softmax over queries", softmax_over_queries},
+               {"attention with a NaN guard", attention_with_nan_guard},
                {"dense block", dense_block},
                {"attention with two masks", attention_with_two_masks},
                {"constants alone", constants_alone}};
