@@ -1,7 +1,7 @@
 """Checks tombac's memory-bound ops on the CPU, then times them beside eager PyTorch.
 
 Each engine returns a new result, as a program would ask of it. The share is of the rate at which a
-plain copy between buffers that already exist moves bytes, in the same run and with the same threads.
+plain copy between buffers that already exist moves bytes, in the same run with the same threads.
 """
 
 from __future__ import annotations

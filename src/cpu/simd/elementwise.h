@@ -1,11 +1,12 @@
 /* Vector routines for the common scalar ops in f32, and reductions along rows. */
 
+/* Only a NaN is not at most infinity. */
 INLINE vec maximum(vec a, vec b) {
-    return choose(b != b, b, at_least(a, b));
+    return choose(b <= INFINITY, at_least(a, b), b);
 }
 
 INLINE vec minimum(vec a, vec b) {
-    return choose(b != b, b, at_most(a, b));
+    return choose(b <= INFINITY, at_most(a, b), b);
 }
 
 INLINE vec hard_gate(vec x) {
