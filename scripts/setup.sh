@@ -73,7 +73,7 @@ demo) system_packages "${for_build[@]}" "${for_python[@]}" ;;
 test | frameworks | bench) system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" ;;
 lint)
     system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" \
-        git clang-format clang-tidy
+        git clang-format clang-tidy libsimde-dev
     ;;
 fuzz) system_packages clang libclang-rt-dev ;;
 ci) system_packages ccache ;;

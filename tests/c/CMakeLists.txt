@@ -41,3 +41,8 @@ foreach(name elementwise images known_cases moves products random_graphs reducti
         tensor_cores windows)
     set_tests_properties(test_${name} PROPERTIES LABELS conformance)
 endforeach()
+
+# tests/simd/run.sh builds these itself; this target only tells clang-tidy how.
+add_library(simd_checks OBJECT EXCLUDE_FROM_ALL ../simd/check.c ../simd/emulated_avx512.c)
+target_include_directories(simd_checks PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(simd_checks PRIVATE -Wno-psabi)

@@ -141,7 +141,7 @@ static bool lay_out(const planner *p, int first, int count, tbi_chain *chain) {
     chain->bands = tbi_max(tbi_ceil_div(chain->lines, lines), tbi_ceil_div(wanted, chain->images));
     if (chain->images < wanted)
         chain->bands = tbi_round_up(chain->bands, p->threads);
-    chain->bands = tbi_min(chain->bands, chain->lines / least);
+    chain->bands = tbi_max(tbi_min(chain->bands, chain->lines / least), 1);
     chain->scratch.bytes = place_bands(chain, tbi_ceil_div(chain->lines, chain->bands));
     return chain->images * chain->bands >= wanted / 2;
 }

@@ -127,8 +127,8 @@ void tbi_tile_program_cover(const tbi_tile_program *program, void *const *args,
         area->rows * columns <= program->capacity ? area->rows : program->capacity / columns;
     tbi_frame frame;
     frame.args = args;
-frame.reduced = *area;
-frame.continues = false;
+    frame.reduced = *area;
+    frame.continues = false;
     for (int64_t r = 0; r < area->rows; r += rows) {
         for (int64_t c = 0; c < area->columns; c += columns) {
             frame.tile =

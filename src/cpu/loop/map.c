@@ -48,7 +48,7 @@ typedef struct piece {
 static void measure(const tbi_map *map, const tbi_tile *tile, piece *p) {
     int64_t index = tile->start + p->row * tile->pitch + p->column;
     p->offset = map->offset;
-p->position[0] = 0;
+    p->position[0] = 0;
     for (int i = 0; i < map->rank; i++) {
         const tbi_map_axis *axis = &map->axes[i];
         bool within = index < axis->size;
