@@ -37,8 +37,7 @@ SOURCES = git ls-files --cached --others --exclude-standard
 .NOTPARALLEL:
 .PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
 	test-oclgrind test-frameworks test-gpu lint format test-simd fuzz \
-	bench-cpu \
-	bench-cpu-ops bench-gpu clean
+	bench-cpu bench-cpu-ops bench-gpu clean
 
 all:
 	$(CONFIGURE) -B $(BUILD)

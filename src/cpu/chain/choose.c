@@ -130,7 +130,8 @@ static bool lay_out(const planner *p, int first, int count, tbi_chain *chain) {
     }
     /* Weights may spill to the next level, as long as each serves enough rows. */
     int64_t room = p->cache * 3 / 4 - tbi_min(weights, p->cache / 4);
-    int64_t least = tbi_min(tbi_ceil_div(LEAST_BAND_ROWS, chain->line_rows), chain->lines);
+    int64_t least =
+        tbi_max(tbi_min(tbi_ceil_div(LEAST_BAND_ROWS, chain->line_rows), chain->lines), 1);
     int64_t lines = least, bytes = place_bands(chain, least);
     if (weights > p->cache || bytes < 0 || bytes > room)
         return false;
