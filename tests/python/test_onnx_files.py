@@ -271,6 +271,15 @@ def test_endless_translation_is_refused(tmp_path):
     assert "with loops unrolled and functions inlined" in refusal(write(path, model(forever)))
 
 
+def test_a_loop_that_is_too_long_is_refused_before_its_first_round(tmp_path):
+    step = [node("Identity", ["go"], ["more"]), node("Softmax", ["v"], ["never"], axis=9)]
+    loop = node(
+        "Loop", ["most", "yes", "x"], ["y"], body=graph(step, ["i", "go", "v"], ["more", "never"])
+    )
+    proto = model(graph([loop], [port("x", [2])], ["y"], most=200000, yes=True))
+    assert "with loops unrolled" in refusal(write(tmp_path / "model.onnx", proto))
+
+
 def test_a_deep_chain_in_reverse_order():
     nodes = [node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(20001))]
     (y,) = backend.run_model(model(graph(nodes, [port("v0", [2, 3])], ["v20001"])), X)

@@ -27,7 +27,7 @@ REFUSALS = {
 DEVICES = os.environ.get("TOMBAC_TEST_DEVICES", "cpu").split(",")
 CASES = {case.name: case for case in load_model_tests(kind="node")}
 # Compiling kernels takes a device's driver a while, so the usual run tries a sample there.
-SAMPLE = set(random.Random(0).sample(sorted(CASES), 40))
+SAMPLE = set(random.Random(0).sample(sorted(CASES), 24))
 
 
 def as_array(value):

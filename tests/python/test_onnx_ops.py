@@ -190,7 +190,7 @@ def all_cases():
     topics = older_opsets, shapes_and_indices, windows, resampling, recurrence, quantization
     cases = itertools.chain(*(topic() for topic in topics), suppression())
     for (index, (name, proto, feed)), device in itertools.product(enumerate(cases), DEVICES):
-        marks = () if device == "cpu" or index % 16 == 0 else pytest.mark.full
+        marks = () if device == "cpu" or index % 20 == 5 else pytest.mark.full
         yield pytest.param(proto, feed, device, id=f"{device}-{index}-{name}", marks=marks)
 
 
@@ -277,6 +277,7 @@ def test_sequences_inside_a_model(device):
     assert_agrees(model(body), device, {"x": floats(2, 7)})
 
 
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_integer_sums_do_not_overflow_a_lower_precision(device, precision):
     a = np.full((4, 600), 255, np.uint8)

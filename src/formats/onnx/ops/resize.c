@@ -68,7 +68,7 @@ static int64_t nearest(const method *m, const resized_axis *a, int64_t index) {
 static tb_value take_nearest(onnx_call *c, const method *m, const resized_axis *a, tb_value x,
                              int axis, int64_t *repeats) {
     int64_t *places = SCRATCH(c, int64_t, a->out);
-    bool repeated = repeats && a->out % a->in == 0;
+    bool repeated = repeats && a->in && a->out % a->in == 0;
     for (int64_t i = 0; i < a->out; i++) {
         places[i] = nearest(m, a, i);
         repeated = repeated && places[i] == i / (a->out / a->in);
@@ -223,7 +223,7 @@ static tb_value upsample(onnx_call *c) {
     onnx_reals scales =
         c->opset < 9 ? tbi_onnx_attr_reals(c, "scales") : tbi_onnx_fetch_reals(c, input(c, 1));
     int rank = rank_of(c, input(c, 0));
-    resized_axis axes[TB_MAX_RANK];
+    resized_axis axes[TB_MAX_RANK] = {0};
     start_axes(c, axes);
     scale_axes(c, tbi_onnx_axes(c, (onnx_ints){0}, rank, rank), scales, axes);
     return resample(c, &m, axes);
@@ -251,7 +251,7 @@ static tb_value resize(onnx_call *c) {
     int rank = rank_of(c, input(c, 0));
     onnx_ints which = tbi_onnx_axes(c, attr_ints(c, "axes"), rank, rank);
     onnx_ints sizes = tbi_onnx_fetch_ints(c, optional(c, 3));
-    resized_axis axes[TB_MAX_RANK];
+    resized_axis axes[TB_MAX_RANK] = {0};
     start_axes(c, axes);
     if (sizes.count)
         size_axes(c, which, sizes, axes);

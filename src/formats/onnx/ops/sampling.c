@@ -87,7 +87,7 @@ static tb_value grid_sample(onnx_call *c) {
             rank_of(c, grid) == rank + 2 && dim(c, grid, -1) == rank &&
                 dim(c, grid, 0) == dim(c, x, 0),
             "the grid does not fit the input");
-    taps axes[3];
+    taps axes[3] = {0};
     for (int i = 0; i < rank; i++) {
         double size = (double)dim(c, x, 2 + i);
         tb_value place = add(c, tbi_onnx_pick(c, grid, rank + 1, rank - 1 - i), real(c, 1));
@@ -142,7 +142,7 @@ static tb_value roi_align(onnx_call *c) {
     int64_t ratio = tbi_onnx_bounded(c, "sampling_ratio", attr_int(c, "sampling_ratio", 0), 0);
     regions = scaled(c, regions, attr_real(c, "spatial_scale", 1));
     tb_value used = tb_bool(c->graph, true), total = real(c, 1);
-    taps axes[2];
+    taps axes[3] = {0};
     for (int i = 0; i < 2; i++) {
         tb_value start = tbi_onnx_along(c, tbi_onnx_pick(c, regions, 1, 1 - i), 0, 5);
         tb_value span = sub(c, tbi_onnx_along(c, tbi_onnx_pick(c, regions, 1, 3 - i), 0, 5), start);
@@ -190,7 +190,7 @@ static tb_value deform_conv(onnx_call *c) {
     split.dims[1] /= parts;
     tb_value offsets =
         reshape(c, widen(c, input(c, 2)), TBI_SHAPE(split.dims[0], size, w.rank, outputs));
-    taps axes[3];
+    taps axes[3] = {0};
     for (int i = 0; i < w.rank; i++) {
         tb_value place = tbi_onnx_tap_places(c, &w, result.dims + 2, i);
         axes[i] = linear_taps(c, add(c, cast_like(c, transposed(c, place), offsets),

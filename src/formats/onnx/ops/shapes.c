@@ -143,7 +143,7 @@ static tb_value pad(onnx_call *c) {
     REQUIRE(c, amounts.count == 2 * axes.count, "pads has %d entries, not %d", amounts.count,
             2 * axes.count);
     int64_t before[TB_MAX_RANK] = {0}, after[TB_MAX_RANK] = {0};
-    for (int i = 0; i < axes.count; i++) {
+    for (int i = 0; amounts.at && i < axes.count; i++) {
         before[axes.at[i]] = amounts.at[i];
         after[axes.at[i]] = amounts.at[axes.count + i];
     }
