@@ -161,11 +161,12 @@ static void new_shapes_take_no_more_memory_once_the_cache_is_full(void **state) 
     tb_model_free(model);
 }
 
-static tb_status build_convolutions(void *user, tb_graph *g, const tb_value *inputs) {
+/* The maximum over all of the convolution's result keeps that in scratch memory. */
+static tb_status build_convolution(void *user, tb_graph *g, const tb_value *inputs) {
     (void)user;
     tb_value w = tb_constant_borrow(g, TB_F32, TB_DIMS(3, 3, 3, 3), weights);
-    tb_output(g, "y",
-              tb_conv(g, tb_conv(g, inputs[0], w, TB_NO_VALUE, NULL), w, TB_NO_VALUE, NULL));
+    tb_value y = tb_conv(g, inputs[0], w, TB_NO_VALUE, NULL);
+    tb_output(g, "y", tb_binary(g, TB_SUB, y, tb_reduce(g, TB_MAX, y, 0, NULL, true)));
     return TB_OK;
 }
 
@@ -173,7 +174,7 @@ static void trimming_gives_back_what_a_large_shape_took(void **state) {
     (void)state;
     int64_t side = test_setting("TOMBAC_TEST_FULL", 0) ? 2048 : 768;
     tb_model *model =
-        compile_open(build_convolutions, NULL, current_options(), TB_DIMS(1, 3, -1, -1));
+        compile_open(build_convolution, NULL, current_options(), TB_DIMS(1, 3, -1, -1));
     tb_tensor *large = ramp(NULL, TB_F32, 1, 0, TB_DIMS(1, 3, side, side));
     tb_tensor *small = ramp(NULL, TB_F32, 0, 1, TB_DIMS(1, 3, 64, 64)),
               *first = run_one(model, small);
@@ -243,7 +244,7 @@ static void every_allocation_may_fail(void **state) {
 static void a_model_survives_a_full_device(void **state) {
     (void)state;
     tb_model *model =
-        compile_open(build_convolutions, NULL, current_options(), TB_DIMS(1, 3, -1, -1));
+        compile_open(build_convolution, NULL, current_options(), TB_DIMS(1, 3, -1, -1));
     tb_tensor *x = ramp(current_device, TB_F32, 0, 1, TB_DIMS(1, 3, 768, 768));
     tb_tensor *y = run_one(model, x), *again = run_one(model, x);
     test_assert_ok(tb_model_trim(model));
