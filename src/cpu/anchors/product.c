@@ -175,7 +175,7 @@ bool tbi_product_in_bands(const tbi_step *step, tbi_banded *banded) {
 static void choose_blocks(tbi_product *p, int threads) {
     int64_t panels = tbi_ceil_div(p->columns, p->panel);
     int64_t panel_bytes = tbi_max(p->taps * p->depth, 1) * p->panel * p->size;
-    int64_t most = tbi_min(tbi_l2_bytes() / 4 / panel_bytes, BLOCK_COLUMNS / p->panel);
+    int64_t most = tbi_min(tbi_l2_bytes() / 3 / panel_bytes, BLOCK_COLUMNS / p->panel);
     int64_t wide = tbi_ceil_div(panels, tbi_ceil_div(panels, tbi_max(most, 1)));
     int64_t strips = tbi_ceil_div(p->rows, TBI_STRIP_ROWS);
     p->block_parts = p->side_by_side ? tbi_max(tbi_min(most / panels / 4, p->parts), 1) : 1;
