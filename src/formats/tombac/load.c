@@ -82,7 +82,9 @@ static tb_status read_stash(opened *o, const Tbi__Saved__Compiled *compiled) {
 static tb_status open_model(opened *o, tb_options *options) {
     int threads =
         options->threads ? options->threads : tbi_device_properties(tbi_host_device())->cores;
-    TBI_TRY(tbi_container_read(&o->file, threads, &o->arena, &o->index));
+    Tbi__Saved__Model *index;
+    TBI_TRY(tbi_container_read(&o->file, threads, &o->arena, &index));
+    o->index = index;
     int precision =
         tbi_find_name(o->index->precision, TBI_COUNT(tbi_precision_names), tbi_precision_names);
     if (precision < 0)
