@@ -19,6 +19,11 @@ static inline void tbi_apply(tbi_routine routine, int64_t count, void *out, cons
     routine(count, out, (const void *[]){a, b});
 }
 
+/* Loops that call the C library or divide stay scalar, and Clang would warn of each. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 /* Defines a routine from an expression in `a`, and `b` if it has a second operand. */
 #define TBI_ROUTINE(name, in_type, out_type, second, expression)        \
     static void name(int64_t count, void *out, const void *const *in) { \
