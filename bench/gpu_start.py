@@ -16,7 +16,7 @@ SHAPE = ("--shape", f"input=1x3x{models.SIDE}x{models.SIDE}")
 
 def call(cli: Path, *arguments: object) -> str:
     with tempfile.TemporaryDirectory() as cache:
-        command = [cli, *map(str, arguments), "--device", "cuda", *SHAPE]
+        command = [str(cli), *map(str, arguments), "--device", "cuda", *SHAPE]
         environment = os.environ | {"TOMBAC_CACHE_DIR": cache}
         return subprocess.check_output(command, env=environment, text=True)
 
