@@ -140,7 +140,8 @@ lint: setup-lint tests
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m mypy
-	$(SOURCES) '*.c' | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+	$(SOURCES) '*.c' | xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet \
+		--extra-arg-before=-isystem$(TOMBAC_BUILD)/protobuf
 
 format: setup-lint
 	$(SOURCES) '*.[ch]' '*.cu' '*.cl' '*.cuh' | xargs clang-format -i
