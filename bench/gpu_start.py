@@ -36,7 +36,7 @@ def report(way: str, cli: Path, *arguments: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cli", type=Path, help="the tombac command")
-    cli = parser.parse_args().cli
+    cli = parser.parse_args().cli.resolve()
     source = (models.export("resnet50"), "--precision", "fp16")
     report("from ONNX", cli, *source)
     report("with --tune", cli, *source, "--tune")
