@@ -9,7 +9,7 @@
 #include "cpu/anchors/product.h"
 #include "cpu/threads.h"
 
-enum { LEAST_CHANNELS = 16, BLOCK_TILES = TBI_WINOGRAD_TILES, HEADER = 64 };
+enum { LEAST_CHANNELS = 16, BLOCK_TILES = TBI_WINOGRAD_TILES, HEADER = 64, LARGE_BYTES = 10 << 20 };
 
 typedef struct winograd {
     tbi_window window;
@@ -29,6 +29,11 @@ static int64_t tiles_of(const tbi_window *w, int side) {
     return w->batch * tbi_ceil_div(w->out[1], side) * tbi_ceil_div(w->out[2], side);
 }
 
+/* Transformed weights are larger. They may be only so many times the size of the activations. */
+static bool worth_the_memory(double weights, double activations) {
+    return weights <= (weights * sizeof(float) > LARGE_BYTES ? 8 : 32) * activations;
+}
+
 /* The time that it takes, as a share of the direct kernel's. */
 static double share_of_direct(const tbi_attr *attr, int side) {
     const tbi_window *w = &attr->conv.window;
@@ -37,7 +42,10 @@ static double share_of_direct(const tbi_attr *attr, int side) {
     double products = 1.1 * tiles * points * pairs / (2 * lanes);
     double fetching = points * pairs * sizeof(float) / 5; /* bytes a cycle from memory */
     double transforms = 5 * tiles * points * (double)(w->channels + attr->conv.filters) / lanes;
-    double direct = (double)(w->batch * w->out[1] * w->out[2]) * 9 * pairs / (2 * lanes);
+    double pixels = (double)(w->batch * w->out[1] * w->out[2]),
+           direct = pixels * 9 * pairs / (2 * lanes);
+    if (!worth_the_memory(points * pairs, pixels * (double)(w->channels + attr->conv.filters)))
+        return 1;
     return ((products > fetching ? products : fetching) + transforms) / direct;
 }
 
