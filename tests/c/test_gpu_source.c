@@ -4,8 +4,11 @@
 #include "passes/pipeline.h"
 #include "support/harness.h"
 
-static const tbi_properties opencl = {
-    .kind = TB_DEVICE_OPENCL, .cores = 8, .max_threads = 256, .max_shared = 32 << 10};
+static const tbi_properties opencl = {.kind = TB_DEVICE_OPENCL,
+                                      .cores = 8,
+                                      .max_threads = 256,
+                                      .max_shared = 32 << 10,
+                                      .cache = 1 << 20};
 
 /* Plans the graph's outputs, and frees it. */
 static tb_status plan_of(tb_graph *g, bool any_size, tbi_plan **plan) {
@@ -75,6 +78,18 @@ static void indices_widen_only_when_they_must(void **state) {
     }
 }
 
+/* A macro only reaches the code that follows it. */
+static void large_repeats_stream_their_stores(void **state) {
+    (void)state;
+    tb_graph *g = tb_graph_create();
+    tb_output(g, "y", tb_repeat(g, tb_input(g, "x", TB_F32, TB_DIMS(1024)), TB_DIMS(1024)));
+    tbi_plan *plan;
+    test_assert_ok(plan_of(g, false, &plan));
+    const char *after = strstr(plan->steps.items[0].source, "#define TB_STREAMS 1");
+    assert_true(after && strstr(after, "TB_WRITE("));
+    tbi_plan_free(plan);
+}
+
 static void f64_arithmetic_is_refused_where_there_is_none(void **state) {
     (void)state;
     tbi_plan *plan;
@@ -87,6 +102,7 @@ int main(void) {
         cmocka_unit_test(many_sizes_share_few_sources),
         cmocka_unit_test(equal_kernels_have_equal_source),
         cmocka_unit_test(indices_widen_only_when_they_must),
+        cmocka_unit_test(large_repeats_stream_their_stores),
         cmocka_unit_test(f64_arithmetic_is_refused_where_there_is_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -21,10 +21,10 @@ static tb_status emit_flat(tbi_gpu_source *s) {
     if (vectors >= cores * 4096 && kernel->instr_count <= 32)
         unroll = tbi_min(tbi_power_below(16 / (*width * tbi_gpu_size_of(store->dtype))), 4);
 
-    tbi_gpu_want_stores(kernel, &part, false);
-    tbi_gpu_print_part(s, &part, "body", "", "");
     TBI_GPU_DEFINE(s, {"WIDTH", *width}, {"UNROLL", unroll},
                    {"TB_STREAMS", tbi_gpu_loop_streams(s)});
+    tbi_gpu_want_stores(kernel, &part, false);
+    tbi_gpu_print_part(s, &part, "body", "", "");
     tbi_gpu_define_number(s, "COUNT", count);
     if (count % *width) {
         *width = 1;

@@ -59,9 +59,11 @@ static void choose_shape(reduction *r, const tbi_target *target, int width) {
     int64_t wanted = !rows || r->passes == 1 ? 256 : length > 512 * MOST_KEPT ? 1024 : 512;
     int most = tbi_gpu_threads(target, tbi_min(wanted, tbi_power_below(room)));
 
-    /* Neighbouring threads read a cache line of a column. A small reduction has more blocks if
-     * they read only a 32-byte sector. */
-    int64_t sector = 2 * width / r->width, across = tbi_max(r->groups / (4 * cores), 4 * sector);
+    /* Neighbouring threads read a cache line of a column, or two if it comes from memory, where
+     * unaligned ends cost most. A small reduction has more blocks if they read only a sector. */
+    int64_t sector = 2 * width / r->width;
+    bool cached = r->groups * r->vectors * 32 / sector <= target->device->cache;
+    int64_t across = tbi_max(r->groups / (4 * cores), (cached ? 4 : 8) * sector);
     bool small = r->groups * 2 < across * cores && r->groups * r->vectors < cores * 2048;
     across = small ? sector : tbi_power_below(across);
     across = tbi_min(across, tbi_power_above(r->inner / kept_lanes(r)));
