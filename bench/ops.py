@@ -92,11 +92,14 @@ def main() -> int:
     print(f"{device.name}, PyTorch {torch.__version__}, copy {rate / 1e6:.2f} TB/s; median µs")
     rows = {}
     for name in names:
-        rows[name] = measure(ROWS[name](), options.without, rate)
-        print(describe(name, rows[name]), flush=True)
+        try:
+            rows[name] = measure(ROWS[name](), options.without, rate)
+            print(describe(name, rows[name]), flush=True)
+        except (AssertionError, tombac.Error) as error:
+            print(f"{name}: FAILED\n{error}", flush=True)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
-    return 0
+    return len(rows) < len(names)
 
 
 if __name__ == "__main__":
