@@ -9,7 +9,7 @@
 /* Constants of this many bytes are worth a thread and a progress report. */
 enum { MANY_BYTES = 1 << 20 };
 /* On the CPU, packed weights take the place of the mapped ones after every so many bytes. */
-enum { EVICT_BYTES = 16 << 20 };
+enum { EVICT_BYTES = 2 << 20 };
 
 static const tbi_node *node_of_buffer(const tbi_plan *plan, int buffer) {
     return tbi_node_of(plan->graph, plan->buffers.items[buffer].index);
