@@ -25,7 +25,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     int64_t area = (int64_t)threads * width * 4;
     while (area > (int64_t)threads * width &&
            (node->count < area * 4 * target->device->cores ||
-            area / axis.inner > tbi_min(2048, tbi_gpu_shared_bytes(target) / 8 - 2)))
+            area / axis.inner > tbi_min(4096, tbi_gpu_shared_bytes(target) / 8 - 2)))
         area /= 2;
     int64_t chunk = tbi_min(area, tbi_max(tbi_power_above(line), width));
     int64_t chunks = tbi_ceil_div(line, chunk);

@@ -4,15 +4,15 @@
 #define END(slice) ends[ends_at(slice)]
 
 /* The source of slice j, among `count` slices from `low` on. The last of them takes whatever is
- * left, so that no content of `ends` leads out of range. Eight ways a round keep the chain of
+ * left, so that no content of `ends` leads out of range. Four ways a round keep the chain of
  * loads short. */
 TB_INLINE tb_index find_source(const TB_GLOBAL long *ends, tb_index j, tb_index low,
                                tb_index count) {
     tb_index high = low + count - 1;
     while (count > 1) {
-        count = (count + 7) / 8;
+        count = (count + 3) / 4;
         int passed = 0;
-        TB_EACH(way, 7) passed += END(min(low + (way + 1) * count - 1, high)) <= j;
+        TB_EACH(way, 3) passed += END(min(low + (way + 1) * count - 1, high)) <= j;
         low = min(low + passed * count, high);
     }
     return low;
@@ -62,7 +62,12 @@ TB_KERNEL(THREADS) {
     TB_SHARED tb_index sources[CHUNK / INNER + 2];
     TB_PROLOGUE;
     int thread = TB_THREAD;
-    tb_index chunk = TB_BLOCK % CHUNKS, low = bounds[chunk], high = bounds[chunk + 1];
+    /* A chunk with thousands of sources is slow, and should not be the last to start. Where the
+     * counts rise or fall such chunks lie at one end, so blocks go from both ends inwards. */
+    tb_index chunk = TB_BLOCK % CHUNKS;
+    if (CHUNK / INNER > 1024)
+        chunk = chunk % 2 ? CHUNKS - 1 - chunk / 2 : chunk / 2;
+    tb_index low = bounds[chunk], high = bounds[chunk + 1];
     tb_index begin = chunk * CHUNK, end = min(begin + CHUNK, LINE), first = begin / INNER;
     bool one_source = high <= low;
     if (!one_source)
