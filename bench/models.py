@@ -55,6 +55,8 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TOMBAC_MODELS", cache / "tombac-dev" / "models"))
 
 
+# Without gradients PyTorch's attention takes a fused path that cannot be exported.
+@torch.enable_grad()  # type: ignore[untyped-decorator]
 def export(name: str) -> Path:
     """The network's fp32 ONNX file, with input "input" of any batch; made on first use."""
     path = cache_folder() / f"{name}.onnx"
