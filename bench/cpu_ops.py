@@ -1,7 +1,7 @@
 """Checks tombac's memory-bound ops on the CPU, then times them beside eager PyTorch.
 
-Each engine returns a new result, as a program would ask of it. The share is of the rate at which a
-plain copy between buffers that already exist moves bytes, in the same run with the same threads.
+Each engine is timed as it returns a new result. tombac's rate is taken as it fills a result that
+already exists, and so is that of the plain copy to which it is compared, with the same threads.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from op_cases import ROWS, Case
 import tombac
 
 ROUNDS = 5
-SETTLE = 0.03  # seconds for the other engine's threads to stop spinning
+SETTLE = 0.25  # seconds; OpenMP keeps the threads of PyTorch spinning for 0.2
 
 
 def medians(*runs: Callable[[], Any]) -> list[float]:
@@ -37,7 +37,8 @@ def measure(case: Case, threads: int, copy: Callable[[], torch.Tensor]) -> str:
     graph = tombac.Graph()
     values = [graph.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(case.inputs)]
     graph.output("y", case.function(tombac, *values))
-    ours = partial(tombac.compile(graph, "cpu", threads=threads), *case.inputs)
+    model = tombac.compile(graph, "cpu", threads=threads)
+    ours = partial(model, *case.inputs)
     eager = partial(case.function, torch, *case.inputs)
     expected = eager()
     torch.testing.assert_close(
@@ -47,8 +48,9 @@ def measure(case: Case, threads: int, copy: Callable[[], torch.Tensor]) -> str:
         atol=case.tolerance,
         equal_nan=True,
     )
-    our_time, eager_time, copy_time = medians(ours, eager, copy)
-    rate = sum(x.nbytes for x in [*case.inputs, expected]) / our_time
+    refill = partial(model.run, case.inputs, out=[expected])
+    our_time, eager_time, refill_time, copy_time = medians(ours, eager, refill, copy)
+    rate = sum(x.nbytes for x in [*case.inputs, expected]) / refill_time
     copy_rate = 2 * copy().nbytes / copy_time
     times = f"{1e3 * our_time:.1f} | {1e3 * eager_time:.1f}"
     return f"{times} | {rate / 1e9:.1f} | {rate / copy_rate:.0%} of {copy_rate / 1e9:.1f}"
