@@ -92,7 +92,8 @@ test-nvrtc: tests
 		ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -L conformance
 
 # A sample of the OpenCL kernels in a simulator, whose log names each stray access and race. It
-# cannot read optimised code.
+# cannot read optimised code, and it crashes when two threads build programs, hence the one core.
+ON_ONE_CORE = taskset -c "$$(taskset -cp $$$$ | grep -o '[0-9]*$$')"
 test-oclgrind: export OCL_ICD_VENDORS = /usr/lib/oclgrind/liboclgrind-rt-icd.so
 test-oclgrind: export OCLGRIND_BUILD_OPTIONS = -cl-opt-disable
 test-oclgrind: export OCLGRIND_DATA_RACES = 1
@@ -100,7 +101,7 @@ test-oclgrind: export OCLGRIND_LOG = $(BUILD)/oclgrind.log
 test-oclgrind: tests
 	for name in flat "transpose 1" "reduction 2" "product 2" "window 2" "spread 0" modest; do \
 		TOMBAC_CACHE_DIR= TOMBAC_TEST_DEVICES=opencl TOMBAC_TEST_ONLY="$$name" \
-			$(BUILD)/tests/c/test_gpu_kernels && ! grep . $(OCLGRIND_LOG) || exit 1; \
+			$(ON_ONE_CORE) $(BUILD)/tests/c/test_gpu_kernels && ! grep . $(OCLGRIND_LOG) || exit 1; \
 	done
 
 # A short seeded pass of each fuzzer. For a real hunt, set FUZZ=-max_total_time=900.

@@ -44,9 +44,9 @@ static tb_value convolve(test_case *c, tb_value x, layer l) {
 }
 
 static void winograd(void **state) {
-(void)state;
-/* The bound in docs/performance-cpu.md: interpolation amplifies rounding errors. */
-const tolerance stated = {.epsilons = 64, .spread = 1};
+    (void)state;
+    /* The bound in docs/performance-cpu.md: interpolation amplifies rounding errors. */
+    const tolerance stated = {.epsilons = 64, .spread = 1};
     static const struct {
         int64_t batch, height, width, channels, filters, pad;
     } shapes[] = {{1, 23, 26, 32, 32, 1}, {3, 9, 14, 37, 45, 1}, {1, 14, 150, 33, 35, 0},
