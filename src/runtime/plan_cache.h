@@ -6,6 +6,7 @@
 #ifndef TOMBAC_RUNTIME_PLAN_CACHE_H
 #define TOMBAC_RUNTIME_PLAN_CACHE_H
 
+#include "graph/stages.h"
 #include "runtime/program.h"
 
 enum { TBI_MAX_PLANS = 64, TBI_MAX_PROBES = 1024 };
@@ -20,8 +21,9 @@ typedef struct tbi_plan_key {
 
 typedef struct tbi_cached {
     bool probe;
-    int input;            /* a probe with no program reads this input */
-    tbi_program *program; /* retained */
+    int input;                    /* a probe with no program reads this input */
+    tbi_program *program;         /* retained */
+    const tbi_handover *handover; /* of a probe's program, which owns it */
 } tbi_cached;
 
 typedef struct tbi_plan_cache {

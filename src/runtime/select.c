@@ -5,11 +5,14 @@
 #include "base/modes.h"
 #include "runtime/model.h"
 #include "runtime/operand.h"
+#include "runtime/probe.h"
 
 typedef struct search {
     tb_model *model;
     const tbi_query *query;
     tbi_plan_key key;
+    tbi_stages stages;
+    tbi_kept kept;
     bool lacks_values;
 } search;
 
@@ -27,29 +30,12 @@ static size_t bytes_of(const tb_tensor *tensor) {
     return (size_t)tb_tensor_count(tensor) * tb_dtype_size(tensor->dtype);
 }
 
-static tb_status compute_probe(const search *s, tbi_cached probe, tb_tensor **result) {
-    const tbi_query *query = s->query;
-    if (!probe.program) {
-        const tb_tensor *input = query->inputs[probe.input];
-        TBI_TRY(tbi_operand_create(NULL, input->dtype, &input->view.shape, NULL, result));
-        return tb_tensor_read(input, tb_tensor_host_data(*result), bytes_of(*result),
-                              input->device == s->key.device ? query->stream : NULL);
-    }
-    const tbi_program_port *port = &probe.program->ports[s->key.input_count];
-    tbi_shape flat = {1, {tbi_shape_count(&port->view.shape)}};
-    TBI_TRY(tbi_operand_create(NULL, port->dtype, &flat, NULL, result));
-    tbi_run run = {.inputs = query->inputs, .outputs = result, .stream = query->stream};
-    TBI_TRY(tbi_program_run(probe.program, &run));
-    /* Elements that were computed past a bad index must not choose a plan. */
-    return query->stream ? tb_stream_synchronize(query->stream) : TB_OK;
-}
-
 /* Adds the probe's elements to the key, and releases it. `elements` may be NULL. */
 static tb_status follow_probe(search *s, tbi_cached probe, void *elements, size_t bytes) {
     tb_tensor *result = NULL;
-    tb_status status = compute_probe(s, probe, &result);
+    tb_status status = tbi_probe_run(probe, &s->key, s->query->stream, &s->kept, &result);
     if (status == TB_OK && elements && bytes != bytes_of(result))
-        status = tbi_fail(TB_ERROR_INTERNAL, "the model's source did not repeat itself");
+        status = tbi_source_differs();
     if (status == TB_OK) {
         const void *data = tb_tensor_host_data(result);
         s->key.fetched = tbi_hash_more(s->key.fetched, data, bytes_of(result));
@@ -61,20 +47,25 @@ static tb_status follow_probe(search *s, tbi_cached probe, void *elements, size_
     return status;
 }
 
-/* `outputs` has a tensor or NULL for each value, or is NULL. */
-static tb_status make_program(const search *s, const tb_graph *graph, int count,
-                              const tb_value *values, tb_tensor *const *outputs,
+/* `outputs` has a tensor or NULL for each output of the graph, or is NULL. Inputs after the
+ * model's own are dense. */
+static tb_status make_program(const search *s, tb_graph *graph, tb_tensor *const *outputs,
                               tbi_program **program) {
-    int inputs = s->key.input_count;
-    tbi_view *views = calloc((size_t)inputs + (size_t)count + 1, sizeof *views);
+    int inputs = graph->inputs.count, count = graph->outputs.count;
+    tb_value *values = TBI_NEW(&graph->arena, tb_value, count);
+    tbi_view *views = values ? calloc((size_t)inputs + (size_t)count + 1, sizeof *views) : NULL;
     if (!views)
         return tbi_out_of_memory();
     for (int i = 0; i < inputs; i++)
-        views[i] = tbi_operand_view(s->key.device, s->key.inputs[i]);
-    for (int i = 0; i < count; i++)
+        views[i] = i < s->key.input_count
+                       ? tbi_operand_view(s->key.device, s->key.inputs[i])
+                       : tbi_view_dense(&tbi_node_of(graph, graph->inputs.items[i].value)->shape);
+    for (int i = 0; i < count; i++) {
+        values[i] = graph->outputs.items[i].value;
         views[inputs + i] = outputs && outputs[i]
                                 ? tbi_operand_view(s->key.device, outputs[i])
                                 : tbi_view_dense(&tbi_node_of(graph, values[i])->shape);
+    }
     tbi_request request = {graph, count, values, views, views + inputs};
     tb_status status = tbi_program_create(&s->model->engine, &request, program);
     free(views);
@@ -89,6 +80,26 @@ static tb_status keep(search *s, tbi_cached cached) {
     return status;
 }
 
+/* `stage` is NULL for a probe that reads an input. */
+static tb_status find_probe(search *s, tb_graph *stage, const tbi_handover *handover,
+                            tbi_cached *probe) {
+    TBI_TRY(stage ? tb_graph_status(stage) : TB_OK);
+    tb_status status = TB_OK;
+    if (tbi_plan_cache_find(&s->model->cache, &s->key, probe)) {
+        status = probe->probe ? TB_OK : tbi_source_differs();
+    } else {
+        if (stage) {
+            TBI_TRY(make_program(s, stage, NULL, &probe->program));
+            status = tbi_probe_set_handover(probe, handover);
+        }
+        if (status == TB_OK)
+            return keep(s, *probe);
+    }
+    if (status != TB_OK)
+        tbi_program_release(probe->program);
+    return status;
+}
+
 static tb_status fetch(void *user, tb_graph *graph, tb_value value, void *elements) {
     search *s = user;
     const tbi_node *node = tbi_node_of(graph, value);
@@ -99,16 +110,16 @@ static tb_status fetch(void *user, tb_graph *graph, tb_value value, void *elemen
         return tbi_fail(TB_ERROR_ARGUMENT, "the graph depends on the inputs' elements");
     }
     tbi_cached probe = {.probe = true};
-    if (!tbi_plan_cache_find(&s->model->cache, &s->key, &probe)) {
-        if (node->op == OP_INPUT)
-            probe.input = (int)node->attr.index;
-        else
-            TBI_TRY(make_program(s, graph, 1, &value, NULL, &probe.program));
-        TBI_TRY(keep(s, probe));
-    } else if (!probe.probe) {
-        tbi_program_release(probe.program);
-        return tbi_fail(TB_ERROR_INTERNAL, "the model's source did not repeat itself");
-    }
+    tbi_handover handover;
+    tb_graph *stage = NULL;
+    /* The stage is cut also for a probe that is cached, since the next ones build on it. */
+    if (node->op == OP_INPUT)
+        probe.input = (int)node->attr.index;
+    else
+        stage = tbi_next_stage(&s->stages, graph, value, &handover);
+    tb_status status = find_probe(s, stage, &handover, &probe);
+    tb_graph_free(stage);
+    TBI_TRY(status);
     return follow_probe(s, probe, elements, (size_t)node->count * tb_dtype_size(node->dtype));
 }
 
@@ -141,6 +152,8 @@ tb_status tbi_model_build(tb_model *model, const tbi_query *query, tb_graph **gr
     tbi_float_mode_enter(&mode);
     tb_status status = tbi_float_mode_leave(&mode, build_graph(&s, *graph));
     *fetched = s.key.fetched;
+    tbi_arena_free(&s.stages.arena);
+    tbi_kept_free(&s.kept);
     if (status != TB_OK || s.lacks_values) {
         tb_graph_free(*graph);
         *graph = NULL;
@@ -149,20 +162,15 @@ tb_status tbi_model_build(tb_model *model, const tbi_query *query, tb_graph **gr
 }
 
 static tb_status compile_outputs(search *s, tb_graph *graph, tbi_program **program) {
-    int count = graph->outputs.count;
     tb_tensor *const *outputs = s->query->outputs;
-    tb_value *values = TBI_NEW(&graph->arena, tb_value, count);
-    if (!values)
-        return tbi_out_of_memory();
-    for (int i = 0; i < count; i++) {
-        values[i] = graph->outputs.items[i].value;
-        const tbi_shape *shape = &tbi_node_of(graph, values[i])->shape;
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const tbi_shape *shape = &tbi_node_of(graph, graph->outputs.items[i].value)->shape;
         if (outputs && outputs[i])
             TBI_TRY(tbi_port_context(tbi_operand_check_shape(outputs[i], shape), "output",
                                      s->model->outputs, i));
     }
     tbi_cached made = {0};
-    TBI_TRY(make_program(s, graph, count, values, outputs, &made.program));
+    TBI_TRY(make_program(s, graph, outputs, &made.program));
     TBI_TRY(keep(s, made));
     *program = made.program;
     return TB_OK;
@@ -171,7 +179,8 @@ static tb_status compile_outputs(search *s, tb_graph *graph, tbi_program **progr
 /* Leaves `*program` alone if the cache lacks it. */
 static tb_status look_up(tb_model *model, const tbi_query *query, tbi_program **program) {
     search s = start_search(model, query);
-    for (tbi_cached found; tbi_plan_cache_find(&model->cache, &s.key, &found);) {
+    tb_status status = TB_OK;
+    for (tbi_cached found; status == TB_OK && tbi_plan_cache_find(&model->cache, &s.key, &found);) {
         if (!found.probe) {
             *program = found.program;
             break;
@@ -180,9 +189,10 @@ static tb_status look_up(tb_model *model, const tbi_query *query, tbi_program **
             tbi_program_release(found.program);
             break;
         }
-        TBI_TRY(follow_probe(&s, found, NULL, 0));
+        status = follow_probe(&s, found, NULL, 0);
     }
-    return TB_OK;
+    tbi_kept_free(&s.kept);
+    return status;
 }
 
 static tb_status make_missing(tb_model *model, const tbi_query *query, tbi_program **program) {

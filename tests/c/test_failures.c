@@ -251,6 +251,34 @@ static void runs_of_one_model(void **state) {
     fail_in_turn((story){.tell = tell_of_runs});
 }
 
+/* Enough fetches that the later ones hand results on. */
+static tb_status build_counting(void *user, tb_graph *g, const tb_value *inputs) {
+    (void)user;
+    tb_value y = inputs[0];
+    for (int i = 0; i < 10; i++)
+        tb_value_fetch(g, y = tb_binary(g, TB_ADD, y, inputs[0]));
+    tb_output(g, "y", y);
+    return TB_OK;
+}
+
+static tb_status tell_of_stages(const story *s, tbi_hash *seen) {
+    (void)s;
+    tb_options options = current_options();
+    tb_port port = {sizeof port, "x", TB_F32, 1, STRIDES(-1), NULL};
+    tb_source source = {sizeof source, 1, 1, &port, &port, build_counting, NULL, NULL};
+    tb_model *model = NULL;
+    tb_status status = tb_compile_source(&source, &options, &model);
+    for (int i = 0; i < 2; i++)
+        THEN(run_and_look(model, NULL, seen));
+    tb_model_free(model);
+    return status;
+}
+
+static void many_fetches(void **state) {
+    (void)state;
+    fail_in_turn((story){.tell = tell_of_stages});
+}
+
 static tb_status tell_of_array(const story *s, tbi_hash *seen) {
     tb_tensor *loaded = NULL;
     tb_status status = tb_tensor_save(s->user, "array.npy");
@@ -355,6 +383,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(all_is_done_with_no_threads),
         cmocka_unit_test(a_graph),
         cmocka_unit_test(runs_of_one_model),
+        cmocka_unit_test(many_fetches),
         cmocka_unit_test(an_array),
         cmocka_unit_test(a_one_op_call),
         cmocka_unit_test(a_kernel),
