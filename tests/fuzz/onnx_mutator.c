@@ -1,5 +1,6 @@
 /* Changing bytes seldom gives a well-formed ONNX model with a wild attribute, shape or type, or a
  * new sequence of ops. So most changes are made to its messages. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "formats/onnx/model.h"
@@ -60,6 +61,23 @@ static void change_op(Tbi__Onnx__Node *node) {
     node->domain = tbi_arena_printf(&arena, "%.*s", dot ? (int)(dot - name) : 0, name);
 }
 
+/* Of the names in onnx_folder.cmake. */
+static char *any_path(void) {
+    static const char *const parts[] = {
+        "weights", "sub", "blob",  "sibling", "secret", "up", "next", "ring",        "empty",
+        "x",       ".",   "blobs", "store",   "..",     "",   "...",  "models--a--b"};
+    char *path = (char *)ANY(parts, TBI_COUNT(parts));
+    while (below(&state, 2))
+        path = tbi_arena_printf(&arena, "%s/%s", ANY(parts, TBI_COUNT(parts)), path);
+    return path;
+}
+
+static void change_entry(Tbi__Onnx__Entry *entry) {
+    entry->value = strcmp(entry->key, "location") == 0
+                       ? any_path()
+                       : tbi_arena_printf(&arena, "%" PRId64, wild_number(&state));
+}
+
 static void change_tensor(Tbi__Onnx__Tensor *t) {
     size_t size = tb_dtype_size(tbi_onnx_dtype(t->element));
     int64_t number = wild_number(&state);
@@ -71,6 +89,8 @@ static void change_tensor(Tbi__Onnx__Tensor *t) {
             t->raw.len -= t->raw.len / (size_t)(*dim)--;
         else
             APPEND(t, dims, &(int64_t){1}, 1);
+    } else if (t->n_external) {
+        change_entry(ANY(t->external, t->n_external));
     } else if (size && t->raw.len >= size) {
         memcpy(t->raw.data + below(&state, t->raw.len / size) * size,
                t->element == 1 ? (void *)&real : &number, size);

@@ -10,6 +10,7 @@ import random
 import numpy as np
 import onnx
 import test_onnx_files
+import test_onnx_loops
 import test_onnx_microsoft
 import test_onnx_nodes
 import test_onnx_ops
@@ -19,14 +20,29 @@ from onnx import numpy_helper
 NUMBERS = [0, 1, 2, 3, 5, 9, -1, -2, -9, 2**31 - 1, -(2**31), 2**62, 2**63 - 1, -(2**63)]
 REALS = [0, -1, 0.3, 7, 1e-30, 1e30, float("inf"), float("nan")]
 ELEMENTS = [1, 2, 3, 6, 7, 9, 10, 11, 13]
+# In the folder of onnx_folder.cmake.
+LOCATIONS = ["weights", "sub/weights", "blob", "sibling", "up/blobs/x", "secret", "../r2/secret"]
 rng = random.Random(0)
+
+
+def with_rounds(model):
+    """The fuzzer feeds small numbers, and a loop's first tests hand nothing on to the next."""
+    loop = model.graph.node[-1]
+    model.graph.initializer.append(numpy_helper.from_array(np.array(10, np.float32), "ten"))
+    model.graph.node.insert(0, onnx.helper.make_node("Add", ["n", "ten"], ["rounds"]))
+    loop.input[2] = "rounds"
+    return model
 
 
 def models():
     yield from (case.values[0] for case in test_onnx_ops.all_cases())
     yield from (proto for _, proto, _ in test_onnx_microsoft.CASES)
     yield test_onnx_ops.noise()
-    yield test_onnx_files.adder(test_onnx_files.external("weights", offset=4, length=24))
+    yield test_onnx_ops.sequences()
+    yield test_onnx_ops.swiglu()
+    yield from (with_rounds(make()) for make in test_onnx_loops.MODELS)
+    for location in LOCATIONS:
+        yield test_onnx_files.adder(test_onnx_files.external(location, offset=4, length=24))
     yield test_onnx_ops.nested_functions()
     yield from (test_onnx_reading.sparse_model(form) for form in test_onnx_reading.SPARSE_INDICES)
     for name, case in sorted(test_onnx_nodes.CASES.items()):

@@ -265,7 +265,7 @@ def test_scan_axes_and_directions(device):
     assert_agrees(proto, device, {"x": floats(2, 3)}, {"x": floats(2, 1)})
 
 
-def test_sequences_inside_a_model(device):
+def sequences():
     negate = graph([node("Neg", ["item"], ["negated"])], [port("item")], [port("negated")])
     nodes = [
         node("SplitToSequence", ["x", "two"], ["parts"], axis=1),
@@ -276,8 +276,23 @@ def test_sequences_inside_a_model(device):
         node("SequenceLength", ["mapped"], ["count"]),
         node("ConcatFromSequence", ["mapped"], ["y"], axis=-1),
     ]
-    body = graph(nodes, [port("x", [2, 7])], ["y", "tail", "count"], two=2, back=-1)
-    assert_agrees(model(body), device, {"x": floats(2, 7)})
+    return model(graph(nodes, [port("x", [2, 7])], ["y", "tail", "count"], two=2, back=-1))
+
+
+def test_sequences_inside_a_model(device):
+    assert_agrees(sequences(), device, {"x": floats(2, 7)})
+
+
+def swiglu():
+    gate = node("SwiGLU", ["a", "b"], ["y"], alpha=1.5)
+    return model(graph([gate], [port("a", [2, 3]), port("b", [2, 3])], ["y"]), 28)
+
+
+def test_swiglu(device):
+    """ONNX Runtime lacks it."""
+    a, b = floats(2, 2, 3)
+    (y,) = backend.prepare(swiglu(), device).run([a, b])
+    np.testing.assert_allclose(y, a / (1 + np.exp(-1.5 * a)) * b, 1e-5)
 
 
 @pytest.mark.many_kernels

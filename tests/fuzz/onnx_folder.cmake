@@ -1,0 +1,21 @@
+# The folder that fuzz_onnx loads its models from: a snapshot in a cache like Hugging Face's, with
+# links that a model may follow and links that it must not.
+set(cache ${CMAKE_BINARY_DIR}/cache)
+set(repository ${cache}/models--a--b)
+set(folder ${repository}/snapshots/r)
+string(REPEAT "some weights... " 16 weights)
+foreach(file ${folder}/weights ${folder}/sub/weights ${repository}/blobs/x ${cache}/blobs/x
+        ${cache}/store/x ${cache}/store/model)
+    file(WRITE ${file} ${weights})
+endforeach()
+foreach(file ${cache}/secret ${repository}/secret ${folder}2/secret ${cache}/store/sub/secret)
+    file(WRITE ${file} secret${weights})
+endforeach()
+file(WRITE ${folder}/empty "")
+file(CREATE_LINK ${cache}/store/model ${folder}/model.onnx SYMBOLIC)
+file(CREATE_LINK ${cache}/store/x ${folder}/sibling SYMBOLIC)
+file(CREATE_LINK ${repository}/blobs/x ${folder}/blob SYMBOLIC)
+file(CREATE_LINK ${cache}/secret ${folder}/secret SYMBOLIC)
+file(CREATE_LINK ${cache} ${folder}/up SYMBOLIC)
+file(CREATE_LINK ${folder}2 ${folder}/next SYMBOLIC)
+file(CREATE_LINK ring ${folder}/ring SYMBOLIC)
