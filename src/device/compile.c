@@ -16,6 +16,7 @@ typedef struct batch {
     int count;
     tbi_progress progress;
     void *user;
+    pthread_t caller;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
@@ -54,7 +55,7 @@ static tb_status build(batch *b, const tbi_compile_job *job) {
     const tbi_driver *driver = b->device->driver;
     if (tbi_function_load(f, job->binary, job->binary_size))
         return TB_OK;
-    if (b->device->keeps_own_code)
+    if (b->device->compiles_late)
         return driver->compile(f, job->source);
 
     tbi_hash key = tbi_hash_more(compiler_version(b), &f->key, sizeof f->key);
@@ -71,9 +72,9 @@ static tb_status build(batch *b, const tbi_compile_job *job) {
 }
 
 static tb_status build_before_exit(batch *b, const tbi_compile_job *job) {
-    TBI_TRY(tbi_exit_delay());
+    TBI_TRY(tbi_exit_delay(TBI_EXIT_COMPILE, b->caller));
     tb_status status = build(b, job);
-    tbi_exit_allow();
+    tbi_exit_allow(TBI_EXIT_COMPILE);
     return status;
 }
 
@@ -162,7 +163,7 @@ tb_status tbi_compile_functions(tb_device *device, int count, tbi_compile_job *j
         return tbi_device_check_runs(device);
     if (!device->driver->compile)
         return tbi_fail(TB_ERROR_UNSUPPORTED, "%s compiles no kernels", device->id);
-    batch b = {.device = device, .progress = progress, .user = user};
+    batch b = {.device = device, .progress = progress, .user = user, .caller = pthread_self()};
     b.jobs = calloc((size_t)count, sizeof(tbi_compile_job *));
     if (!b.jobs)
         return tbi_out_of_memory();

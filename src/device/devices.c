@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "base/modes.h"
-#include "device/driver.h"
+#include "device/exiting.h"
+#include "device/stream.h"
 
 typedef struct family {
     const tbi_driver *driver;
@@ -43,7 +44,17 @@ static void disown_gpus(void) {
             tbi_device_disown(&f->devices[i]);
 }
 
-__attribute__((constructor)) static void watch_for_fork(void) {
+static bool late_compiles_have_ended(void) {
+    bool ended = true;
+    for (family *f = families; f < families + TBI_COUNT(families); f++)
+        for (int i = 0; f->searched && i < f->count; i++)
+            if (f->devices[i].compiles_late && !tbi_device_is_disowned(&f->devices[i]))
+                ended &= tbi_device_settle(&f->devices[i], false);
+    return ended;
+}
+
+__attribute__((constructor)) static void watch_process(void) {
+    tbi_exit_await(late_compiles_have_ended);
     static tbi_fork_watch target_watch;
     tbi_fork_watch_begin(&target_watch, &target_lock, TBI_FORK_WAITS);
     for (family *f = families; f < families + TBI_COUNT(families); f++)
@@ -66,6 +77,16 @@ void tbi_device_rule_out(tb_device *device) {
     snprintf(device->unavailable, sizeof device->unavailable, "%s", tb_last_error());
 }
 
+/* Loading a GPU's driver can start its compiler. */
+static tb_status ask_driver(family *f) {
+    if (f->driver->kind == TB_DEVICE_CPU)
+        return f->driver->find(f->devices, &f->count);
+    TBI_TRY(tbi_exit_delay(TBI_EXIT_DRIVER_CALL, pthread_self()));
+    tb_status status = f->driver->find(f->devices, &f->count);
+    tbi_exit_allow(TBI_EXIT_DRIVER_CALL);
+    return status;
+}
+
 static void find_devices(family *f) {
     const tbi_driver *driver = f->driver;
     /* Only a fork in the middle of a search leaves a driver that is loaded already. */
@@ -74,7 +95,7 @@ static void find_devices(family *f) {
     f->devices = found_devices[f - families];
     fenv_t mode;
     tbi_float_mode_enter(&mode);
-    tb_status status = interrupted ? tbi_refuse_after_fork() : driver->find(f->devices, &f->count);
+    tb_status status = interrupted ? tbi_refuse_after_fork() : ask_driver(f);
     f->missing = tbi_float_mode_leave(&mode, status) != TB_OK;
     if (f->missing) {
         tbi_device_rule_out(f->devices);
@@ -114,6 +135,7 @@ static tb_status start(tb_device *device) {
         return tbi_device_check_runs(device);
     if (!device->driver->start || device->compile_only || atomic_load(&device->started))
         return TB_OK;
+    TBI_TRY(tbi_exit_delay(TBI_EXIT_DRIVER_CALL, pthread_self()));
     pthread_mutex_lock(&device->lock);
     fenv_t mode;
     tbi_float_mode_enter(&mode); /* the driver's threads inherit it */
@@ -121,6 +143,7 @@ static tb_status start(tb_device *device) {
     tbi_float_mode_leave(&mode, status);
     atomic_store(&device->started, status == TB_OK);
     pthread_mutex_unlock(&device->lock);
+    tbi_exit_allow(TBI_EXIT_DRIVER_CALL);
     return tbi_context(status, "cannot start %s", device->id);
 }
 

@@ -21,9 +21,11 @@ struct tb_device {
     int index, driver_major, driver_minor;
     uint64_t memory;
     bool compile_only;
-    bool keeps_own_code; /* the driver has a disk cache, and asking it for code compiles again */
-    tbi_hash target;     /* equal for devices that run the same compiled code */
-    void *native;        /* the driver's own record */
+    /* The driver finishes compiling after a launch, on threads of its own and into a disk cache of
+     * its own. Asking it for code compiles again. */
+    bool compiles_late;
+    tbi_hash target; /* equal for devices that run the same compiled code */
+    void *native;    /* the driver's own record */
 
     pthread_mutex_t lock; /* for starting, and for the lists of streams */
     atomic_bool started;

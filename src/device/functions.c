@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/exiting.h"
 #include "device/stream.h"
 
 enum { BUCKETS = 2048 };
@@ -49,8 +50,10 @@ static tbi_function *create(tb_device *device, tbi_hash key, tbi_hash identity, 
 }
 
 static void destroy(tbi_function *f) {
-    if (f->module)
+    if (f->module && tbi_exit_delay(TBI_EXIT_DRIVER_CALL, pthread_self()) == TB_OK) {
         f->device->driver->unload(f);
+        tbi_exit_allow(TBI_EXIT_DRIVER_CALL);
+    }
     pthread_mutex_destroy(&f->lock);
     free(f->binary);
     free(f);
@@ -119,7 +122,7 @@ void tbi_function_trim(int most) {
     const tb_device *settled = NULL;
     for (tbi_function *f = going, *next; f; f = next) {
         next = f->same_bucket;
-        if ((settled && f->device == settled) || tbi_device_settle(f->device)) {
+        if ((settled && f->device == settled) || tbi_device_settle(f->device, true)) {
             settled = f->device;
             destroy(f);
         } else {
@@ -170,15 +173,19 @@ bool tbi_function_load(tbi_function *function, const void *binary, size_t size) 
 
 const void *tbi_function_binary(const tbi_function *function, size_t *size) {
     tbi_function *f = (tbi_function *)function;
-    if (tbi_device_is_disowned(f->device)) {
+    if (tbi_device_is_disowned(f->device) || !f->device->driver->fetch_code) {
         *size = f->binary_size;
         return f->binary;
     }
+    *size = 0;
+    if (tbi_exit_delay(TBI_EXIT_COMPILE, pthread_self()) != TB_OK)
+        return NULL;
     pthread_mutex_lock(&f->lock);
     if (!f->binary)
         f->device->driver->fetch_code(f);
     const void *binary = f->binary;
     *size = f->binary_size;
     pthread_mutex_unlock(&f->lock);
+    tbi_exit_allow(TBI_EXIT_COMPILE);
     return binary;
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "device/capture.h"
+#include "device/exiting.h"
 #include "device/functions.h"
 #include "device/stream.h"
 
@@ -25,8 +26,13 @@ static tb_status launch_each(tb_stream *stream, int count, const tbi_launch *lau
         tbi_function_retain(launches[i].function);
         tbi_capture_hold(stream, release_held, launches[i].function);
     }
+    bool compiles = stream->device->compiles_late;
+    if (compiles)
+        TBI_TRY(tbi_exit_delay(TBI_EXIT_DRIVER_CALL, pthread_self()));
     tb_status status = stream->device->driver->launch(stream, count, launches);
     tbi_stream_count_work(stream);
+    if (compiles)
+        tbi_exit_allow(TBI_EXIT_DRIVER_CALL);
     return status;
 }
 

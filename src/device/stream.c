@@ -46,11 +46,11 @@ bool tbi_stream_reach(tb_stream *stream, uint64_t number, bool wait) {
     return atomic_load(&stream->finished) >= number;
 }
 
-bool tbi_device_settle(tb_device *device) {
+bool tbi_device_settle(tb_device *device, bool wait) {
     bool settled = true;
     for (int slot = 0; slot < TBI_STREAM_SLOTS; slot++)
         for (tb_stream *s = atomic_load(&device->streams[slot]); s; s = s->sibling)
-            settled &= tbi_stream_reach(s, atomic_load(&s->queued), true);
+            settled &= tbi_stream_reach(s, atomic_load(&s->queued), wait);
     return settled;
 }
 

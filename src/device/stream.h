@@ -12,8 +12,8 @@ static inline void tbi_stream_count_work(tb_stream *stream) {
 /* Whether the work up to `number` has ended, asking the driver if need be. Even with `wait` it is
  * false for a stream that is being captured. */
 bool tbi_stream_reach(tb_stream *stream, uint64_t number, bool wait);
-/* Waits for the work queued so far on all of the device's streams. False as above. */
-bool tbi_device_settle(tb_device *device);
+/* The same for the work queued so far on all of the device's streams. */
+bool tbi_device_settle(tb_device *device, bool wait);
 
 static inline bool tbi_stream_is_captured(tb_stream *stream) {
     const tbi_driver *driver = stream->device->driver;

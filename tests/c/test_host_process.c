@@ -1,4 +1,4 @@
-/* What a process may do around us: fork, take signals, close the library, exit or be killed. */
+/* What a process may do around us: fork, take signals, close the library or be killed. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -14,25 +14,9 @@
 #include <unistd.h>
 
 #include "device/device.h"
+#include "support/child.h"
 #include "support/folder.h"
 #include "support/network.h"
-
-/* A child that hangs is ended by the alarm. */
-static pid_t start_child(void) {
-    pid_t child = fork();
-    assert_true(child >= 0);
-    if (!child) {
-        signal(SIGSEGV, SIG_DFL); /* cmocka's handler would carry on with the tests */
-        alarm(100);
-    }
-    return child;
-}
-
-static void assert_succeeds(pid_t child) {
-    int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
-}
 
 static tb_status build_square(void *user, tb_graph *g, const tb_value *inputs) {
     void (*pause_here)(void) = user ? *(void (**)(void))user : NULL;
@@ -304,80 +288,7 @@ static void the_library_outlives_dlclose(void **state) {
     assert_non_null(result);
 }
 
-static atomic_int models_made;
-
-/* A new number each time, so that each model has a kernel to compile. */
-static void *compile_and_run_for_ever(void *device) {
-    tb_options options = {.size = sizeof options, .device = device, .threads = 2};
-    for (;; models_made++) {
-        tb_graph *g = tb_graph_create();
-        tb_value x = tb_input(g, "x", TB_F32, TB_DIMS(1 << 16));
-        tb_output(g, "y", tb_binary(g, TB_POW, x, tb_float(g, (double)random())));
-        tb_model *model = NULL;
-        tb_tensor *input = NULL, *output = NULL;
-        if (tb_compile(g, &options, &model) == TB_OK &&
-            tb_tensor_create(NULL, TB_F32, TB_DIMS(1 << 16), NULL, &input) == TB_OK)
-            (void)tb_run(model, 1, &input, 1, &output, NULL);
-        FREE_TENSORS(input, output);
-        tb_model_free(model);
-        tb_graph_free(g);
-    }
-    return NULL;
-}
-
-/* As the rest of a large program's exit would. */
-static void linger(void) {
-    usleep(100000);
-}
-
-static void exit_while_threads_work(const char *id, const char *milliseconds) {
-    tb_device *device;
-    pthread_t thread;
-    atexit(linger);
-    if (tb_device_open(id, &device) != TB_OK) {
-        print_error("%s\n", tb_last_error());
-        exit(2);
-    }
-    for (int i = 0; i < 2; i++)
-        pthread_create(&thread, NULL, compile_and_run_for_ever, device);
-    while (models_made < 2)
-        usleep(1000);
-    usleep(1000 * (useconds_t)strtol(milliseconds, NULL, 10));
-    exit(0);
-}
-
-static void assert_exits_while_threads_work(const char *id) {
-    for (int i = 0; i < test_setting("TOMBAC_TEST_EXITS", 2); i++) {
-        char delay[16];
-        snprintf(delay, sizeof delay, "%d", 7 * i);
-        pid_t child = start_child();
-        if (!child) {
-            setenv("TOMBAC_CACHE_DIR", "", 1);
-            setenv("ASAN_OPTIONS", "detect_leaks=0", 1); /* the threads are cut off */
-            _exit(execl("/proc/self/exe", "exiting", id, delay, NULL));
-        }
-        assert_succeeds(child);
-    }
-}
-
-static void a_process_exits_while_threads_work(void **state) {
-    (void)state;
-    if (current_device_is_opencl_on_cpu()) {
-        print_message(
-            "PoCL compiles on threads of its own, and can crash: see docs/embedding.md\n");
-        skip();
-    }
-    tb_device_info info = {.size = sizeof info};
-    test_assert_ok(tb_device_get_info(current_device, &info));
-    assert_exits_while_threads_work(info.id);
-}
-
-static void a_process_exits_while_nvrtc_works(void **state) {
-    (void)state;
-    assert_exits_while_threads_work("cuda:sm_80");
-}
-
-int main(int argc, char **argv) {
+int main(void) {
     const struct CMUnitTest once[] = {
         cmocka_unit_test(a_child_runs_whatever_other_threads_were_doing),
         cmocka_unit_test(a_child_compiles_a_model_that_its_parent_was_compiling),
@@ -385,15 +296,11 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_write_that_raises_a_signal_is_an_error),
         cmocka_unit_test(a_kill_during_a_save_leaves_a_whole_file),
         cmocka_unit_test(the_library_outlives_dlclose),
-        cmocka_unit_test(a_process_exits_while_nvrtc_works),
     };
     const struct CMUnitTest on_devices[] = {
         cmocka_unit_test(a_child_is_told_that_the_gpu_is_lost),
         cmocka_unit_test(signals_interrupt_no_call),
-        cmocka_unit_test(a_process_exits_while_threads_work),
     };
-    if (argc == 3)
-        exit_while_threads_work(argv[1], argv[2]);
     enter_scratch_folder();
     int failed = cmocka_run_group_tests(once, NULL, NULL);
     failed += run_on_each_device(on_devices, TBI_COUNT(on_devices));

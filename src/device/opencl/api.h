@@ -120,6 +120,7 @@ typedef struct tbi_cl_image_desc {
        void (*)(const char *, const void *, size_t, void *), void *, int32_t *)) \
     X(tbi_cl_queue, clCreateCommandQueue, (tbi_cl_context, tbi_cl_device, uint64_t, int32_t *)) \
     X(int32_t, clGetCommandQueueInfo, TBI_CL_QUERY(tbi_cl_queue)) \
+    X(int32_t, clRetainCommandQueue, (tbi_cl_queue)) \
     X(int32_t, clReleaseCommandQueue, (tbi_cl_queue)) \
     X(int32_t, clFlush, (tbi_cl_queue)) \
     X(int32_t, clFinish, (tbi_cl_queue)) \

@@ -108,9 +108,12 @@ static tb_status check_borrowed(tb_stream *stream) {
     return TB_OK;
 }
 
+/* A borrowed queue is retained: exit may ask how far it has got after its owner has let it go. */
 static tb_status open_stream(tb_stream *stream) {
-    if (stream->borrowed)
-        return check_borrowed(stream);
+    if (stream->borrowed) {
+        TBI_TRY(check_borrowed(stream));
+        return TBI_CL(clRetainCommandQueue, stream->native);
+    }
     const tbi_opencl *cl = stream->device->native;
     int32_t error;
     stream->native =
@@ -119,8 +122,7 @@ static tb_status open_stream(tb_stream *stream) {
 }
 
 static void close_stream(tb_stream *stream) {
-    if (!stream->borrowed)
-        tbi_cl.clReleaseCommandQueue(stream->native);
+    tbi_cl.clReleaseCommandQueue(stream->native);
 }
 
 /* Each recording makes a new cl_event, which this lock lets one thread swap in while another

@@ -71,7 +71,7 @@ static tb_status query(tb_device *device, tbi_opencl *cl) {
     TBI_TRY(GET(DRIVER_VERSION, id.driver));
     TBI_TRY(TBI_CL_GET(clGetPlatformInfo, cl->platform, TBI_CL_PLATFORM_NAME, id.platform));
     device->target = tbi_hash_bytes(&id, sizeof id);
-    device->keeps_own_code = strcmp(id.platform, "Portable Computing Language") == 0;
+    device->compiles_late = strcmp(id.platform, "Portable Computing Language") == 0;
     snprintf(device->name, sizeof device->name, "%.*s", (int)sizeof device->name - 1, id.name);
 
     /* "OpenCL <major>.<minor> <anything>" */

@@ -128,6 +128,7 @@ WRAP(int, pthread_create,
 #define EVENTS uint32_t x, const tbi_cl_event *y, tbi_cl_event *z
 #define OPENCL_CALLS(X) \
     X(clReleaseMemObject, -1, (tbi_cl_mem a), (a)) \
+    X(clRetainCommandQueue, 1, (tbi_cl_queue a), (a)) \
     X(clReleaseCommandQueue, -1, (tbi_cl_queue a), (a)) \
     X(clReleaseProgram, -1, (tbi_cl_program a), (a)) \
     X(clReleaseKernel, -1, (tbi_cl_kernel a), (a)) \
