@@ -10,8 +10,10 @@
 /* A block as the driver gave it. */
 typedef struct tbi_memory {
     void *base;
-    void *host;        /* NULL if the host cannot address it */
-    tbi_address whole; /* for an OpenCL sub-buffer: where it lies in its parent */
+    void *host;         /* NULL if the host cannot address it */
+    tbi_address whole;  /* for an OpenCL sub-buffer: where it lies in its parent... */
+    size_t part_bytes;  /* ...and its size */
+    unsigned forbidden; /* tbi_use bits */
 } tbi_memory;
 
 enum { TBI_MAX_WAITS = 4, TBI_SIZE_CLASSES = 16 * 53 };

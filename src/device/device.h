@@ -35,6 +35,20 @@ tbi_address tbi_storage_address(const tbi_storage *storage);
 /* Storages can overlap only if they have the same `base` here. `offset` is where this one starts.
  */
 tbi_address tbi_storage_place(const tbi_storage *storage);
+/* The size of the OpenCL sub-buffer that it is; else zero. */
+size_t tbi_storage_part_bytes(const tbi_storage *storage);
+
+/* What the flags of the caller's OpenCL buffer can forbid. */
+typedef enum tbi_use {
+    TBI_KERNEL_READS = 1,
+    TBI_KERNEL_WRITES = 2,
+    TBI_HOST_READS = 4,
+    TBI_HOST_WRITES = 8
+} tbi_use;
+
+bool tbi_storage_forbids(const tbi_storage *storage, tbi_use use);
+/* The same as an error. */
+tb_status tbi_storage_check_use(const tbi_storage *storage, tbi_use use);
 /* Notes queued work, which must end before the memory goes to another stream or its owner. */
 void tbi_storage_used_on(tbi_storage *storage, tb_stream *stream);
 /* The same on a GPU, for a caller who has asked the driver whether `stream` is being captured. */
@@ -86,6 +100,20 @@ tb_status tbi_compile_functions(tb_device *device, int count, tbi_compile_job *j
 const void *tbi_function_binary(const tbi_function *function, size_t *size);
 /* Safe while its launches are still queued. */
 void tbi_function_release(tbi_function *function);
+
+/* The properties that a plan is made for, and those for another if its kernels do not fit. */
+typedef struct tbi_limits {
+    tbi_properties planned, next;
+} tbi_limits;
+
+/* Each refuses a kernel that cannot be launched, and lowers `limits->next` where that may help.
+ * The first comes before compiling. */
+tb_status tbi_check_arg_bytes(const tb_device *device, const char *name, int buffers, int values,
+                              tbi_limits *limits);
+tb_status tbi_check_fit(const tbi_function *function, const tbi_geometry *geometry,
+                        tbi_limits *limits);
+/* Moves on to the next limits. False if they are no lower. */
+bool tbi_limits_lower(tbi_limits *limits);
 
 typedef enum tbi_arg_kind { TBI_ARG_BUFFER, TBI_ARG_VALUE, TBI_ARG_TENSOR_MAP } tbi_arg_kind;
 

@@ -73,8 +73,9 @@ struct tbi_function {
     atomic_bool ready;
     void *binary; /* the tag, then the code */
     size_t binary_size;
-    void *module, *entry; /* the driver's */
-    atomic_bool enlarged; /* CUDA: allowed its largest shared memory and clusters */
+    void *module, *entry;        /* the driver's */
+    int64_t max_threads, shared; /* OpenCL: its largest work group, and its local memory */
+    atomic_bool enlarged;        /* CUDA: allowed its largest shared memory and clusters */
 
     /* Under the lock of the function cache. */
     int references;
@@ -103,7 +104,7 @@ struct tbi_driver {
     tb_status (*allocate)(tb_device *device, size_t bytes, bool host_shared, tbi_memory *memory);
     void (*release)(tb_device *device, tbi_memory memory);
     /* Optional: whether the caller's memory is this device's, from the byte offset `first`
-     * up to `end`. If it is a part of another object, this sets the memory's `whole`. */
+     * up to `end`. Fills in what else the driver knows of it. */
     tb_status (*check_memory)(tb_device *device, tbi_memory *memory, int64_t first, int64_t end);
     /* Both wait for the copy. */
     tb_status (*upload)(tb_stream *stream, tbi_address to, const void *from, size_t bytes);

@@ -55,6 +55,25 @@ tbi_address tbi_storage_place(const tbi_storage *storage) {
     return memory->whole.base ? memory->whole : (tbi_address){memory->base, 0};
 }
 
+size_t tbi_storage_part_bytes(const tbi_storage *storage) {
+    return storage->memory.part_bytes;
+}
+
+bool tbi_storage_forbids(const tbi_storage *storage, tbi_use use) {
+    return storage->memory.forbidden & use;
+}
+
+tb_status tbi_storage_check_use(const tbi_storage *storage, tbi_use use) {
+    static const char *const reasons[] = {
+        [TBI_KERNEL_READS] = "CL_MEM_WRITE_ONLY, so no kernel may read it",
+        [TBI_KERNEL_WRITES] = "CL_MEM_READ_ONLY, so no kernel may write it",
+        [TBI_HOST_READS] = "CL_MEM_HOST_WRITE_ONLY or _NO_ACCESS, so the host may not read it",
+        [TBI_HOST_WRITES] = "CL_MEM_HOST_READ_ONLY or _NO_ACCESS, so the host may not write it"};
+    if (tbi_storage_forbids(storage, use))
+        return tbi_fail(TB_ERROR_ARGUMENT, "the tensor's cl_mem is %s", reasons[use]);
+    return TB_OK;
+}
+
 void tbi_storage_retain(tbi_storage *storage) {
     atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
 }

@@ -95,6 +95,7 @@ static span span_of(const tb_tensor *tensor) {
 }
 
 static tb_status download(const tb_tensor *tensor, void *values, tb_stream *stream) {
+    TBI_TRY(tbi_storage_check_use(tensor->storage, TBI_HOST_READS));
     span s = span_of(tensor);
     if (tbi_view_is_dense(&s.view))
         return tbi_download(stream, values, s.address, s.bytes);
@@ -109,9 +110,12 @@ static tb_status download(const tb_tensor *tensor, void *values, tb_stream *stre
 }
 
 static tb_status upload(const tb_tensor *tensor, const void *values, tb_stream *stream) {
+    TBI_TRY(tbi_storage_check_use(tensor->storage, TBI_HOST_WRITES));
     span s = span_of(tensor);
     if (tbi_view_is_dense(&s.view))
         return tbi_upload(stream, s.address, values, s.bytes);
+    TBI_TRY(tbi_context(tbi_storage_check_use(tensor->storage, TBI_HOST_READS),
+                        "a write with strides reads first"));
     void *staged = malloc(s.bytes);
     if (!staged)
         return tbi_out_of_memory();

@@ -4,13 +4,11 @@
 #include "gpu/tensor/tensor.h"
 
 static const tbi_impl *const impls[] = {
-    &tbi_tensor_matmul,    &tbi_tensor_conv,
-    &tbi_tensor_stem,      &tbi_tensor_depthwise,
-    &tbi_tensor_attention, &tbi_gpu_tiled_matmul,
-    &tbi_gpu_tiled_conv,   &tbi_gpu_direct_conv,
-    &tbi_gpu_pool,         &tbi_gpu_scan,
-    &tbi_gpu_argsort,      &tbi_gpu_scatter,
-    &tbi_gpu_spread,       NULL,
+    &tbi_tensor_matmul,     &tbi_tensor_conv,      &tbi_tensor_stem,
+    &tbi_tensor_depthwise,  &tbi_tensor_attention, &tbi_gpu_tiled_matmul,
+    &tbi_gpu_direct_matmul, &tbi_gpu_tiled_conv,   &tbi_gpu_direct_conv,
+    &tbi_gpu_pool,          &tbi_gpu_scan,         &tbi_gpu_argsort,
+    &tbi_gpu_scatter,       &tbi_gpu_spread,       NULL,
 };
 
 static tb_status emit_kernel(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {

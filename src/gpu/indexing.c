@@ -1,6 +1,6 @@
 #include "gpu/indexing.h"
 
-/* Arguments past this many could overflow the 1024 bytes that OpenCL promises. */
+/* Arguments past this many could leave no room for the buffers. */
 enum { MOST_ARGUMENTS = 32 };
 
 /* The part of a view that the coordinates from `first` to `last` drive together. */
@@ -29,7 +29,7 @@ static int split(const tbi_gpu_domain *domain, const tbi_view *view, term *terms
 }
 
 static bool takes_arguments(const tbi_gpu_source *s) {
-    return s->any_size && s->args.count < MOST_ARGUMENTS;
+    return s->any_size && s->args.count < tbi_share_of_args(s->target->device, MOST_ARGUMENTS);
 }
 
 const char *tbi_gpu_number(tbi_gpu_source *s, int64_t value) {

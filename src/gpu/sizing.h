@@ -30,17 +30,20 @@ static inline int tbi_power_dividing(int64_t n, int64_t most) {
     return (int)((n | most) & -(n | most));
 }
 
-/* `wanted`, a power of two, or as many as a work group may have. OpenCL drivers often allow a
- * kernel no more than 256, whatever the device's limit. */
-static inline int tbi_gpu_threads(const tbi_target *target, int64_t wanted) {
-    const tbi_properties *device = target->device;
-    int64_t most = tbi_min(device->max_threads, device->kind == TB_DEVICE_CUDA ? 1024 : 256);
-    return (int)tbi_min(wanted, tbi_power_below(most));
-}
-
 /* Bytes that a kernel may declare with TB_SHARED. */
 static inline int64_t tbi_gpu_shared_bytes(const tbi_target *target) {
     return tbi_min(target->device->max_shared, 48 << 10) - 256;
+}
+
+/* `wanted`, a power of two, or as many as a work group may have. OpenCL drivers often allow a
+ * kernel no more than 256, whatever the device's limit. Their local memory may be very small, and
+ * kernels count on 64 bytes a thread and a few more. */
+static inline int tbi_gpu_threads(const tbi_target *target, int64_t wanted) {
+    const tbi_properties *device = target->device;
+    int64_t most = device->kind == TB_DEVICE_CUDA
+                       ? 1024
+                       : tbi_min(256, (tbi_gpu_shared_bytes(target) - 16) / 64);
+    return (int)tbi_min(wanted, tbi_power_below(tbi_min(most, device->max_threads)));
 }
 
 static inline double tbi_gpu_copy_seconds(const tbi_target *target, double bytes) {

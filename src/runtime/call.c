@@ -231,7 +231,8 @@ static tb_status compute_into(const call *c, tb_value value, tb_tensor *out) {
         tbi_view view = tbi_operand_view(out->device, out);
         tbi_program *program;
         TBI_TRY(tbi_call_program(&(tbi_call_key){c->device, c->graph, value, &view}, &program));
-        bool safe = !overlaps || is_safe_to_write(c, out, program->plan, &overlaps);
+        bool safe = (!overlaps || is_safe_to_write(c, out, program->plan, &overlaps)) &&
+                    tbi_operand_can_hold(out, program->ports[program->input_count].read_back);
         tb_status status = safe ? tbi_run_with_new_outputs(program, run_of(c), &out) : TB_OK;
         tbi_program_release(program);
         if (safe)

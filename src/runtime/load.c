@@ -121,8 +121,30 @@ static void *load_constants(void *argument) {
     return NULL;
 }
 
-static tb_status compile(const tbi_engine *engine, int count, const tbi_step *const *steps,
+static tb_status check_arg_bytes(const tbi_program *program, const tbi_step *step) {
+    int buffers = 0;
+    for (int i = 0; i < step->arg_count; i++)
+        buffers += tbi_names_buffer(&step->args[i]);
+    return tbi_check_arg_bytes(program->engine->device, step->name, buffers,
+                               step->arg_count - buffers, program->limits);
+}
+
+/* It looks at every step, so that one more plan is likely to do. */
+static tb_status check_fit(const tbi_program *program, int count, const tbi_step *const *steps,
+                           tbi_function *const *functions) {
+    tb_status status = TB_OK;
+    for (int i = 0; i < count; i++) {
+        tb_status own = tbi_check_fit(functions[i], &steps[i]->geometry, program->limits);
+        status = own == TB_OK ? status : own;
+    }
+    return status;
+}
+
+static tb_status compile(const tbi_program *program, int count, const tbi_step *const *steps,
                          tbi_function **functions) {
+    const tbi_engine *engine = program->engine;
+    for (int i = 0; i < count; i++)
+        TBI_TRY(check_arg_bytes(program, steps[i]));
     tbi_compile_job *jobs = calloc((size_t)count, sizeof *jobs);
     if (!jobs)
         return tbi_out_of_memory();
@@ -139,7 +161,7 @@ static tb_status compile(const tbi_engine *engine, int count, const tbi_step *co
     for (int i = 0; status == TB_OK && i < count; i++)
         functions[i] = jobs[i].function;
     free(jobs);
-    return status;
+    return status == TB_OK ? check_fit(program, count, steps, functions) : status;
 }
 
 /* Else a small file could fill the machine before one of its constants failed to fit. */
@@ -179,11 +201,11 @@ tb_status tbi_program_load(tbi_program *program, int count, const tbi_step *cons
             job.bytes += engine->runs ? bytes : 0;
         }
     }
-    bool compiles = count && !tbi_engine_on_cpu(engine), many = job.bytes >= MANY_BYTES;
+    bool compiles = count > 0 && !tbi_engine_on_cpu(engine), many = job.bytes >= MANY_BYTES;
     pthread_t thread;
     bool threaded =
         compiles && many && tbi_thread_start(&thread, STACK_BYTES, load_constants, &job);
-    tb_status status = compiles ? compile(engine, count, steps, functions) : TB_OK;
+    tb_status status = compiles ? compile(program, count, steps, functions) : TB_OK;
     if (threaded) {
         pthread_join(thread, NULL);
     } else if (status == TB_OK) {

@@ -60,17 +60,30 @@ static bool choose_targets(const model_run *r) {
     return in_place;
 }
 
+/* Takes away the targets that `program` cannot write directly, and says whether there were any. */
+static bool drop_targets(const model_run *r, const tbi_program *program, bool in_place) {
+    bool dropped = false;
+    for (int i = 0; i < r->output_count; i++) {
+        if (!r->targets[i])
+            continue;
+        bool fit =
+            tbi_operand_can_hold(r->targets[i], program->ports[r->input_count + i].read_back);
+        for (int j = 0; in_place && j < r->input_count; j++)
+            fit &= !tbi_spans_overlap(r->spans[r->input_count], r->spans[j]) ||
+                   tbi_plan_in_place(program->plan, j);
+        r->targets[i] = fit ? r->targets[i] : NULL;
+        dropped |= !fit;
+    }
+    return dropped;
+}
+
 static tb_status select_program(const model_run *r, tbi_program **program) {
     tbi_query query = {.inputs = r->inputs, .outputs = r->targets, .stream = r->stream};
     bool in_place = choose_targets(r);
     TBI_TRY(tbi_model_select(r->model, &query, program));
-    for (int i = 0; in_place && i < r->input_count; i++) {
-        if (!tbi_spans_overlap(r->spans[r->input_count], r->spans[i]) ||
-            tbi_plan_in_place((*program)->plan, i))
-            continue;
-        r->targets[0] = NULL;
+    while (drop_targets(r, *program, in_place)) {
         tbi_program_release(*program);
-        return tbi_model_select(r->model, &query, program);
+        TBI_TRY(tbi_model_select(r->model, &query, program));
     }
     return TB_OK;
 }

@@ -38,15 +38,24 @@ tbi_span tbi_operand_span(const tb_tensor *tensor) {
     int64_t least, greatest;
     tbi_view_bounds(&tensor->view, &least, &greatest);
     tbi_address place = tbi_storage_place(tensor->storage);
-    size_t size = tb_dtype_size(tensor->dtype);
+    size_t size = tb_dtype_size(tensor->dtype), part = tbi_storage_part_bytes(tensor->storage);
+    if (part)
+        return (tbi_span){place.base, place.offset, place.offset + part, true};
     return (tbi_span){place.base, place.offset + (size_t)least * size,
-                      place.offset + (size_t)(greatest + 1) * size};
+                      place.offset + (size_t)(greatest + 1) * size, false};
+}
+
+/* Two OpenCL buffer objects never count as the same memory. */
+static bool start_together(const tb_tensor *a, const tb_tensor *b) {
+    tbi_span first = tbi_operand_span(a), second = tbi_operand_span(b);
+    if (!first.part && !second.part)
+        return first.start == second.start;
+    return tb_tensor_data(a) == tb_tensor_data(b) && a->view.offset == b->view.offset;
 }
 
 bool tbi_operands_coincide(const tb_tensor *a, const tb_tensor *b) {
     bool same = tb_dtype_size(a->dtype) == tb_dtype_size(b->dtype) &&
-                tbi_shape_equal(&a->view.shape, &b->view.shape) &&
-                tbi_operand_span(a).start == tbi_operand_span(b).start;
+                tbi_shape_equal(&a->view.shape, &b->view.shape) && start_together(a, b);
     for (int i = 0; same && i < a->view.shape.rank; i++)
         same = a->view.shape.dims[i] == 1 || a->view.strides[i] == b->view.strides[i];
     return same;
@@ -62,7 +71,7 @@ tb_status tbi_operand_check_writable(const tb_tensor *tensor) {
         return tbi_fail(TB_ERROR_ARGUMENT, "shape %s with strides %s holds an element twice",
                         tbi_dims_text(view->shape.rank, view->shape.dims).text,
                         tbi_dims_text(view->shape.rank, view->strides).text);
-    return TB_OK;
+    return tbi_storage_check_use(tensor->storage, TBI_KERNEL_WRITES);
 }
 
 tb_status tbi_operand_check_shape(const tb_tensor *tensor, const tbi_shape *shape) {

@@ -17,17 +17,24 @@ int64_t tbi_view_extent(const tbi_view *view);
 typedef struct tbi_span {
     const void *object; /* what `start` and `end` count within */
     uintptr_t start, end;
+    bool part; /* of an OpenCL sub-buffer, all of which it then covers */
 } tbi_span;
 
 tbi_span tbi_operand_span(const tb_tensor *tensor);
 
+/* OpenCL leaves it undefined to write one of two overlapping buffer objects while using the other,
+ * even if the bytes that are touched differ. A sub-buffer always overlaps its parent. */
 static inline bool tbi_spans_overlap(tbi_span a, tbi_span b) {
-    return a.object == b.object && a.start < b.end && b.start < a.end;
+    return a.object == b.object && (a.part != b.part || (a.start < b.end && b.start < a.end));
 }
 
 /* For tensors whose spans overlap: whether each index means the same bytes in both. */
 bool tbi_operands_coincide(const tb_tensor *a, const tb_tensor *b);
-/* Refuses an output that holds an element more than once. */
+/* Whether a tensor's flags let the kernels that compute it read it as far as they do. */
+static inline bool tbi_operand_can_hold(const tb_tensor *tensor, bool read_back) {
+    return !read_back || !tbi_storage_forbids(tensor->storage, TBI_KERNEL_READS);
+}
+/* Refuses an output that holds an element more than once, or that kernels may not write. */
 tb_status tbi_operand_check_writable(const tb_tensor *tensor);
 /* Refuses an output that is not of this shape. */
 tb_status tbi_operand_check_shape(const tb_tensor *tensor, const tbi_shape *shape);

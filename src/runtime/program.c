@@ -68,6 +68,23 @@ static void note_needs(tbi_program *program) {
     }
 }
 
+static void note_read(tbi_program *program, int index) {
+    const tbi_buffer *buffer = index < 0 ? NULL : &program->plan->buffers.items[index];
+    if (buffer && buffer->kind == TBI_BUFFER_OUTPUT)
+        program->ports[program->input_count + buffer->index].read_back = true;
+}
+
+static void note_reads(tbi_program *program) {
+    for (int i = 0; i < program->plan->kernels.count; i++) {
+        const tbi_kernel *k = &program->plan->kernels.items[i];
+        for (const tbi_instr *instr = k->instrs; instr < k->instrs + k->instr_count; instr++)
+            if (instr->access >= 0 && instr->op != OP_STORE)
+                note_read(program, k->accesses[instr->access].buffer);
+        for (int j = 0; k->anchor && j < k->anchor->input_count; j++)
+            note_read(program, k->operands[j].buffer);
+    }
+}
+
 static tb_status check_arg_counts(const tbi_step *step) {
     for (int i = 0; i <= step->rival_count; i++)
         if (tbi_candidate(step, i)->arg_count > TBI_MAX_ARGS)
@@ -77,7 +94,9 @@ static tb_status check_arg_counts(const tbi_step *step) {
 }
 
 static tb_status complete(tbi_program *program, const tbi_request *request) {
-    TBI_TRY(tbi_make_plan(request, &program->engine->target, &program->plan));
+    tbi_target target = program->engine->target;
+    target.device = &program->limits->planned;
+    TBI_TRY(tbi_make_plan(request, &target, &program->plan));
     tbi_plan *plan = program->plan;
     program->ports =
         TBI_NEW(&plan->arena, tbi_program_port, program->input_count + program->output_count);
@@ -94,25 +113,39 @@ static tb_status complete(tbi_program *program, const tbi_request *request) {
         TBI_TRY(tbi_program_tune(program));
     TBI_TRY(load_choices(program));
     note_needs(program);
+    note_reads(program);
     return tbi_program_lay_out(program);
 }
 
-tb_status tbi_program_create(tbi_engine *engine, const tbi_request *request,
-                             tbi_program **program) {
+static tb_status create_within(tbi_limits *limits, tbi_engine *engine, const tbi_request *request,
+                               tbi_program **program) {
     tbi_program *made = calloc(1, sizeof *made);
     if (!made)
         return tbi_out_of_memory();
     atomic_init(&made->references, 1);
     made->engine = engine;
+    made->limits = limits;
     made->input_count = request->graph->inputs.count;
     made->output_count = request->output_count;
     fenv_t mode;
     tbi_float_mode_enter(&mode);
     tb_status status = tbi_float_mode_leave(&mode, complete(made, request));
+    made->limits = NULL;
     if (status == TB_OK)
         *program = made;
     else
         tbi_program_release(made);
+    return status;
+}
+
+/* Each program starts from the device's own limits, so that no plan depends on earlier ones. */
+tb_status tbi_program_create(tbi_engine *engine, const tbi_request *request,
+                             tbi_program **program) {
+    tbi_limits limits = {*engine->target.device, *engine->target.device};
+    tb_status status;
+    do
+        status = create_within(&limits, engine, request, program);
+    while (status == TB_ERROR_UNSUPPORTED && tbi_limits_lower(&limits));
     return tbi_engine_make_room(engine, status);
 }
 

@@ -10,6 +10,7 @@ typedef struct tbi_program_port {
     tb_dtype dtype;
     tbi_view view;
     bool used;
+    bool read_back; /* an output that a later kernel reads */
 } tbi_program_port;
 
 /* What runs for one step of the plan. */
@@ -30,6 +31,7 @@ typedef struct tbi_place {
 typedef struct tbi_program {
     atomic_int references;
     tbi_engine *engine; /* outlives it */
+    tbi_limits *limits; /* while it is being made */
     tbi_plan *plan;     /* whose arena also holds the arrays below */
     int input_count, output_count;
     tbi_program_port *ports; /* the inputs, then the outputs */

@@ -152,6 +152,10 @@ static void note_weights_used(tbi_program *program, tb_stream *stream, bool capt
 
 tb_status tbi_program_run(tbi_program *program, const tbi_run *run) {
     tbi_engine *engine = program->engine;
+    if (engine->target.device->kind == TB_DEVICE_OPENCL)
+        for (int i = 0; i < program->input_count; i++)
+            if (program->ports[i].used)
+                TBI_TRY(tbi_storage_check_use(run->inputs[i]->storage, TBI_KERNEL_READS));
     uint32_t fault = TBI_FAULT_NONE;
     frame f = {{locate, run->params}, program, run, .fault = {&fault, 0}};
     if (!tbi_engine_on_cpu(engine) && !(f.stream = run->stream))

@@ -40,6 +40,7 @@ typedef struct tbi_cl_image_desc {
     X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005) \
     X(CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010) \
     X(CL_DEVICE_IMAGE_SUPPORT, 0x1016) \
+    X(CL_DEVICE_MAX_PARAMETER_SIZE, 0x1017) \
     X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B) \
     X(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, 0x101E) \
     X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F) \
@@ -54,6 +55,8 @@ typedef struct tbi_cl_image_desc {
     X(CL_DEVICE_EXTENSIONS, 0x1030) \
     X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032) \
     X(CL_DEVICE_HOST_UNIFIED_MEMORY, 0x1035) \
+    X(CL_FP_INF_NAN, 2) \
+    X(CL_FP_ROUND_TO_NEAREST, 4) \
     X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 128) \
     X(CL_CONTEXT_PLATFORM, 0x1084) \
     X(CL_QUEUE_CONTEXT, 0x1090) \
@@ -61,7 +64,12 @@ typedef struct tbi_cl_image_desc {
     X(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 1) \
     X(CL_QUEUE_PROFILING_ENABLE, 2) \
     X(CL_MEM_READ_WRITE, 1) \
+    X(CL_MEM_WRITE_ONLY, 2) \
+    X(CL_MEM_READ_ONLY, 4) \
     X(CL_MEM_USE_HOST_PTR, 8) \
+    X(CL_MEM_HOST_WRITE_ONLY, 128) \
+    X(CL_MEM_HOST_READ_ONLY, 256) \
+    X(CL_MEM_HOST_NO_ACCESS, 512) \
     X(CL_MEM_OBJECT_BUFFER, 0x10F0) \
     X(CL_MEM_OBJECT_IMAGE2D_ARRAY, 0x10F3) \
     X(CL_RGBA, 0x10B5) \
@@ -72,6 +80,7 @@ typedef struct tbi_cl_image_desc {
     X(CL_IMAGE_HEIGHT, 0x1115) \
     X(CL_IMAGE_ARRAY_SIZE, 0x1117) \
     X(CL_MEM_TYPE, 0x1100) \
+    X(CL_MEM_FLAGS, 0x1101) \
     X(CL_MEM_SIZE, 0x1102) \
     X(CL_MEM_HOST_PTR, 0x1103) \
     X(CL_MEM_CONTEXT, 0x1106) \
@@ -80,18 +89,22 @@ typedef struct tbi_cl_image_desc {
     X(CL_PROGRAM_BINARY_SIZES, 0x1165) \
     X(CL_PROGRAM_BINARIES, 0x1166) \
     X(CL_PROGRAM_BUILD_LOG, 0x1183) \
+    X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0) \
+    X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2) \
     X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3) \
     X(CL_PROFILING_COMMAND_END, 0x1283)
 
 /* The errors that messages give by name. */
 #define TBI_OPENCL_ERRORS(X) \
     X(CL_DEVICE_NOT_AVAILABLE, -2) \
+    X(CL_COMPILER_NOT_AVAILABLE, -3) \
     X(CL_MEM_OBJECT_ALLOCATION_FAILURE, -4) \
     X(CL_OUT_OF_RESOURCES, -5) \
     X(CL_OUT_OF_HOST_MEMORY, -6) \
     X(CL_PROFILING_INFO_NOT_AVAILABLE, -7) \
     X(CL_IMAGE_FORMAT_NOT_SUPPORTED, -10) \
     X(CL_BUILD_PROGRAM_FAILURE, -11) \
+    X(CL_MISALIGNED_SUB_BUFFER_OFFSET, -13) \
     X(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, -14) \
     X(CL_INVALID_VALUE, -30) \
     X(CL_INVALID_CONTEXT, -34) \
@@ -99,14 +112,19 @@ typedef struct tbi_cl_image_desc {
     X(CL_INVALID_MEM_OBJECT, -38) \
     X(CL_INVALID_IMAGE_SIZE, -40) \
     X(CL_INVALID_BINARY, -42) \
+    X(CL_INVALID_BUILD_OPTIONS, -43) \
+    X(CL_INVALID_PROGRAM_EXECUTABLE, -45) \
     X(CL_INVALID_KERNEL_NAME, -46) \
     X(CL_INVALID_ARG_INDEX, -49) \
+    X(CL_INVALID_ARG_VALUE, -50) \
     X(CL_INVALID_ARG_SIZE, -51) \
     X(CL_INVALID_KERNEL_ARGS, -52) \
     X(CL_INVALID_WORK_GROUP_SIZE, -54) \
     X(CL_INVALID_WORK_ITEM_SIZE, -55) \
+    X(CL_INVALID_OPERATION, -59) \
     X(CL_INVALID_BUFFER_SIZE, -61) \
-    X(CL_INVALID_GLOBAL_WORK_SIZE, -63)
+    X(CL_INVALID_GLOBAL_WORK_SIZE, -63) \
+    X(CL_INVALID_IMAGE_DESCRIPTOR, -65)
 
 #define TBI_CL_QUERY(object) (object, uint32_t, size_t, void *, size_t *)
 #define TBI_CL_EVENTS uint32_t, const tbi_cl_event *, tbi_cl_event *
@@ -133,6 +151,8 @@ typedef struct tbi_cl_image_desc {
       (tbi_cl_queue, tbi_cl_mem, uint32_t, size_t, size_t, void *, TBI_CL_EVENTS)) \
     X(int32_t, clEnqueueWriteBuffer, \
       (tbi_cl_queue, tbi_cl_mem, uint32_t, size_t, size_t, const void *, TBI_CL_EVENTS)) \
+    X(int32_t, clEnqueueCopyBuffer, \
+      (tbi_cl_queue, tbi_cl_mem, tbi_cl_mem, size_t, size_t, size_t, TBI_CL_EVENTS)) \
     X(tbi_cl_mem, clCreateImage, \
       (tbi_cl_context, uint64_t, const tbi_cl_image_format *, const tbi_cl_image_desc *, void *, \
        int32_t *)) \
@@ -163,6 +183,8 @@ typedef struct tbi_cl_image_desc {
       (tbi_cl_program, tbi_cl_device, uint32_t, size_t, void *, size_t *)) \
     X(int32_t, clReleaseProgram, (tbi_cl_program)) \
     X(tbi_cl_kernel, clCreateKernel, (tbi_cl_program, const char *, int32_t *)) \
+    X(int32_t, clGetKernelWorkGroupInfo, \
+      (tbi_cl_kernel, tbi_cl_device, uint32_t, size_t, void *, size_t *)) \
     X(int32_t, clSetKernelArg, (tbi_cl_kernel, uint32_t, size_t, const void *)) \
     X(int32_t, clReleaseKernel, (tbi_cl_kernel)) \
     X(int32_t, clEnqueueNDRangeKernel, \

@@ -1,74 +1,5 @@
-/* OpenCL's memory, queues and events, and the driver's table. */
-#include <stdlib.h>
-
+/* OpenCL's queues and events, and the driver's table. */
 #include "device/opencl/opencl.h"
-
-/* The driver may use the host's block until it has destroyed the buffer, which can be long after
- * our release. */
-static void free_host_block(tbi_cl_mem buffer, void *host) {
-    (void)buffer;
-    free(host);
-}
-
-/* OpenCL 1.2 has no memory that both sides may hold at once. A device that shares the host's
- * memory works in place on a page-aligned block, which comes to the same. */
-static tb_status allocate(tb_device *device, size_t bytes, bool host_shared, tbi_memory *memory) {
-    enum { PAGE = 16384 };
-    const tbi_opencl *cl = device->native;
-    void *host = NULL;
-    if (host_shared && !(device->properties.capabilities & TB_HAS_UNIFIED_MEMORY))
-        return tbi_fail(TB_ERROR_UNSUPPORTED, "%s shares no memory with the host", device->id);
-    if (host_shared && posix_memalign(&host, PAGE, bytes) != 0)
-        return tbi_out_of_memory();
-    int32_t error;
-    uint64_t flags = TBI_CL_MEM_READ_WRITE | (host ? TBI_CL_MEM_USE_HOST_PTR : 0);
-    tbi_cl_mem buffer = tbi_cl.clCreateBuffer(cl->context, flags, bytes, host, &error);
-    if (buffer && host) {
-        error = tbi_cl.clSetMemObjectDestructorCallback(buffer, free_host_block, host);
-        if (error != TBI_CL_SUCCESS)
-            tbi_cl.clReleaseMemObject(buffer);
-    }
-    *memory = (tbi_memory){.base = buffer, .host = host};
-    tb_status status = tbi_cl_check(error, "clCreateBuffer");
-    if (status != TB_OK)
-        free(host);
-    return error == TBI_CL_OUT_OF_RESOURCES ? TB_ERROR_MEMORY : status;
-}
-
-static void release(tb_device *device, tbi_memory memory) {
-    (void)device;
-    tbi_cl.clReleaseMemObject(memory.base);
-}
-
-#define GET(property, variable) \
-    TBI_CL_GET(clGetMemObjectInfo, memory->base, TBI_CL_MEM_##property, variable)
-
-static tb_status check_memory(tb_device *device, tbi_memory *memory, int64_t first, int64_t end) {
-    const tbi_opencl *cl = device->native;
-    tbi_cl_context context;
-    uint32_t type;
-    size_t size;
-    void *host;
-    TBI_TRY(GET(CONTEXT, context));
-    TBI_TRY(GET(TYPE, type));
-    TBI_TRY(GET(SIZE, size));
-    TBI_TRY(GET(HOST_PTR, host));
-    if (context != cl->context || type != TBI_CL_MEM_OBJECT_BUFFER)
-        return tbi_fail(TB_ERROR_ARGUMENT, "the cl_mem is not a buffer in the context of %s",
-                        device->id);
-    if (size < (size_t)end)
-        return tbi_fail(TB_ERROR_ARGUMENT, "the cl_mem has %zu bytes, and the tensor needs %zu",
-                        size, (size_t)end);
-    if (first < 0)
-        return tbi_fail(TB_ERROR_ARGUMENT, "negative strides reach before the cl_mem");
-    /* Such a device works on it in place, and kernels load 16 bytes at a time. */
-    if ((uintptr_t)host % 16 && device->properties.capabilities & TB_HAS_UNIFIED_MEMORY)
-        return tbi_fail(TB_ERROR_ARGUMENT,
-                        "the cl_mem uses host memory at %p, which is not aligned to 16 bytes",
-                        host);
-    TBI_TRY(GET(ASSOCIATED_MEMOBJECT, memory->whole.base));
-    return GET(OFFSET, memory->whole.offset);
-}
 
 static tb_status synchronize(tb_stream *stream) {
     return TBI_CL(clFinish, stream->native);
@@ -200,9 +131,9 @@ const tbi_driver tbi_opencl_driver = {
     .kind = TB_DEVICE_OPENCL,
     .find = tbi_opencl_find,
     .start = tbi_opencl_start,
-    .allocate = allocate,
-    .release = release,
-    .check_memory = check_memory,
+    .allocate = tbi_opencl_allocate,
+    .release = tbi_opencl_release,
+    .check_memory = tbi_opencl_check_memory,
     .upload = upload,
     .download = download,
     .open_stream = open_stream,

@@ -24,6 +24,31 @@ static tb_status build_failure(const tbi_function *function, tbi_cl_program prog
     return status;
 }
 
+static tb_status query_limits(tbi_function *function, tbi_cl_kernel kernel) {
+    const tbi_opencl *cl = function->device->native;
+    size_t threads;
+    uint64_t local;
+    TBI_TRY(TBI_CL(clGetKernelWorkGroupInfo, kernel, cl->id, TBI_CL_KERNEL_WORK_GROUP_SIZE,
+                   sizeof threads, &threads, NULL));
+    TBI_TRY(TBI_CL(clGetKernelWorkGroupInfo, kernel, cl->id, TBI_CL_KERNEL_LOCAL_MEM_SIZE,
+                   sizeof local, &local, NULL));
+    function->max_threads = (int64_t)threads;
+    function->shared = (int64_t)local;
+    return TB_OK;
+}
+
+static tb_status create_kernel(tbi_function *function, tbi_cl_program program) {
+    int32_t error;
+    tbi_cl_kernel kernel = tbi_cl.clCreateKernel(program, function->name, &error);
+    TBI_TRY(tbi_cl_check(error, "clCreateKernel"));
+    tb_status status = query_limits(function, kernel);
+    if (status == TB_OK)
+        function->entry = kernel;
+    else
+        tbi_cl.clReleaseKernel(kernel);
+    return status;
+}
+
 /* Takes `program` over. */
 static tb_status build(tbi_function *function, tbi_cl_program program) {
     const tbi_opencl *cl = function->device->native;
@@ -31,11 +56,8 @@ static tb_status build(tbi_function *function, tbi_cl_program program) {
     tb_status status = error == TBI_CL_BUILD_PROGRAM_FAILURE
                            ? build_failure(function, program)
                            : tbi_cl_check(error, "clBuildProgram");
-    if (status == TB_OK) {
-        function->entry = tbi_cl.clCreateKernel(program, function->name, &error);
-        status =
-            tbi_context(tbi_cl_check(error, "clCreateKernel"), "loading kernel %s", function->name);
-    }
+    if (status == TB_OK)
+        status = tbi_context(create_kernel(function, program), "loading kernel %s", function->name);
     if (status == TB_OK)
         function->module = program;
     else

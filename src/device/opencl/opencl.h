@@ -17,6 +17,13 @@ typedef struct tbi_opencl {
 tb_status tbi_opencl_find(tb_device *devices, int *count);
 tb_status tbi_opencl_start(tb_device *device);
 
+/* memory.c */
+tb_status tbi_opencl_allocate(tb_device *device, size_t bytes, bool host_shared,
+                              tbi_memory *memory);
+void tbi_opencl_release(tb_device *device, tbi_memory memory);
+tb_status tbi_opencl_check_memory(tb_device *device, tbi_memory *memory, int64_t first,
+                                  int64_t end);
+
 /* kernels.c */
 tb_status tbi_opencl_compiler(tb_device *device, tbi_hash *version);
 tb_status tbi_opencl_compile(tbi_function *function, const char *source);

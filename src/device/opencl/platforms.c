@@ -13,11 +13,12 @@ static tb_status query_limits(tb_device *device, const tbi_opencl *cl) {
     tbi_properties *p = &device->properties;
     uint32_t units, unified, images;
     uint64_t type, local, cache, largest, f64;
-    size_t group, sides[16];
+    size_t group, sides[16], arguments;
     TBI_TRY(GET(DEVICE_TYPE, type));
     TBI_TRY(GET(DEVICE_MAX_COMPUTE_UNITS, units));
     TBI_TRY(GET(DEVICE_MAX_WORK_GROUP_SIZE, group));
     TBI_TRY(GET(DEVICE_MAX_WORK_ITEM_SIZES, sides));
+    TBI_TRY(GET(DEVICE_MAX_PARAMETER_SIZE, arguments));
     TBI_TRY(GET(DEVICE_LOCAL_MEM_SIZE, local));
     TBI_TRY(GET(DEVICE_GLOBAL_MEM_CACHE_SIZE, cache));
     TBI_TRY(GET(DEVICE_GLOBAL_MEM_SIZE, device->memory));
@@ -30,6 +31,8 @@ static tb_status query_limits(tb_device *device, const tbi_opencl *cl) {
     p->cores = (int)units;
     p->max_threads = (int)tbi_min((int64_t)group, (int64_t)sides[0]);
     p->max_shared = (int)tbi_min((int64_t)local, INT_MAX);
+    /* However many bytes there are, a kernel has at most 255 arguments, and ours take 8 each. */
+    p->max_arg_bytes = (int)tbi_min((int64_t)arguments, 2040);
     p->cache = (int64_t)cache;
     p->max_allocation = (int64_t)largest;
     p->capabilities = (f64 ? TB_HAS_F64 : 0) | (images ? TB_HAS_IMAGES : 0) |
@@ -45,6 +48,12 @@ static bool has_long(const tbi_opencl *cl) {
     return GET(DEVICE_EXTENSIONS, extensions) == TB_OK && strstr(extensions, "cles_khr_int64");
 }
 
+/* So are the parts of IEEE 754 that every op's definition rests on. */
+static bool has_ieee_floats(const tbi_opencl *cl) {
+    uint64_t f32, needed = TBI_CL_FP_INF_NAN | TBI_CL_FP_ROUND_TO_NEAREST;
+    return GET(DEVICE_SINGLE_FP_CONFIG, f32) == TB_OK && (f32 & needed) == needed;
+}
+
 static tb_status check_usable(const tb_device *device, const tbi_opencl *cl) {
     if (!tb_device_driver_at_least(device, 1, 2))
         return tbi_fail(TB_ERROR_UNAVAILABLE, "it has OpenCL %d.%d, and 1.2 is needed",
@@ -57,7 +66,9 @@ static tb_status check_usable(const tb_device *device, const tbi_opencl *cl) {
                        : !compiler     ? "its driver has no compiler"
                        : !little       ? "it is big-endian"
                        : !has_long(cl) ? "it has no 64-bit integers"
-                                       : NULL;
+                       : !has_ieee_floats(cl)
+                           ? "its floats lack inf and NaN, or rounding to nearest"
+                           : NULL;
     return flaw ? tbi_fail(TB_ERROR_UNAVAILABLE, "%s", flaw) : TB_OK;
 }
 

@@ -5,8 +5,9 @@
 #include "gpu/indexing.h"
 #include "gpu/sizing.h"
 
-extern const tbi_impl tbi_gpu_tiled_matmul, tbi_gpu_tiled_conv, tbi_gpu_direct_conv, tbi_gpu_pool,
-    tbi_gpu_scan, tbi_gpu_argsort, tbi_gpu_scatter, tbi_gpu_spread;
+extern const tbi_impl tbi_gpu_tiled_matmul, tbi_gpu_direct_matmul, tbi_gpu_tiled_conv,
+    tbi_gpu_direct_conv, tbi_gpu_pool, tbi_gpu_scan, tbi_gpu_argsort, tbi_gpu_scatter,
+    tbi_gpu_spread;
 
 /* A shape seen from one axis. */
 typedef struct tbi_gpu_axis {

@@ -49,6 +49,7 @@ static int64_t sum_bytes(const product *p) {
 static bool fits(const tbi_target *target, const product *p, const tiling *t) {
     bool plain = sum_bytes(p) == 4 && p->n % 4 == 0;
     return tbi_gpu_threads(target, threads_of(t)) == threads_of(t) && (plain || t->each_m == 4) &&
+           tiles_of(p, t) <= INT32_MAX &&
            2 * sum_bytes(p) * t->k * (t->m + t->n + 8) <= tbi_gpu_shared_bytes(target);
 }
 
@@ -162,6 +163,13 @@ static tb_status make_product(const tbi_target *target, tbi_plan *plan, const tb
     return tbi_gpu_make_step(&s, &geometry, step);
 }
 
+/* With a thread for each vector of results. */
+static tb_status launch_by_result(tbi_gpu_source *s, const product *p, const char *file) {
+    int threads = tbi_gpu_threads(s->target, 128);
+    int64_t vectors = s->kernel->outer / tbi_power_dividing(p->n, 4);
+    return tbi_gpu_launch(s, file, tbi_ceil_div(vectors, threads), threads);
+}
+
 static tb_status add_splits(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel,
                             int64_t splits, int partials) {
     product p = product_of(kernel->anchor);
@@ -170,9 +178,7 @@ static tb_status add_splits(const tbi_target *target, tbi_plan *plan, const tbi_
     tbi_gpu_buffer(&s, "partials", partials, 0, false);
     define_result(&s, &p, true);
     tbi_gpu_define(&s, "SPLITS", splits);
-    int threads = tbi_gpu_threads(target, 128);
-    int64_t vectors = kernel->outer / tbi_power_dividing(p.n, 4);
-    return tbi_gpu_launch(&s, "add_splits.cl", tbi_ceil_div(vectors, threads), threads);
+    return launch_by_result(&s, &p, "add_splits.cl");
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -200,5 +206,25 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     return best.splits > 1 ? add_splits(target, plan, kernel, best.splits, partials) : TB_OK;
 }
 
+/* Only where no tiling fits: the work groups or the local memory are too small, or the grid. */
+static double direct_cost(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    return cost(target, graph, node) < 0 ? tbi_gpu_streaming_cost(target, graph, node) : -1;
+}
+
+static tb_status emit_direct(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    product p = product_of(kernel->anchor);
+    tbi_gpu_source s;
+    tbi_gpu_begin(&s, target, plan, kernel, "matmul_direct");
+    tbi_gpu_operand(&s, "a", 0);
+    tbi_gpu_operand(&s, "b", 1);
+    define_result(&s, &p, true);
+    define_matrix(&s, "A", 0);
+    define_matrix(&s, "B", 1);
+    TBI_GPU_DEFINE(&s, {"M", p.m}, {"K", p.k});
+    return launch_by_result(&s, &p, "direct_matmul.cl");
+}
+
+const tbi_impl tbi_gpu_direct_matmul = {"matmul_direct", OP_MATMUL, true,
+                                        direct_cost,     NULL,      emit_direct};
 const tbi_impl tbi_gpu_tiled_matmul = {"matmul_tiled", OP_MATMUL, true, cost, NULL, emit};
 const tbi_impl tbi_gpu_tiled_conv = {"conv_tiled", OP_CONV, true, cost, tbi_gpu_pack_conv, emit};
