@@ -106,10 +106,7 @@ typedef struct tbi_limits {
     tbi_properties planned, next;
 } tbi_limits;
 
-/* Each refuses a kernel that cannot be launched, and lowers `limits->next` where that may help.
- * The first comes before compiling. */
-tb_status tbi_check_arg_bytes(const tb_device *device, const char *name, int buffers, int values,
-                              tbi_limits *limits);
+/* Refuses a kernel that cannot be launched, and lowers `limits->next` where that may help. */
 tb_status tbi_check_fit(const tbi_function *function, const tbi_geometry *geometry,
                         tbi_limits *limits);
 /* Moves on to the next limits. False if they are no lower. */

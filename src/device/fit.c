@@ -5,24 +5,6 @@
 #include "base/ints.h"
 #include "device/driver.h"
 
-/* Plans are not made for less. */
-enum { LEAST_SHARED = 1024, LEAST_ARG_BYTES = 64 };
-
-static void halve(int planned, int least, int *next) {
-    if (planned / 2 >= least)
-        *next = planned / 2;
-}
-
-tb_status tbi_check_arg_bytes(const tb_device *device, const char *name, int buffers, int values,
-                              tbi_limits *limits) {
-    int bytes = 16 * buffers + 8 * values, most = device->properties.max_arg_bytes;
-    if (!most || bytes <= most)
-        return TB_OK;
-    halve(limits->planned.max_arg_bytes, LEAST_ARG_BYTES, &limits->next.max_arg_bytes);
-    return tbi_fail(TB_ERROR_UNSUPPORTED, "kernel %s has %d bytes of arguments, and %s allows %d",
-                    name, bytes, device->id, most);
-}
-
 tb_status tbi_check_fit(const tbi_function *f, const tbi_geometry *geometry, tbi_limits *limits) {
     const tb_device *device = f->device;
     const uint32_t *block = geometry->block;
@@ -35,7 +17,9 @@ tb_status tbi_check_fit(const tbi_function *f, const tbi_geometry *geometry, tbi
     }
     if (f->shared <= device->properties.max_shared)
         return TB_OK;
-    halve(limits->planned.max_shared, LEAST_SHARED, &limits->next.max_shared);
+    /* The driver has added its own needs to the kernel's. No plan is made for less than 1 KB. */
+    if (limits->planned.max_shared >= 2048)
+        limits->next.max_shared = limits->planned.max_shared / 2;
     return tbi_fail(TB_ERROR_UNSUPPORTED,
                     "kernel %s needs %" PRId64 " bytes of local memory, and %s has %d", f->name,
                     f->shared, device->id, device->properties.max_shared);
@@ -43,8 +27,7 @@ tb_status tbi_check_fit(const tbi_function *f, const tbi_geometry *geometry, tbi
 
 bool tbi_limits_lower(tbi_limits *limits) {
     const tbi_properties *a = &limits->planned, *b = &limits->next;
-    bool lower = b->max_threads < a->max_threads || b->max_shared < a->max_shared ||
-                 b->max_arg_bytes < a->max_arg_bytes;
+    bool lower = b->max_threads < a->max_threads || b->max_shared < a->max_shared;
     limits->planned = limits->next;
     return lower;
 }

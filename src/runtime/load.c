@@ -121,14 +121,6 @@ static void *load_constants(void *argument) {
     return NULL;
 }
 
-static tb_status check_arg_bytes(const tbi_program *program, const tbi_step *step) {
-    int buffers = 0;
-    for (int i = 0; i < step->arg_count; i++)
-        buffers += tbi_names_buffer(&step->args[i]);
-    return tbi_check_arg_bytes(program->engine->device, step->name, buffers,
-                               step->arg_count - buffers, program->limits);
-}
-
 /* It looks at every step, so that one more plan is likely to do. */
 static tb_status check_fit(const tbi_program *program, int count, const tbi_step *const *steps,
                            tbi_function *const *functions) {
@@ -143,8 +135,6 @@ static tb_status check_fit(const tbi_program *program, int count, const tbi_step
 static tb_status compile(const tbi_program *program, int count, const tbi_step *const *steps,
                          tbi_function **functions) {
     const tbi_engine *engine = program->engine;
-    for (int i = 0; i < count; i++)
-        TBI_TRY(check_arg_bytes(program, steps[i]));
     tbi_compile_job *jobs = calloc((size_t)count, sizeof *jobs);
     if (!jobs)
         return tbi_out_of_memory();
@@ -201,7 +191,7 @@ tb_status tbi_program_load(tbi_program *program, int count, const tbi_step *cons
             job.bytes += engine->runs ? bytes : 0;
         }
     }
-    bool compiles = count > 0 && !tbi_engine_on_cpu(engine), many = job.bytes >= MANY_BYTES;
+    bool compiles = count && !tbi_engine_on_cpu(engine), many = job.bytes >= MANY_BYTES;
     pthread_t thread;
     bool threaded =
         compiles && many && tbi_thread_start(&thread, STACK_BYTES, load_constants, &job);

@@ -85,11 +85,17 @@ static void note_reads(tbi_program *program) {
     }
 }
 
-static tb_status check_arg_counts(const tbi_step *step) {
-    for (int i = 0; i <= step->rival_count; i++)
-        if (tbi_candidate(step, i)->arg_count > TBI_MAX_ARGS)
-            return tbi_fail(TB_ERROR_INTERNAL, "kernel %s takes more than %d arguments", step->name,
-                            TBI_MAX_ARGS);
+static tb_status check_args(const tbi_engine *engine, const tbi_step *step) {
+    if (step->arg_count > TBI_MAX_ARGS)
+        return tbi_fail(TB_ERROR_INTERNAL, "kernel %s takes more than %d arguments", step->name,
+                        TBI_MAX_ARGS);
+    int bytes = 0, most = engine->target.device->max_arg_bytes;
+    for (int i = 0; i < step->arg_count; i++)
+        bytes += tbi_names_buffer(&step->args[i]) ? 16 : 8;
+    if (most && bytes > most)
+        return tbi_fail(TB_ERROR_UNSUPPORTED,
+                        "kernel %s has %d bytes of arguments, and %s allows %d", step->name, bytes,
+                        tbi_device_label(engine->device), most);
     return TB_OK;
 }
 
@@ -106,8 +112,9 @@ static tb_status complete(tbi_program *program, const tbi_request *request) {
         return tbi_out_of_memory();
     describe_ports(program, request);
     for (int i = 0; i < plan->steps.count; i++) {
-        program->choices[i].step = &plan->steps.items[i];
-        TBI_TRY(check_arg_counts(&plan->steps.items[i]));
+        const tbi_step *step = program->choices[i].step = &plan->steps.items[i];
+        for (int j = 0; j <= step->rival_count; j++)
+            TBI_TRY(check_args(program->engine, tbi_candidate(step, j)));
     }
     if (program->engine->target.tune)
         TBI_TRY(tbi_program_tune(program));

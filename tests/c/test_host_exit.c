@@ -12,7 +12,7 @@
 #include "support/folder.h"
 #include "support/tensors.h"
 
-static const char *device_id;
+static const char *device_id, *folder;
 static atomic_int models_begun, models_made;
 
 /* A new number each time, so that each model has a kernel to compile. */
@@ -121,7 +121,7 @@ static void assert_exits(scene chosen) {
         if (!child) {
             setenv("TOMBAC_CACHE_DIR", "", 1);
             setenv("POCL_KERNEL_CACHE", "0", 1);
-            setenv("POCL_CACHE_DIR", ".", 1);
+            setenv("POCL_CACHE_DIR", folder, 1);
             setenv("CUDA_CACHE_DISABLE", "1", 1);
             setenv("ASAN_OPTIONS", "detect_leaks=0", 1); /* the threads are cut off */
             _exit(execl("/proc/self/exe", "exiting", info.id, number, microseconds, NULL));
@@ -154,7 +154,7 @@ int main(int argc, char **argv) {
         delay = (useconds_t)strtol(argv[3], NULL, 10);
         play((scene)strtol(argv[2], NULL, 10));
     }
-    enter_scratch_folder();
+    folder = enter_scratch_folder();
     int failed = run_on_each_device(tests, TBI_COUNT(tests));
     test_assert_ok(tb_device_open("cuda:sm_80", &current_device));
     failed += cmocka_run_group_tests_name("NVRTC", tests, NULL, NULL);

@@ -187,19 +187,24 @@ DEVICE_TEST(a_device_may_take_256_bytes_of_arguments, TEST_OPENCL) {
     case_run(c);
     assert_in_range(seen.most_args, 8, 256 / 8);
 
-    /* Each reduction that is split takes one more buffer, which fusion has not counted. */
-    device->properties.cores = 64;
-    c = case_begin("many split reductions");
-    tb_graph *g = c->graph;
-    tb_value x = case_input(c, TB_I32, TB_DIMS(200000));
+    /* A one-op call passes its sizes and strides too. */
+    tb_tensor *x = ramp(device, TB_F32, 0, 1, TB_DIMS(64)), *views[8], *y = NULL;
+    tb_graph *g = tb_call_begin(NULL);
     sum = tb_int(g, 0);
-    for (int i = 0; i < 16; i++) {
-        tb_value y = tb_binary(g, TB_XOR, x, tb_int(g, i + 1));
-        sum = tb_binary(g, TB_XOR, sum, tb_reduce(g, TB_MAX, y, 0, NULL, false));
+    for (int i = 0; i < TBI_COUNT(views); i++) {
+        views[i] = view_of(x, TB_DIMS(2, 2), STRIDES(20 + i, 2 + i), 0);
+        sum = tb_binary(g, TB_ADD, sum, tb_use(g, views[i]));
     }
-    case_check(c, sum, EXACT, "all");
-    case_run(c);
+    test_assert_ok(tb_call_end(g, sum, &y));
+    assert_elements(y, ELEMENTS(0, 44, 188, 232));
     assert_in_range(seen.most_args, 8, 256 / 8);
+
+    device->properties.max_arg_bytes = 16;
+    g = tb_call_begin(NULL);
+    assert_refused(tb_call_end(g, tb_unary(g, TB_ABS, tb_use(g, y)), &y), TB_ERROR_UNSUPPORTED,
+                   "bytes of arguments");
+    free_tensors(TBI_COUNT(views), views);
+    FREE_TENSORS(x, y);
 }
 
 DEVICE_TEST(a_driver_that_copies_host_memory_shares_none, TEST_OPENCL) {
