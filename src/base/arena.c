@@ -5,18 +5,32 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Blocks start small and double, since the caches hold thousands of small graphs and plans. */
 enum { ALIGNMENT = 16, FIRST_SIZE = 4 << 10, BLOCK_SIZE = 64 << 10 };
+/* Half the time of building a huge graph would go to page faults. So once an arena's small
+ * allocations come to LARGE_ARENA bytes, its blocks are large enough for huge pages. */
+enum { HUGE_PAGE = 2 << 20, LARGE_ARENA = 16 << 20, LARGE_BLOCK = 16 << 20 };
 
 typedef struct tbi_arena_block {
     struct tbi_arena_block *next;
     size_t size, used;
+    size_t earlier; /* the bytes of the blocks that served small allocations before it */
     _Alignas(ALIGNMENT) char data[];
 } block;
 
 static size_t aligned(size_t bytes) {
     return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+static void advise_huge_pages(char *memory, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)bytes;
+#endif
 }
 
 static void *take_from_new_block(tbi_arena *arena, size_t bytes) {
@@ -25,15 +39,19 @@ static void *take_from_new_block(tbi_arena *arena, size_t bytes) {
     size_t size = FIRST_SIZE;
     while (size < BLOCK_SIZE && (size < bytes || (first && size <= first->size)))
         size *= 2;
-    size = alone ? aligned(bytes) : size;
+    size_t earlier = first ? first->earlier + first->size : 0;
+    bool large = earlier >= LARGE_ARENA;
+    size = alone ? aligned(bytes) : large ? LARGE_BLOCK : size;
     block *b = bytes <= SIZE_MAX / 2 ? malloc(sizeof *b + size) : NULL;
     if (!b) {
         arena->failed = true;
         return NULL;
     }
+    if (large && size >= HUGE_PAGE)
+        advise_huge_pages(b->data, size);
     /* A large allocation goes second, so that the first block keeps serving small ones. */
     block **place = alone && first ? &arena->blocks->next : &arena->blocks;
-    *b = (block){.next = *place, .size = size, .used = aligned(bytes)};
+    *b = (block){.next = *place, .size = size, .used = aligned(bytes), .earlier = earlier};
     *place = b;
     return b->data;
 }

@@ -52,6 +52,12 @@ def nested_loops():
     return main([loop([inner], "n")], n=10000)
 
 
+def long_scan():
+    body = graph([node("Sum", ["row"] * 20, ["w"])], ["row"], ["w"])
+    scan = node("Scan", ["rows"], ["y"], body=body, num_scan_inputs=1)
+    return main([node("Expand", ["x", "n"], ["rows"]), scan], n=[2**20, 2])
+
+
 def counting():
     """A loop that tests a counter of its own in each round."""
     step = [node("Add", ["v", "one"], ["w"]), node("Greater", ["w", "one"], ["more"])]
@@ -132,6 +138,14 @@ CASES = {
         ),
         "a table of 134217727 entries",
     ),
+    "axes from Range": (
+        lambda: main(
+            [node("Range", ["one", "n", "one"], ["r"]), node("Squeeze", ["x", "r"], ["y"])],
+            one=1,
+            n=2**26,
+        ),
+        "a list of 67108863 sizes or axes",
+    ),
     "nodes in the file": (lambda: more_of_the_graph(field(1, b"") * 2**23), STEPS),
     "weights in the file": (lambda: more_of_the_graph(field(5, b"") * 2**23), "1 GiB to read"),
     "unknown fields": (lambda: more_of_the_graph(b"\x18\x00" * 2**25), "1 GiB to read"),
@@ -148,6 +162,7 @@ CASES = {
     ),
     "endless loop": (lambda: looping(NEG), STEPS),
     "nested loops": (nested_loops, STEPS),
+    "long Scan": (long_scan, STEPS),
     "counting loop": (counting, STEPS),
     "loop with a long name": (
         lambda: main(

@@ -41,6 +41,36 @@ def test_onnx_past_a_limit(refusal, name):
     assert words in refusal("inspect", "m.onnx")
 
 
+# Inside a .tombac file most limits are wider, but not past what the process's memory allows.
+WHEN_SAVED = {
+    "shape from a sum": "the limit is 2^35",
+    "nodes in the file": "1 GiB to read",
+    "loop of a wide node": "more than 268435456 operands",
+    "doubling a wide node": "more than 976562 primitive ops in the memory",
+    "loop of a large op": "more than 976562 primitive ops in the memory",
+}
+
+
+@pytest.mark.parametrize("name", hostile_models.CASES)
+def test_saved_onnx_past_a_limit(refusal, name):
+    make, words = hostile_models.CASES[name]
+    Path("m.tombac").write_bytes(with_onnx(make()))
+    assert WHEN_SAVED.get(name, words) in refusal("inspect", "m.tombac")
+
+
+def test_saved_onnx_opens_past_the_limits_that_the_first_release_lacked(cli):
+    step = [node("Sum", ["v"] * 101, ["unused"]), hostile_models.NEG]
+    content = hostile_models.main([hostile_models.loop(step, "n")], n=10001)
+    Path("m.onnx").write_bytes(content)
+    assert "more than 524288 primitive ops" in cli("inspect", "m.onnx", status=1)
+    np.testing.assert_array_equal(load(with_onnx(content))(X)[0], -X)
+
+
+def test_too_many_saved_nodes(cli):
+    Path("m.tombac").write_bytes(tombac_file(field(1, field(1, b"") * (2**24 + 1))))
+    assert "more than 16777216 nodes" in cli("inspect", "m.tombac", status=1)
+
+
 def write_with_holes(path, start, size):
     with open(path, "wb") as file:
         file.write(start)
@@ -99,14 +129,11 @@ def with_onnx(content):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: tombac_file(field(1, field(1, b"") * (2**24 + 1))), "more than 16777216 nodes"),
+        (lambda: tombac_file(field(1, field(1, b"") * 2**23)), "1 GiB to read"),
         (lambda: tombac_file(one_node(b"input", *[1] * 17)), "shape is out of range"),
         (lambda: tombac_file(one_node(b"input", *[1] * 9)), "too many axes"),
         (lambda: tombac_file(one_node(b"iota", 2**48 + 1)), "shape is out of range"),
         (lambda: tombac_file(field(1, b"") * 100), "over 64 parts"),
-        (lambda: with_onnx(hostile_models.shape_from_a_sum()), "the limit is 2^35"),
-        (lambda: with_onnx(hostile_models.nested_ifs(2000)), "nest more than 48 deep"),
-        (lambda: with_onnx(hostile_models.ranges(1, 2**41, "ReduceSum")), "the limit is 2^40"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -171,6 +198,36 @@ def test_a_loop_that_counts_far():
         "Loop", ["", "yes", "one"], ["y"], body=graph(step, ["i", "go", "v"], ["more", "w"])
     )
     assert load(model(graph([loop], [], ["y"], one=1, n=50000, yes=True)))() == (50000,)
+
+
+def endless(result):
+    return hostile_models.loop([hostile_models.NEG], result=result)
+
+
+def untaken_branch():
+    then = graph([node("Neg", ["x"], ["short"])], [], ["short"])
+    other = graph([endless("long")], [], ["long"])
+    return [node("If", ["yes"], ["y"], then_branch=then, else_branch=other)]
+
+
+def bounded_loop(step, more, condition):
+    body = graph(step, ["i", "go", "v"], [more, "w"])
+    return node("Loop", ["huge", condition, "x"], ["z"], body=body)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        untaken_branch(),
+        [bounded_loop([endless("w")], "go", "no"), node("Neg", ["z"], ["y"])],
+        [bounded_loop([hostile_models.NEG], "no", "yes"), node("Identity", ["z"], ["y"])],
+        [hostile_models.loop([endless("w")], "none", result="z"), node("Neg", ["z"], ["y"])],
+    ],
+    ids=["branch", "false at first", "stops early", "no rounds"],
+)
+def test_what_never_runs_is_not_counted(nodes):
+    content = hostile_models.main(nodes, yes=True, no=False, huge=2**62, none=0)
+    np.testing.assert_array_equal(load(content)(X)[0], -X)
 
 
 def test_many_inputs_and_outputs():

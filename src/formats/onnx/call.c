@@ -28,21 +28,39 @@ void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...
 void tbi_onnx_check(const onnx_call *c) {
     if (tb_graph_status(c->graph) != TB_OK)
         longjmp(c->translation->escape, 1);
-    int most = MOST_PRIMITIVES * c->translation->model->slack;
+    const onnx_model *model = c->translation->model;
+    int most = (int)(MOST_PRIMITIVES * model->room);
     if (c->graph->nodes.count > most)
-        REFUSE(c, "models that come to more than %d primitive ops", most);
+        REFUSE(c, "models that come to more than %d primitive ops%s", most,
+               model->room < model->slack ? " in the memory that this process may take" : "");
+}
+
+static void check_steps(const onnx_call *c, double more) {
+    if ((double)c->translation->steps + more > ONNX_MAX_STEPS)
+        REFUSE(c, "more than %d nodes, with loops unrolled and functions inlined", ONNX_MAX_STEPS);
+}
+
+static void check_links(const onnx_call *c, double more) {
+    int most = MOST_LINKS * c->translation->model->slack;
+    if ((double)c->translation->links + more > most)
+        REFUSE(c, "more than %d operands, with loops unrolled and functions inlined", most);
 }
 
 void tbi_onnx_spend(const onnx_call *c, int64_t steps) {
-    if (steps > ONNX_MAX_STEPS - c->translation->steps)
-        REFUSE(c, "more than %d nodes, with loops unrolled and functions inlined", ONNX_MAX_STEPS);
+    check_steps(c, (double)steps);
     c->translation->steps += steps;
 }
 
 void tbi_onnx_spend_links(const onnx_call *c, int64_t links) {
-    int most = MOST_LINKS * c->translation->model->slack;
-    if ((c->translation->links += links) > most)
-        REFUSE(c, "more than %d operands, with loops unrolled and functions inlined", most);
+    check_links(c, (double)links);
+    c->translation->links += links;
+}
+
+void tbi_onnx_expect(const onnx_call *c, const onnx_graph *graph, int64_t times) {
+    if (times <= 0)
+        return;
+    check_steps(c, (double)times * graph->least.steps);
+    check_links(c, (double)times * graph->least.links);
 }
 
 static void check_table(const onnx_call *c, int64_t count) {
@@ -76,6 +94,10 @@ static void *fetch_as(const onnx_call *c, tb_value value, tb_dtype wide, int *co
     tbi_onnx_check(c);
     const tbi_node *node = tbi_node_of(c->graph, value);
     check_table(c, node->count);
+    /* A list has an entry for each axis, or each part of a split. Computing more takes seconds. */
+    if (node->count > ONNX_MAX_STEPS && node->count > c->node->output_count)
+        REFUSE(c, "a list of %" PRId64 " sizes or axes (only up to %d)", node->count,
+               ONNX_MAX_STEPS);
     const void *data = node->count ? tb_value_fetch(c->graph, value) : NULL;
     tbi_onnx_check(c);
     void *elements = tbi_onnx_scratch(c, node->count, tb_dtype_size(wide));

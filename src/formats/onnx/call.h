@@ -68,6 +68,8 @@ void tbi_onnx_spend(const onnx_call *c, int64_t steps);
 /* Counts the inputs, outputs and attributes that are walked over, of which one step can have any
  * number. */
 void tbi_onnx_spend_links(const onnx_call *c, int64_t links);
+/* Refuses now what translating the graph so many times more is sure to pass. */
+void tbi_onnx_expect(const onnx_call *c, const onnx_graph *graph, int64_t times);
 
 /* Zeroed memory that lasts as long as the translation. */
 void *tbi_onnx_scratch(const onnx_call *c, int64_t count, size_t size);

@@ -36,7 +36,7 @@ tb_status tbi_onnx_unpack_model(onnx_model *model) {
                                          "models keep their weights in external files");
     model->census = (tbi_census){.node_type = &tbi__onnx__node__descriptor,
                                  .most_nodes = ONNX_MAX_STEPS * model->slack,
-                                 .most_gib = model->slack};
+                                 .most_gib = (int64_t)model->room};
     TBI_TRY(tbi_take_census(&model->census, &tbi__onnx__model__descriptor, file.data, file.size));
     uint8_t *slim = malloc(tbi_onnx_without_weights(file, NULL) + 1);
     if (!slim)

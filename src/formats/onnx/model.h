@@ -47,13 +47,24 @@ typedef struct onnx_initializer {
     onnx_tensor tensor;
 } onnx_initializer;
 
+/* What counts against the limits on nodes and on their inputs and outputs. It may be infinite. */
+typedef struct onnx_cost {
+    double steps, links;
+} onnx_cost;
+
 /* The nodes are in an order in which they can run. */
 typedef struct onnx_graph {
     int node_count, initializer_count, input_count, output_count;
     onnx_node *nodes;
     onnx_initializer *initializers;
     int *inputs, *outputs;
+    onnx_cost least;      /* of translating it once */
+    bool keeps_condition; /* as a loop's body */
 } onnx_graph;
+
+static inline int64_t tbi_onnx_own_steps(const onnx_graph *graph) {
+    return (int64_t)1 + graph->node_count + graph->initializer_count;
+}
 
 /* A local function, or the main graph. It shares one row of slots with its subgraphs. */
 typedef struct onnx_function {
@@ -61,7 +72,7 @@ typedef struct onnx_function {
     onnx_graph body;
     int slot_count;
     onnx_attribute *defaults;
-    bool used;
+    bool used, measured;
 } onnx_function;
 
 /* The model file, then the files of its external weights. */
@@ -75,8 +86,10 @@ typedef struct onnx_model {
     tbi_arena arena;
     onnx_files files;
     /* What most limits are multiplied by. It is larger inside a .tombac file, which must open even
-     * if it was saved by a release that lacked them. */
+     * if it was saved by a release that lacked them. `room` is for those that stand for memory, and
+     * each unit of it takes a GiB or more. */
     int slack;
+    double room;
     tbi_census census;
     TBI_LIST(ProtobufCMessage *) messages; /* the model's and its subgraphs' */
     const Tbi__Onnx__Model *proto;
@@ -125,6 +138,9 @@ tb_status tbi_onnx_read_graphs(onnx_model *model);
 
 /* ports.c: after the graphs. */
 tb_status tbi_onnx_read_ports(onnx_model *model);
+
+/* forecast.c: after the ports. */
+tb_status tbi_onnx_forecast(onnx_model *model);
 
 /* translate.c */
 tb_status tbi_onnx_translate(const onnx_model *model, tb_graph *graph, const tb_value *inputs);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "formats/onnx/model.h"
+#include "formats/room.h"
 
 static void release(void *user) {
     onnx_model *model = user;
@@ -23,7 +24,8 @@ static tb_status read_model(onnx_model *model) {
     TBI_TRY(tbi_onnx_unpack_model(model));
     TBI_TRY(tbi_onnx_read_graphs(model));
     TBI_TRY(tbi_onnx_read_ports(model));
-    return tbi_onnx_report_unsupported(model);
+    TBI_TRY(tbi_onnx_report_unsupported(model));
+    return tbi_onnx_forecast(model);
 }
 
 /* NULL when out of memory. It does not own the files yet. */
@@ -43,6 +45,7 @@ static onnx_model *create(int count, const tbi_source_file *files) {
 
 static tb_status finish(onnx_model *model, int slack, tbi_model_source *source) {
     model->slack = slack;
+    model->room = tbi_room_gib(slack);
     tb_status status = read_model(model);
     if (status != TB_OK) {
         release(model);

@@ -66,7 +66,8 @@ void tbi_onnx_run(const onnx_call *c, const onnx_graph *graph, const onnx_value 
                   onnx_value *outputs) {
     if (c->translation->depth++ == ONNX_MAX_NESTING)
         REFUSE(c, "functions and subgraphs that nest more than %d deep", ONNX_MAX_NESTING);
-    tbi_onnx_spend(c, 1 + graph->node_count + graph->initializer_count);
+    tbi_onnx_expect(c, graph, 1);
+    tbi_onnx_spend(c, tbi_onnx_own_steps(graph));
     tbi_onnx_spend_links(c, (int64_t)graph->input_count + graph->output_count);
     for (int i = 0; i < graph->initializer_count; i++)
         bind(c, graph->initializers[i].slot,

@@ -9,6 +9,7 @@
 #include "base/output.h"
 #include "cpu/threads.h"
 #include "formats/protobuf.h"
+#include "formats/room.h"
 #include "formats/tombac/file.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files hold little-endian numbers");
@@ -91,7 +92,8 @@ tb_status tbi_container_read(const tbi_file *file, int threads, tbi_arena *arena
     TBI_TRY(check_header(file, threads, &h));
     const char *bytes = (const char *)file->data + h.index_offset;
     size_t size = file->size - sizeof(tbi_hash) - h.index_offset;
-    tbi_census census = {&tbi__saved__node__descriptor, TBI_MAX_SAVED_NODES, MOST_INDEX_GIB, 0, 0};
+    tbi_census census = {&tbi__saved__node__descriptor, TBI_MAX_SAVED_NODES,
+                         (int64_t)tbi_room_gib(MOST_INDEX_GIB), 0, 0};
     TBI_TRY(tbi_take_census(&census, &tbi__saved__model__descriptor, bytes, size));
     *index = tbi_unpack_index(arena, bytes, size);
     if (arena->failed)

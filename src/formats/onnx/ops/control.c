@@ -1,6 +1,4 @@
 /* Control flow. A plan has none, so a condition is fetched and a loop unrolled. */
-#include <string.h>
-
 #include "formats/onnx/ops/build.h"
 
 /* A subgraph, with room for its inputs and outputs. */
@@ -49,17 +47,6 @@ static tb_value stacked(onnx_call *c, history *h, int64_t rounds) {
     return slice(c, tbi_onnx_stack(c, h->count, h->items, 0), 0, 0, rounds);
 }
 
-static bool keeps_condition(const onnx_graph *graph) {
-    int slot = graph->outputs[0];
-    for (int i = graph->node_count - 1; i >= 0; i--) {
-        const onnx_node *node = &graph->nodes[i];
-        if (node->op && strcmp(node->type, "Identity") == 0 && node->input_count &&
-            node->output_count && node->outputs[0] == slot)
-            slot = node->inputs[0];
-    }
-    return slot == graph->inputs[1];
-}
-
 static tb_value loop(onnx_call *c) {
     int carried = (int)tbi_max(c->node->input_count - 2, 0);
     body b = open_body(c, "body", 2 + carried, 1 + (int)tbi_max(carried, c->node->output_count));
@@ -72,10 +59,8 @@ static tb_value loop(onnx_call *c) {
         b.in[2 + i] = tbi_onnx_any_input(c, 2 + i);
     for (;; round++) {
         bool goes_on = round < limit && (!condition || tbi_onnx_fetch_int(c, b.in[1].tensor));
-        /* A loop that is sure to be too long is refused now, not when the steps have run out. */
-        if (goes_on && !round && limit > ONNX_MAX_STEPS / (1 + b.graph->node_count) &&
-            (!condition || keeps_condition(b.graph)))
-            tbi_onnx_spend(c, INT64_MAX);
+        if (goes_on && !round && (!condition || b.graph->keeps_condition))
+            tbi_onnx_expect(c, b.graph, limit);
         if (!goes_on && (round || !kept))
             break;
         b.in[0].tensor = tb_constant(c->graph, TB_I64, 0, NULL, &round);
@@ -116,6 +101,7 @@ static tb_value *scan_over(onnx_call *c, int count, const tb_value *inputs) {
         REQUIRE(c, dim(c, rows[i], 0) == dim(c, rows[0], 0), "the scanned inputs differ in length");
     }
     int64_t rounds = dim(c, rows[0], 0);
+    tbi_onnx_expect(c, b.graph, rounds);
     for (int i = 0; i < carried; i++)
         b.in[i].tensor = inputs[i];
     history *histories = SCRATCH(c, history, kept);
@@ -178,6 +164,7 @@ static tb_value scan(onnx_call *c) {
 static tb_value sequence_map(onnx_call *c) {
     int outputs = c->node->output_count, length = sequence_input(c, 0).count;
     body b = open_body(c, "body", c->node->input_count, outputs);
+    tbi_onnx_expect(c, b.graph, length);
     tb_value *items = SCRATCH(c, tb_value, (int64_t)outputs * length);
     for (int at = 0; at < length; at++) {
         for (int i = 0; i < c->node->input_count; i++) {
