@@ -7,7 +7,7 @@ import onnx
 import pytest
 import test_onnx_nodes
 from onnx import TensorProto, helper, numpy_helper
-from onnx_making import graph, model, node, port
+from onnx_making import field, graph, model, node, port
 
 import tombac
 
@@ -65,6 +65,30 @@ def test_bad_sparse_indices(indices, words):
         run(node("Constant", [], ["y"], sparse_value=sparse(np.float32([1, 2]), indices)))
 
 
+@pytest.mark.parametrize("cut", [0, 1, 5000, 9999])
+def test_a_large_list_of_floats_may_come_in_pieces(cut):
+    values = np.arange(10000, dtype=np.float32)
+    tensor = TensorProto(name="y", data_type=TensorProto.FLOAT, dims=[10000]).SerializeToString()
+    tensor += field(4, values[:cut].tobytes()) + field(4, values[cut:].tobytes())
+    content = model(graph([], [], ["y"])).SerializeToString() + field(7, field(5, tensor))
+    np.testing.assert_array_equal(tombac.compile(memoryview(content))()[0], values)
+
+
+def test_a_tensor_in_segments_is_refused():
+    half = TensorProto(name="y", data_type=TensorProto.FLOAT, dims=[4], float_data=[1, 2])
+    half.segment.end = 2
+    with pytest.raises(NotImplementedError, match=r'tensor "y": .* in segments'):
+        run(y=half)
+
+
+def test_an_opaque_port_is_refused():
+    """As bytes, since only some builds of the onnx package know the type."""
+    opaque = field(11, field(1, b"y") + field(2, field(7, b"")))
+    content = model(graph([], [], ["y"])).SerializeToString() + field(7, opaque)
+    with pytest.raises(NotImplementedError, match="opaque inputs and outputs"):
+        tombac.compile(memoryview(content))
+
+
 def test_whole_numbers_serve_as_floats_and_the_reverse():
     np.testing.assert_array_equal(
         run(node("Gemm", ["x", "x"], ["y"], alpha=2, transB=1.0)), 2 * X @ X.T
@@ -77,6 +101,8 @@ def test_whole_numbers_serve_as_floats_and_the_reverse():
     [
         ("Softmax", {"axis": 0.5}, "axis must be an integer"),
         ("Softmax", {"axis": [1]}, "axis must be an integer"),
+        ("Softmax", {"axis": [numpy_helper.from_array(np.int64([1]))]}, "axis must be an integer"),
+        ("Softmax", {"axis": helper.make_tensor_type_proto(1, [])}, "axis must be an integer"),
         ("LeakyRelu", {"alpha": "0.1"}, "alpha must be a float"),
         ("ReduceMax", {"axes": 1}, "axes must be a list of integers"),
         ("Transpose", {"perm": [0.0, 1.0]}, "perm must be a list of integers"),

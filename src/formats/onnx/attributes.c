@@ -41,11 +41,15 @@ const onnx_attribute *tbi_onnx_required(const onnx_call *c, const char *name) {
 
 /* A bit for each form. Some writers leave a zero or an empty value out, which then has none. */
 static unsigned forms_held(const onnx_attribute *attribute) {
+    /* The format's numbers for forms whose values are not read. */
+    enum { TENSORS = 9, GRAPHS = 10, SPARSE_TENSORS = 12, TYPES = 14 };
     const Tbi__Onnx__Attribute *a = attribute->proto;
+    bool unread =
+        a->form == TENSORS || a->form == GRAPHS || (a->form >= SPARSE_TENSORS && a->form <= TYPES);
     return (a->has_integer != 0) << ONNX_INT | (a->has_real != 0) << ONNX_REAL |
            (a->text[0] != 0) << ONNX_TEXT | (a->n_integers > 0) << ONNX_INTS |
            (a->n_reals > 0) << ONNX_REALS | (attribute->tensor != NULL) << ONNX_TENSOR |
-           (a->n_texts || attribute->graph) << ONNX_OTHER_FORM;
+           (a->n_texts || attribute->graph || unread) << ONNX_OTHER_FORM;
 }
 
 const onnx_attribute *tbi_onnx_attribute_as(const onnx_call *c, const char *name, onnx_form form) {

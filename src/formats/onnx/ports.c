@@ -39,6 +39,7 @@ static tb_status read_port(onnx_model *model, const Tbi__Onnx__Port *proto, bool
                         : type->has_sequence ? "sequence inputs and outputs"
                         : type->has_maybe    ? "optional inputs and outputs"
                         : type->has_map      ? "map inputs and outputs"
+                        : type->has_opaque   ? "opaque inputs and outputs"
                         : type->has_sparse   ? "sparse inputs and outputs"
                                              : NULL;
     if (other) {

@@ -175,5 +175,8 @@ static tb_status read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
 
 tb_status tbi_onnx_read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
                                onnx_tensor *tensor) {
-    return tbi_context(read_tensor(model, proto, tensor), "tensor \"%.200s\"", proto->name);
+    tb_status status = read_tensor(model, proto, tensor);
+    if (status == TB_ERROR_FORMAT && proto->has_segment)
+        status = tbi_fail(TB_ERROR_UNSUPPORTED, "tombac does not support tensors in segments");
+    return tbi_context(status, "tensor \"%.200s\"", proto->name);
 }

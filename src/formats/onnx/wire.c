@@ -25,17 +25,30 @@ static void put_place(copier *c, const tbi_field *f) {
     put(c, place, sizeof place);
 }
 
+static bool holds_elements(const tbi_field *f) {
+    enum { FLOATS = 4, RAW = 9 };
+    return f->end > f->payload && (f->tag >> 3 == FLOATS || f->tag >> 3 == RAW);
+}
+
+/* Protobuf lets a list come in pieces, which only the parser can join. */
+static bool is_in_one_piece(const copier *c, size_t at, size_t end) {
+    int pieces = 0;
+    for (tbi_field f; pieces < 2 && at < end && tbi_read_field(c->from, end, at, &f); at = f.end)
+        pieces += holds_elements(&f);
+    return pieces == 1;
+}
+
 /* Recurses as deep as the schema, in which no message contains itself. */
 static void copy_message(copier *c, const ProtobufCMessageDescriptor *type, size_t at, size_t end) {
     enum { LARGE = 16 << 10 };
+    bool maps = type == &tbi__onnx__tensor__descriptor && is_in_one_piece(c, at, end);
     for (tbi_field f; at < end && tbi_read_field(c->from, end, at, &f) && f.end <= end;
          at = f.end) {
         const ProtobufCFieldDescriptor *known =
             f.end - f.payload >= LARGE
                 ? protobuf_c_message_descriptor_get_field(type, (uint32_t)f.tag >> 3)
                 : NULL;
-        if (known && type == &tbi__onnx__tensor__descriptor &&
-            (known->type == PROTOBUF_C_TYPE_BYTES || known->type == PROTOBUF_C_TYPE_FLOAT)) {
+        if (known && maps && holds_elements(&f)) {
             put_place(c, &f);
         } else if (known && known->type == PROTOBUF_C_TYPE_MESSAGE) {
             put(c, c->from + at, f.payload - at);
