@@ -14,7 +14,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}/src/for
     ${root}/src/graph/*.c ${root}/src/passes/*.c ${root}/src/plan/*.c ${root}/src/gpu/*.c
     ${root}/src/runtime/*.c ${root}/src/cpu/anchors/*.c)
 add_library(instrumented OBJECT ${sources} bounds.c)
-foreach(function make_plan reference_fold onnx_spend onnx_scratch)
+foreach(function make_plan reference_fold onnx_spend onnx_spend_links onnx_scratch)
     add_link_options(LINKER:--wrap=tbi_${function})
 endforeach()
 

@@ -62,6 +62,10 @@ WRAP(void, tbi_onnx_spend, const onnx_call *c, int64_t steps) {
     __real_tbi_onnx_spend(c, steps > ONNX_MAX_STEPS ? steps : steps * STEP_COST);
 }
 
+WRAP(void, tbi_onnx_spend_links, const onnx_call *c, int64_t links) {
+    __real_tbi_onnx_spend_links(c, links * STEP_COST * c->translation->model->slack);
+}
+
 WRAP(void *, tbi_onnx_scratch, const onnx_call *c, int64_t count, size_t size) {
     if (count > MOST_ENTRIES)
         REFUSE(c, "so long a table");
