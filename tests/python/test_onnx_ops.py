@@ -146,6 +146,9 @@ def resampling():
         yield case(
             "RoiAlign", 16, x, regions, [1, 0, 1, 0], output_height=2, output_width=3, **options
         )
+    pictures = np.column_stack([f32(1, 0, 1, 0), regions])
+    for scale in 0.5, 1.0:
+        yield case("MaxRoiPool", 16, x, pictures, pooled_shape=[2, 3], spatial_scale=scale)
 
 
 def recurrence():

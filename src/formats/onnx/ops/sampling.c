@@ -1,4 +1,6 @@
 /* Ops that read pictures at places given by data. */
+#include <math.h>
+
 #include "formats/onnx/ops/window.h"
 
 /* The pixels along one axis that a sample is made of. They may lie outside the picture. */
@@ -176,6 +178,45 @@ static tb_value roi_align(onnx_call *c) {
     return tbi_onnx_move_axis(c, cast_like(c, y, x), 3, 1);
 }
 
+/* To the nearest whole number, and from halves away from zero. */
+static tb_value round_outwards(onnx_call *c, tb_value x) {
+    return unary(c, TB_TRUNC, add(c, x, scaled(c, unary(c, TB_SIGN, x), 0.5)));
+}
+
+/* Samples have roi_align's axes. A bin smaller than the largest repeats its last pixel, and an
+ * empty one reads zeros from outside the picture. */
+static tb_value max_roi_pool(onnx_call *c) {
+    tb_value x = input(c, 0), regions = widen(c, input(c, 1));
+    tbi_shape shape = tbi_onnx_ranked(c, x, 4, 4);
+    tbi_shape bins = tbi_onnx_shape_from(c, attr_ints(c, "pooled_shape"));
+    REQUIRE(c, bins.rank == 2 && tbi_shape_count(&bins), "pooled_shape is not two sizes");
+    REQUIRE(c, rank_of(c, regions) == 2 && dim(c, regions, 1) == 5, "a region is not 5 numbers");
+    if (!count_of(c, regions))
+        return filled(c, dtype_of(c, x), TBI_SHAPE(0, shape.dims[1], bins.dims[0], bins.dims[1]),
+                      0);
+    tb_value corners = round_outwards(c, scaled(c, regions, attr_real(c, "spatial_scale", 1)));
+    taps axes[3] = {0};
+    for (int i = 0; i < 2; i++) {
+        tb_value start = tbi_onnx_along(c, tbi_onnx_pick(c, corners, 1, 2 - i), 0, 5);
+        tb_value last = tbi_onnx_along(c, tbi_onnx_pick(c, corners, 1, 4 - i), 0, 5);
+        tb_value span = clamp(c, add(c, sub(c, last, start), real(c, 1)), 1, INFINITY);
+        tb_value step = divide(c, span, real(c, (double)bins.dims[i]));
+        tb_value bin = positions(c, bins.dims[i], 1 + i, 5);
+        tb_value low = unary(c, TB_FLOOR, mul(c, bin, step));
+        tb_value high = unary(c, TB_CEIL, mul(c, add(c, bin, whole(c, 1)), step));
+        low = clamp(c, add(c, start, low), 0, (double)shape.dims[2 + i]);
+        high = clamp(c, add(c, start, high), 0, (double)shape.dims[2 + i]);
+        tb_value most = tb_reduce(c->graph, TB_MAX, sub(c, high, low), 0, NULL, false);
+        tb_value at = add(c, low, positions(c, tbi_max(tbi_onnx_fetch_int(c, most), 1), 3 + i, 5));
+        at = binary(c, TB_MINIMUM, at, sub(c, high, real(c, 1)));
+        axes[i] = (taps){1, {where(c, binary(c, TB_GT, high, low), at, real(c, -1))}, {real(c, 1)}};
+    }
+    tb_value picture = tbi_onnx_along(c, cast(c, tbi_onnx_pick(c, regions, 1, 0), TB_I64), 0, 5);
+    tb_value y =
+        tb_reduce(c->graph, TB_MAX, sample(c, x, picture, axes, TB_ADD), TB_DIMS(3, 4), false);
+    return tbi_onnx_move_axis(c, cast_like(c, y, x), 3, 1);
+}
+
 /* Each offset group is a picture of its own, sampled as [pictures, taps, outputs]. */
 static tb_value deform_conv(onnx_call *c) {
     tb_value x = input(c, 0), weights = input(c, 1);
@@ -212,9 +253,7 @@ static tb_value deform_conv(onnx_call *c) {
 }
 
 const onnx_op tbi_onnx_sampling[] = {
-    {"AffineGrid", 20, affine_grid, 0},
-    {"DeformConv", 19, deform_conv, 0},
-    {"GridSample", 16, grid_sample, 0},
-    {"RoiAlign", 10, roi_align, 0},
-    {0},
+    {"AffineGrid", 20, affine_grid, 0}, {"DeformConv", 19, deform_conv, 0},
+    {"GridSample", 16, grid_sample, 0}, {"MaxRoiPool", 1, max_roi_pool, 0},
+    {"RoiAlign", 10, roi_align, 0},     {0},
 };
