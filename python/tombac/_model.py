@@ -71,6 +71,8 @@ def _input(x: Any, port: Port, stream: Stream | None) -> int | Memory:
     if isinstance(x, Stored):
         return x.read_on(stream)
     if not (hasattr(x, "__dlpack__") or is_capsule(x)):
+        if isinstance(x, Mapping):
+            raise TypeError(f"input {port.name!r} is a mapping; call model(**inputs) to use names")
         x = np.asarray(x, None if hasattr(x, "dtype") else port.dtype)
     return memory_of(x, stream)[0]
 
@@ -250,9 +252,13 @@ def make_options(
 
 
 def _is_content(source: object) -> TypeGuard[bytes | bytearray | memoryview]:
-    """Bytes may also spell a path, but no path holds a zero or starts with ONNX's first tag."""
+    """Bytes may also spell a path, but no path holds a zero or starts with ONNX's first tag.
+
+    Lines that name no file are a download gone wrong, which the library can name.
+    """
     if isinstance(source, bytes):
-        return b"\0" in source or source.startswith(b"\x08")
+        is_text = b"\n" in source and not os.path.lexists(source)
+        return b"\0" in source or source[:1] in (b"", b"\x08") or is_text
     return isinstance(source, bytearray | memoryview)
 
 

@@ -30,9 +30,10 @@ def test_the_bytes_are_not_needed_afterwards(device, tmp_path, saved):
         np.testing.assert_array_equal(y, np.tile(W + 1, (rows, 1)))
 
 
-def test_bytes_may_still_spell_a_path(tmp_path):
-    onnx.save(adder(), tmp_path / "é.onnx")
-    assert tombac.compile(os.fsencode(tmp_path / "é.onnx")).inputs[0].name == "x"
+@pytest.mark.parametrize("name", ["é.onnx", "two\nlines.onnx"])
+def test_bytes_may_still_spell_a_path(tmp_path, name):
+    onnx.save(adder(), tmp_path / name)
+    assert tombac.compile(os.fsencode(tmp_path / name)).inputs[0].name == "x"
 
 
 def test_a_model_without_a_zero_byte_is_no_path():
@@ -50,6 +51,16 @@ def test_external_weights_are_refused(tmp_path, monkeypatch):
         tombac.compile((tmp_path / "m.onnx").read_bytes())
 
 
-def test_no_bytes():
-    with pytest.raises(tombac.Error, match="empty file"):
-        tombac.compile(bytearray())
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (bytearray(), "empty file"),
+        (b"", "empty file"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 9\n", "Git LFS pointer"),
+        (b"<!DOCTYPE html>\n<html>" + b"x" * 5000, "HTML page"),
+    ],
+    ids=["bytearray", "bytes", "pointer", "page"],
+)
+def test_a_failed_download_is_named(content, cause):
+    with pytest.raises(tombac.Error, match=cause):
+        tombac.compile(content)

@@ -54,6 +54,11 @@ def test_numpy_in_gives_numpy_out(model):
         check(results)
 
 
+def test_a_mapping_is_no_array(model):
+    with pytest.raises(TypeError, match=r"'x' is a mapping; call model\(\*\*inputs\)"):
+        model({"x": X}, SHIFT)
+
+
 def test_tensors_in_give_tensors_out(model):
     results = model(tombac.asarray(X, device=model.device).T, SHIFT.__dlpack__())
     assert all(result.device is model.device for result in results)
