@@ -45,6 +45,13 @@ class Builder:
         shape = array.ndim, pack(array.shape)
         return self._emit(function, code_of(array.dtype), *shape, array.ctypes.data)
 
+    def _fetch(self, value: Value) -> Array:
+        address = lib.tb_value_fetch(self._handle, value._index)
+        check(lib.tb_graph_status(self._handle))
+        array = np.empty(value.shape, value.dtype)
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+        return array
+
     def _adopt(self, tensor: Tensor) -> int:
         """The value for a tensor that has elements."""
         return self._constant(tensor)._index
@@ -115,11 +122,7 @@ class Value(Tensor):
         return DTYPES[lib.tb_value_dtype(self._builder._handle, self._index)]
 
     def numpy(self) -> Array:
-        address = lib.tb_value_fetch(self._builder._handle, self._index)
-        check(lib.tb_graph_status(self._builder._handle))
-        array = np.empty(self.shape, self.dtype)
-        ctypes.memmove(array.ctypes.data, address, array.nbytes)
-        return array
+        return self._builder._fetch(self)
 
     def clone(self) -> Tensor:
         return self

@@ -51,3 +51,30 @@ def test_compile(name, compile_, home):
     whole = name not in ("yolo", "ssd", "mask_rcnn", "lstm_and_gru")
     results = compile_(model.to(home), fullgraph=whole)(*(x.to(home) for x in inputs))
     check([x.cpu() for x in results], expected)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["export", "dynamo", "script", "compile"])
+def test_a_decoder_whose_cache_grows_from_nothing(way, device, compile_, tmp_path):
+    model, example = architectures.build("llama_with_cache")
+    names, axes = ["ids", "mask", "keys", "values"], [(0, 1), (0, 1), (0, 2), (0, 2)]
+    sizes = (tuple(dict.fromkeys(pair, torch.export.Dim.AUTO) for pair in axes),)
+    if way == "compile":
+        step = compile_(model, dynamic=True)
+    elif way == "export":
+        step = tombac.compile(torch.export.export(model, example, dynamic_shapes=sizes), device)
+    else:
+        named = {
+            "input_names": names,
+            "dynamic_axes": dict(zip(names, map(list, axes), strict=True)),
+        }
+        options = named if way == "script" else {"dynamic_shapes": sizes}
+        step = tombac.compile(export(tmp_path, model, example, way, **options), device)
+
+    cache = torch.zeros(2, 3, 2, 0, 8)
+    for length in 5, 1, 1, 3:
+        total = cache[0].shape[2] + length
+        inputs = torch.randint(99, (3, length)), torch.ones(3, total, dtype=torch.long), *cache
+        expected = model(*inputs)
+        check(step(*inputs), expected)
+        cache = expected[1:]

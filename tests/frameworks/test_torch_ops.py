@@ -33,7 +33,7 @@ def unary(x, y, image, n, index):
     )
     yield torch.stack([x.log().isnan(), (1 / x.relu()).isinf(), x.relu().logical_not(), ~(x > 0)])
     yield torch.stack([(x * 5).long(), ~n, n.clamp(-2, 3), n.to(torch.uint8).long()])
-    yield x.half()
+    yield from (x.half(), x.round(decimals=2), (x * 500).round(decimals=-2))
     yield x.bfloat16().float() + n.sqrt().nan_to_num()
 
 
@@ -75,6 +75,9 @@ def factories(x, y, image, n, index):
     yield x.tril() + x.triu(1) * 2 + F.dropout(y, training=False)
     for window in torch.hann_window, torch.hamming_window, torch.blackman_window:
         yield torch.cat([window(*form, device=x.device) for form in ([6], [7, False], [1])])
+    for window in torch.bartlett_window, torch.kaiser_window:
+        yield torch.cat([window(*form, device=x.device) for form in ([6], [7, False], [1])])
+    yield torch.cat([f(5, 0.3, device=x.device) for f in (torch.fft.fftfreq, torch.fft.rfftfreq)])
     yield F.one_hot(index, 4)
 
 
@@ -113,6 +116,8 @@ def indexing(x, y, image, n, index):
     )
     for reduce in "mean", "amax", "prod":
         yield x[0].scatter_reduce(1, index // 2, y[0], reduce, include_self=reduce == "prod")
+    yield x[0].scatter(1, index // 2, 3, reduce="multiply")
+    yield x.index_reduce(-2, index[0] // 2, y[:, :3], "amin", include_self=False)
     yield x.index_put((index, index), y[0, 0], accumulate=True)
     z = x.clone()
     z[:, index[0]] = y[:, :3]
@@ -147,6 +152,8 @@ def reductions(x, y, image, n, index):
         F.normalize(x),
         torch.cdist(x, y),
         F.pdist(x[0], 1),
+        x.dist(y, 3),
+        (n > -9)._is_all_true(),
     )
 
 
@@ -154,6 +161,10 @@ def layers(x, y, image, n, index):
     vector, weight = y[0, :, 0], image[:, :, :3, :2]
     yield from (x @ y.mT, F.linear(x, y[0], vector), torch.einsum("abc,dbc->ad", x, y))
     yield torch.addmm(vector, x[0], y[0].T, beta=0.5, alpha=2)
+    yield from (
+        torch.addbmm(vector, x, y.mT, beta=2),
+        F.bilinear(x[0], y[0, :, :4], x.mT, y[0, 0, :3]),
+    )
     yield F.conv2d(image, weight[:, :2], vector[:2], (2, 1), (1, 0), (1, 2), 2)
     yield F.conv1d(x, weight[:, :, 0], padding="same")
     yield F.conv_transpose2d(image[:, :2], weight, vector, 2, 1, (1, 0))
@@ -218,14 +229,40 @@ def complex_numbers(x, y, image, n, index):
     yield from (torch.fft.irfft(z), torch.fft.irfft(z, 7, 1), torch.fft.irfft2(z, norm="ortho"))
 
 
+def regions(x, y, index):
+    """Some reach beyond the picture."""
+    corners = x[0, :3, :2] * 6 + 4
+    return torch.cat([index[0, :, None] % 2, corners, corners + y[0, :3, :2].abs() * 9], 1)
+
+
 def vision(x, y, image, n, index):
     for mode, size, corners in ("bilinear", (3, 9), False), ("bicubic", (4, 2), True):
         yield F.interpolate(image, size, mode=mode, align_corners=corners, antialias=True)
     yield F.interpolate(image, scale_factor=0.6, mode="bicubic", antialias=True)
     yield aten.upsample_bilinear2d(image, [5, 9], False)
-    corners = x[0, :3, :2] * 6 + 4
-    regions = torch.cat([index[0, :, None] % 2, corners, corners + y[0, :3, :2].abs() * 9], 1)
-    yield from (torchvision.ops.roi_align(image, regions, (2, 3), 0.5, 2, a) for a in (False, True))
+    for aligned in False, True:
+        yield torchvision.ops.roi_align(image, regions(x, y, index), (2, 3), 0.5, 2, aligned)
+
+
+def sampling(x, y, image, n, index):
+    grid = x.reshape(2, 1, 2, 5, 3)
+    for mode, border in ("bilinear", "zeros"), ("nearest", "border"), ("bilinear", "reflection"):
+        for corners in False, True:
+            yield F.grid_sample(image.reshape(2, 2, 2, 7, 6), grid, mode, border, corners)
+    offsets = torch.cat([image, image.flip(1), -image], 1)[:, :, :4, :4]
+    weight, window = x.reshape(10, 2, 3, 1), ((2, 2), (2, 1), (2, 1))
+    yield torchvision.ops.deform_conv2d(image, offsets, weight, None, *window)
+    bias, mask = y.flatten()[:10], offsets[:, :6].sigmoid()
+    yield torchvision.ops.deform_conv2d(image, offsets[:, 6:], weight, bias, *window, mask[:, :3])
+
+
+def matrices(x, y, image, n, index):
+    a = (x[..., :4] / 4 + 2 * torch.eye(4, device=x.device)).roll(1, 1)  # needs its pivots
+    yield from (a.inverse(), torch.linalg.inv(a[0]), a.det(), torch.linalg.det(a * (a > 9)))
+    yield from (torch.linalg.solve(a, b) for b in (y, y[0], y[..., 0], y[0, :, 0]))
+    yield torch.linalg.solve(a, y.mT, left=False)
+    yield torch.linalg.solve_triangular(a.roll(-1, 1), y, upper=True)
+    yield torch.linalg.solve_triangular(a, y.mT, upper=False, left=False, unitriangular=True)
 
 
 def quantized(x, y, image, n, index):
@@ -245,6 +282,22 @@ def sized_by_data(x, y, image, n, index):
     boxes = torch.cat([corners, corners + 1 + y.reshape(-1, 2).abs()], 1)
     yield torchvision.ops.nms(boxes, y.flatten()[:30], 0.3)
     yield from (n.nonzero(), x[n > 0], x[:, n[0] > 0].sum(1), x.repeat_interleave(index[0], 0))
+    yield from (n.flatten().abs().bincount(), index[0].bincount(x[0, 0, :3], minlength=5))
+    yield from (n > 0).long().unique_consecutive(return_inverse=True, return_counts=True)
+    yield torchvision.ops.roi_align(image, regions(x, y, index), (2, 3), 0.7)
+    yield torchvision.ops.roi_pool(image, regions(x, y, index), (2, 3), 0.7)
+
+
+def control(x, y, image, n, index):
+    y = y + 1  # PyTorch takes no operands that share their storage
+
+    def inner(x):
+        return torch.cond(x[0, 0, 0] > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+
+    yield torch.cond(n.sum() > 0, lambda x: x * y, inner, (x,))
+    yield from torch.while_loop(
+        lambda i, z: i < index[0, 0], lambda i, z: (i + 1, z * y), (index.new_zeros(()) - 1, x)
+    )
 
 
 class Family(torch.nn.Module):
@@ -265,14 +318,14 @@ def check(results, expected):
 @pytest.mark.parametrize(
     "cases",
     [unary, binary, factories, shapes, indexing, reductions, layers, resampling]
-    + [ordering, complex_numbers, vision],
+    + [ordering, complex_numbers, vision, sampling, matrices],
 )
 def test_compile(cases, compile_, home):
     check(compile_(Family(cases))(*(x.to(home) for x in INPUTS)), cases(*INPUTS))
 
 
 @pytest.mark.many_kernels
-@pytest.mark.parametrize("cases", [shapes, layers, quantized, sized_by_data])
+@pytest.mark.parametrize("cases", [shapes, layers, quantized, sized_by_data, matrices, control])
 def test_export(cases, device):
     model = tombac.compile(torch.export.export(Family(cases), INPUTS), device)
     for inputs in INPUTS, (Y, X, IMAGE, -COUNTS, INDEX.flip(0)):

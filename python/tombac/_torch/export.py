@@ -81,7 +81,10 @@ def compile_decomposed(
         spec.target for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT
     ]
     if changed:
-        raise UnsupportedError(f"the program changes {', '.join(changed)}; was it in eval mode?")
+        raise UnsupportedError(
+            f"the program changes {', '.join(changed)}, but a model keeps no state: export it in"
+            " eval mode, and return a cache instead of writing into it"
+        )
     calls = [node for node in nodes.values() if node.op == "call_function"]
     refused = dict.fromkeys(filter(None, (fx.refusal(node, can_fetch=True) for node in calls)))
     if refused:

@@ -14,7 +14,8 @@ from tombac._call import building
 from tombac._dtypes import DTYPES, code_of
 from tombac._errors import UnsupportedError
 from tombac._foreign import Array
-from tombac._torch.program import Ref, Step
+from tombac._graph import Value
+from tombac._torch.program import Ref, Step, Subprogram
 from tombac._torch.rules import RULES
 from tombac._torch.rules.complex_numbers import from_pairs
 
@@ -27,7 +28,7 @@ _ALSO_DECOMPOSED = (
     " linalg_vector_norm nll_loss_forward _native_batch_norm_legit"
     " _native_batch_norm_legit_functional native_batch_norm pixel_shuffle pixel_unshuffle"
     " channel_shuffle bucketize max_unpool2d addmv dot"
-    " tril_indices triu_indices"
+    " tril_indices triu_indices dist"
 )
 
 
@@ -92,7 +93,22 @@ def to_array(weight: Any) -> Array:
     return tombac.asarray(weight.detach().cpu().contiguous()).numpy()
 
 
+def _subgraph(x: Any) -> Any:
+    """The graph of a branch or a loop's part, if the operand is one."""
+    if not isinstance(x, torch.fx.Node) or x.op != "get_attr":
+        return None
+    return getattr(operator.attrgetter(x.target)(x.graph.owning_module), "graph", None)
+
+
+def _calls(graph: Any) -> list[Any]:
+    return [node for node in graph.nodes if node.op == "call_function"]
+
+
 def _plain(x: Any) -> Any:
+    if (graph := _subgraph(x)) is not None:
+        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+        steps = [to_step(node) for node in _calls(graph)]
+        return Subprogram(inputs, steps, _plain(graph.output_node().args[0]))
     if isinstance(x, torch.fx.Node):
         return Ref(x.name)
     if isinstance(x, list | tuple):
@@ -164,6 +180,24 @@ def to_step(node: Any) -> Step:
     )
 
 
+class _NeedsData(Exception):
+    pass
+
+
+class _Trial(tombac.Graph):
+    """Has no data to give a rule that asks for some."""
+
+    def _fetch(self, value: Value) -> Array:
+        raise _NeedsData
+
+
+def _control_refusal(node: Any) -> str | None:
+    inner = [x for graph in filter(None, map(_subgraph, node.args)) for x in _calls(graph)]
+    if any(rule_name(x.target) == "_assert_async" for x in inner):
+        return f"{node.target} (it holds an assertion on a tensor)"
+    return ", ".join(dict.fromkeys(filter(None, (refusal(x, True) for x in inner)))) or None
+
+
 def _stand_in(graph: tombac.Graph, name: str, example: Any) -> Any:
     if isinstance(example, list | tuple):
         return [None] * len(example)
@@ -190,17 +224,19 @@ def _compare(result: Any, example: Any) -> None:
 def refusal(node: Any, can_fetch: bool) -> str | None:
     """Why tombac cannot take a node, or None. The rule is tried on the example's shapes.
 
-    `can_fetch` allows ops whose results' sizes depend on data.
+    `can_fetch` allows ops whose results' sizes depend on data, and others that must look at it.
     """
     name, example = rule_name(node.target), node.meta.get("val")
     if name not in RULES:
         return name
     if node.target is operator.getitem or name == "_assert_scalar":
         return None
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return _control_refusal(node) if can_fetch else f"{name} (its path depends on data)"
     needs_data = name in ("nonzero", "_local_scalar_dense") or node.meta.get("unbacked_bindings")
     if needs_data or example is not None and not can_fetch and free_unbacked_symbols(example):
         return None if can_fetch else f"{node.target} (its result's size depends on data)"
-    graph = tombac.Graph()
+    graph = _Trial()
     try:
         sources: list[Any] = []
         torch.fx.node.map_arg(operands(node), sources.append)
@@ -212,9 +248,8 @@ def refusal(node: Any, can_fetch: bool) -> str | None:
                 _compare(result[user.args[1]], example[user.args[1]])
         else:
             _compare(result, example)
+    except _NeedsData:
+        return None if can_fetch else f"{node.target} (a size within it depends on data)"
     except (tombac.Error, TypeError, ValueError, IndexError, OverflowError) as error:
-        by_mask = name.startswith("index") and any(
-            getattr(x, "dtype", None) in (np.bool_, np.uint8) for x in values.values()
-        )
-        return None if can_fetch and by_mask else f"{node.target} ({error})"
+        return f"{node.target} ({error})"
     return None

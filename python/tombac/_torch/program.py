@@ -45,6 +45,12 @@ class Ref:
     name: str
 
 
+def _look_up(values: Mapping[str, Any], x: Any) -> Any:
+    if isinstance(x, Ref):
+        return values[x.name]
+    return [_look_up(values, item) for item in x] if isinstance(x, list | tuple) else x
+
+
 @dataclass(frozen=True)
 class Step:
     name: str
@@ -54,18 +60,28 @@ class Step:
     keywords: Mapping[str, Any]
 
     def apply(self, values: Mapping[str, Any]) -> Any:
-        def look_up(x: Any) -> Any:
-            if isinstance(x, Ref):
-                return values[x.name]
-            return [look_up(item) for item in x] if isinstance(x, list | tuple) else x
-
-        keywords = {name: look_up(x) for name, x in self.keywords.items()}
-        arguments = look_up(self.arguments)
+        keywords = {name: _look_up(values, x) for name, x in self.keywords.items()}
+        arguments = _look_up(values, self.arguments)
         if not is_complex([arguments, *keywords.values()]):
             return RULES[self.rule](*arguments, **keywords)
         if self.rule not in COMPLEX_RULES:
             raise UnsupportedError(f"{self.rule} of complex numbers")
         return COMPLEX_RULES[self.rule](*arguments, **keywords)
+
+
+@dataclass(frozen=True)
+class Subprogram:
+    """A branch, or a loop's condition or body. Calling it adds it to the graph being built."""
+
+    inputs: Sequence[str]
+    steps: Sequence[Step]
+    results: Any
+
+    def __call__(self, *operands: Any) -> Any:
+        values = dict(zip(self.inputs, operands, strict=True))
+        for step in self.steps:
+            values[step.name] = step.apply(values)
+        return _look_up(values, self.results)
 
 
 def _guarded(results: list[Any], checks: Sequence[Tensor]) -> list[Any]:

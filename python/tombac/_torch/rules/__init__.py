@@ -7,15 +7,19 @@ out. A rule that cannot take its arguments raises UnsupportedError.
 
 from tombac._torch.rules import (
     complex_numbers,
+    control,
     detection,
     elementwise,
     indexing,
     layers,
+    matrices,
     ordering,
     quantized,
     reductions,
     resampling,
+    sampling,
     shapes,
+    signals,
     sizes,
 )
 from tombac._torch.rules.table import RULES
@@ -23,14 +27,18 @@ from tombac._torch.rules.table import RULES
 __all__ = [
     "RULES",
     "complex_numbers",
+    "control",
     "detection",
     "elementwise",
     "indexing",
     "layers",
+    "matrices",
     "ordering",
     "quantized",
     "reductions",
     "resampling",
+    "sampling",
     "shapes",
+    "signals",
     "sizes",
 ]

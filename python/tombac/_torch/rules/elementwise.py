@@ -70,6 +70,14 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
     return cast(size, (a + b).dtype)
 
 
+@rule("round.decimals")
+def _round(x: Tensor, decimals: int) -> Tensor:
+    wide, power = widened(x), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return cast(tombac.round(wide / power) * power, x.dtype)
+    return cast(tombac.round(wide * power) / power, x.dtype)
+
+
 @rule("native_dropout")
 def _dropout(x: Tensor, p: float, train: bool | None) -> Sequence[Tensor]:
     if p and train is not False:
@@ -88,26 +96,3 @@ def _arange(start: Any, end: Any, step: Any, dtype: Any) -> Tensor:
     # In double precision, as PyTorch does it, which a device may lack.
     count = math.ceil((end - start) / step)
     return constant((start + np.arange(count) * step).astype(dtype))
-
-
-def _window(terms: Sequence[float], size: int, periodic: bool, dtype: Any) -> Tensor:
-    angles = 2 * np.pi * np.arange(size) / max(size - (not periodic), 1)
-    values = np.cos(np.outer(angles, range(len(terms)))) @ terms if size != 1 else np.ones(1)
-    return constant(values.astype(dtype))
-
-
-@rule("hann_window")
-def _hann(size: int, periodic: bool = True, *, dtype: Any) -> Tensor:
-    return _window([0.5, -0.5], size, periodic, dtype)
-
-
-@rule("hamming_window")
-def _hamming(
-    size: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: Any
-) -> Tensor:
-    return _window([alpha, -beta], size, periodic, dtype)
-
-
-@rule("blackman_window")
-def _blackman(size: int, periodic: bool = True, *, dtype: Any) -> Tensor:
-    return _window([0.42, -0.5, 0.08], size, periodic, dtype)

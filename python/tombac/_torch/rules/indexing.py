@@ -129,11 +129,25 @@ def _scatter_reduce(
     return cast(tombac.div(result, tombac.clamp(counts, min=1), rounding_mode=rounding), x.dtype)
 
 
+def _scatter_by(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str) -> Tensor:
+    return scatter_with({"add": SUM, "multiply": PROD}[reduce], x, dim, index, source)
+
+
+def _index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
+) -> Tensor:
+    index = index.reshape(len(index), *[1] * (x.ndim - 1 - dim % x.ndim)).expand(source.shape)
+    return _scatter_reduce(x, dim, index, source, reduce, include_self)
+
+
 _ALONG_AXIS: dict[str, Callable[..., Tensor]] = {
     "gather": _gather,
     "index_select": tombac.index_select,
     "scatter.src": tombac.scatter,
     "scatter.value": tombac.scatter,
+    "scatter.reduce": _scatter_by,
+    "scatter.value_reduce": _scatter_by,
+    "index_reduce": _index_reduce,
     "scatter_add": tombac.scatter_add,
     "scatter_reduce.two": _scatter_reduce,
 }

@@ -31,6 +31,16 @@ def _addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Ten
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
 
 
+@rule("addbmm")
+def _addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    return _addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+@rule("bilinear")
+def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return tombac.linear((a[..., None] * b[..., None, :]).flatten(-2), weight.flatten(1), bias)
+
+
 @rule("convolution")
 def _convolution(
     x: Tensor,

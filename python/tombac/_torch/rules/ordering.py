@@ -91,11 +91,35 @@ def _histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
     return cast(_tally(bins, tombac.clamp(index, max=bins - 1), cast(inside, "int64")), x.dtype)
 
 
+@rule("bincount")
+def _bincount(x: Tensor, weights: Tensor | None, least: int) -> Tensor:
+    bins = max(int(tombac.amax(x)) + 1 if len(x) else 0, least)
+    if weights is None:
+        weights = filled(x.shape, 1, "int64")
+    elif weights.dtype != "float32":
+        weights = cast(weights, "float64")
+    x = cast(x, "int64")
+    return _tally(bins, tombac.where(x < 0, bins, x), weights)  # out of range, so it is reported
+
+
+def _runs(values: Tensor) -> Sequence[Tensor]:
+    """The value of each run of equal ones, each element's run, and the lengths."""
+    place = iota(len(values))
+    fresh = (values != take(values, place - 1, 0)) | (place == 0)
+    groups, distinct = tombac.cumsum(fresh, 0) - 1, masked_select(values, fresh)
+    return distinct, groups, _tally(len(distinct), groups, filled(place.shape, 1, "int64"))
+
+
 @rule("_unique2")
 def _unique(x: Tensor, *flags: bool) -> Sequence[Tensor]:
     values, order = _sort(x.flatten(), 0, False)
-    place = iota(x.numel())
-    fresh = (values != take(values, place - 1, 0)) | (place == 0)
-    groups, distinct = tombac.cumsum(fresh, 0) - 1, masked_select(values, fresh)
-    inverse = take(groups, tombac.argsort(order), 0).reshape(x.shape)
-    return distinct, inverse, _tally(len(distinct), groups, filled(place.shape, 1, "int64"))
+    distinct, groups, counts = _runs(values)
+    return distinct, take(groups, tombac.argsort(order), 0).reshape(x.shape), counts
+
+
+@rule("unique_consecutive")
+def _unique_consecutive(x: Tensor, *settings: int | None) -> Sequence[Tensor]:
+    if settings[2] is not None and x.ndim > 1:
+        raise UnsupportedError("unique_consecutive along an axis")
+    distinct, groups, counts = _runs(x.flatten())
+    return distinct, groups.reshape(x.shape), counts

@@ -18,6 +18,8 @@ RULES.update(
     {
         "max.default": tombac.amax,
         "min.default": tombac.amin,
+        "_is_all_true": tombac.all,
+        "_is_any_true": tombac.any,
         "max.dim": lambda x, *axis: (tombac.amax(x, *axis), tombac.argmax(x, *axis)),
         "min.dim": lambda x, *axis: (tombac.amin(x, *axis), tombac.argmin(x, *axis)),
     }
