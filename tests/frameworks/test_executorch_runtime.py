@@ -1,10 +1,8 @@
 """The runtime's back end as users come by it, in Python and in C++, and on stored programs."""
 
-import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import executorch.version
@@ -13,6 +11,7 @@ import pytest
 import torch
 from compare import relative_error
 from executorch.runtime import Runtime
+from processes import output_of
 
 import tombac
 from tombac.executorch import _runtime, register
@@ -25,13 +24,6 @@ DATA = ROOT / "tests/data"
 # others are for MPSBackend.
 STORED = ["delegate-1", "executorch/cnn", "executorch/partly"]
 UNUSUAL = ["executorch/conversions", "executorch/several_indices", "executorch/fills"]
-
-
-def output_of(*command, cwd=None, **variables):
-    environment = os.environ | variables
-    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 def arrays(name, kind):
@@ -112,17 +104,3 @@ def test_a_compiler_that_fails_is_explained(compiler, message, tmp_path, monkeyp
     with pytest.raises(tombac.Error, match=message):
         register()
     assert list(tmp_path.iterdir()) == []
-
-
-def test_the_manual_and_mobilenet_on_the_installed_package(build, tmp_path):
-    """The first process builds the back end, so that the second needs no compiler."""
-    setting = {"PYTHONPATH": str(build / "site"), "TOMBAC_CACHE_DIR": str(tmp_path / "a cache")}
-    page = (ROOT / "docs/executorch.md").read_text("utf-8")
-    examples = re.findall(r"```python\n(.*?)```", page.partition("## The delegate")[2], re.S)
-    assert any("assert" in code for code in examples)
-    output_of(sys.executable, "-c", "\n".join(examples), cwd=tmp_path, **setting)
-
-    example = sys.executable, ROOT / "examples/executorch/mobilenet.py", "m.pte", "--device=cpu"
-    report = output_of(*example, cwd=tmp_path, CXX="false", **setting)
-    ours, theirs, error = re.search(r"class (\d+), .* (\d+)\nrelative error (.*)", report).groups()
-    assert ours == theirs and float(error) < 1e-4

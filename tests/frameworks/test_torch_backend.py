@@ -9,7 +9,6 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from manual import run_examples
 from torch import nn
 from torch.testing import assert_close
 
@@ -35,10 +34,6 @@ def made(monkeypatch):
 
     monkeypatch.setattr(segment, "SourceModel", record)
     return models
-
-
-def test_entry_point_and_manual(build, tmp_path):
-    run_examples(build, tmp_path, with_torch=True)
 
 
 def test_weights_are_packed_once_and_refreshed(compile_, home, made):

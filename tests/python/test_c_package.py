@@ -1,6 +1,5 @@
 """The C library as `cmake --install` leaves it, used from outside the checkout."""
 
-import os
 import re
 import shlex
 import shutil
@@ -11,14 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_files import write_model
+from processes import output_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def output_of(*command, **variables):
-    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module")

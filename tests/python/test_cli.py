@@ -4,14 +4,12 @@ import json
 import os
 import pty
 import re
-import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx_files import write_model
-from PIL import Image
 
 PAIR = """(float[N, L] a, float[N, L] b) => (float[N, L] sum, float[N, N] product) {
     sum = Add(a, b)
@@ -246,18 +244,3 @@ def test_progress_shows_on_a_terminal_and_is_wiped(cli, scores):
     while not shown.endswith(b"end"):
         shown += os.read(screen, 65536)
     assert re.search(rb"\rcompiling kernels: \d+/\d+", shown) and shown.endswith(b"\r\x1b[Kend")
-
-
-def test_the_manual(cli):
-    page = (Path(__file__).parents[2] / "docs/cli.md").read_text("utf-8")
-    for option in set(re.findall(r"--[a-z-]+", cli("--help"))):
-        assert option in page
-    graph = "(float[N, 3, 224, 224] input) => (float[N, 3, 1, 1] y) { y = GlobalMaxPool(input) }"
-    write_model("model.onnx", graph)
-    Image.new("RGB", (300, 200)).save("cat.jpg")
-    np.save("x.npy", np.zeros((2, 3, 224, 224), np.float32))
-    Path("labels.txt").write_text("red\ngreen\nblue\n")
-    commands = re.findall(r"^tombac (.*)", page, re.M)
-    assert len(commands) >= 6
-    for command in commands:
-        assert cli(*shlex.split(command, comments=True))

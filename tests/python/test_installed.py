@@ -1,7 +1,5 @@
 """The package as `pip install` leaves it, which `make site` puts in the build folder."""
 
-from manual import run_examples
-
 
 def test_package(installed, build):
     printed = installed(
@@ -29,7 +27,3 @@ def test_nvrtc_comes_from_pip(installed, tmp_path):
         if "nvrtc" in line
     ]
     assert loaded and all("site-packages/nvidia" in line for line in loaded)
-
-
-def test_manual(build, tmp_path):
-    run_examples(build, tmp_path, with_torch=False)

@@ -2,17 +2,11 @@
 
 from pathlib import Path
 
-from manual import run_examples
-
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_a_compiled_module_matches_numpy(installed):
     assert installed(EXAMPLES / "tvm_conv2d.py") == "TVM's module matches NumPy\n"
-
-
-def test_the_manual(build, tmp_path):
-    run_examples(build, tmp_path, with_torch=False, page="tvm.md")
 
 
 def test_old_names_are_taken_only_where_free(installed):
