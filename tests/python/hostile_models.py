@@ -134,17 +134,13 @@ CASES = {
         lambda: main(
             [node("Range", ["one", "n", "one"], ["r"]), node("Reshape", ["x", "r"], ["y"])],
             one=1,
-            n=2**27,
-        ),
-        "a table of 134217727 entries",
-    ),
-    "axes from Range": (
-        lambda: main(
-            [node("Range", ["one", "n", "one"], ["r"]), node("Squeeze", ["x", "r"], ["y"])],
-            one=1,
             n=2**26,
         ),
         "a list of 67108863 sizes or axes",
+    ),
+    "a long window": (
+        lambda: main([node("HannWindow", ["n"], ["y"])], n=2**27),
+        "a table of 134217728 entries",
     ),
     "nodes in the file": (lambda: more_of_the_graph(field(1, b"") * 2**23), STEPS),
     "weights in the file": (lambda: more_of_the_graph(field(5, b"") * 2**23), "1 GiB to read"),

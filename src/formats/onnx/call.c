@@ -5,13 +5,6 @@
 
 #include "graph/graph.h"
 
-enum {
-    MOST_PRIMITIVES = 1 << 19,
-    MOST_LINKS = 1 << 23,
-    LONGEST_TABLE = 1 << 26,
-    MOST_ENTRIES = 1 << 29
-};
-
 void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...) {
     char cause[512];
     va_list args;
@@ -23,61 +16,6 @@ void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...
     else
         tbi_graph_fail(c->graph, status, "%s", cause);
     longjmp(c->translation->escape, 1);
-}
-
-void tbi_onnx_check(const onnx_call *c) {
-    if (tb_graph_status(c->graph) != TB_OK)
-        longjmp(c->translation->escape, 1);
-    const onnx_model *model = c->translation->model;
-    int most = (int)(MOST_PRIMITIVES * model->room);
-    if (c->graph->nodes.count > most)
-        REFUSE(c, "models that come to more than %d primitive ops%s", most,
-               model->room < model->slack ? " in the memory that this process may take" : "");
-}
-
-static void check_steps(const onnx_call *c, double more) {
-    if ((double)c->translation->steps + more > ONNX_MAX_STEPS)
-        REFUSE(c, "more than %d nodes, with loops unrolled and functions inlined", ONNX_MAX_STEPS);
-}
-
-static void check_links(const onnx_call *c, double more) {
-    int most = MOST_LINKS * c->translation->model->slack;
-    if ((double)c->translation->links + more > most)
-        REFUSE(c, "more than %d operands, with loops unrolled and functions inlined", most);
-}
-
-void tbi_onnx_spend(const onnx_call *c, int64_t steps) {
-    check_steps(c, (double)steps);
-    c->translation->steps += steps;
-}
-
-void tbi_onnx_spend_links(const onnx_call *c, int64_t links) {
-    check_links(c, (double)links);
-    c->translation->links += links;
-}
-
-void tbi_onnx_expect(const onnx_call *c, const onnx_graph *graph, int64_t times) {
-    if (times <= 0)
-        return;
-    check_steps(c, (double)times * graph->least.steps);
-    check_links(c, (double)times * graph->least.links);
-}
-
-static void check_table(const onnx_call *c, int64_t count) {
-    int64_t most = (int64_t)MOST_ENTRIES * c->translation->model->slack;
-    if (count > LONGEST_TABLE)
-        REFUSE(c, "a table of %" PRId64 " entries (only up to %d)", count, LONGEST_TABLE);
-    if (c->translation->entries + count > most)
-        REFUSE(c, "tables of more than %" PRId64 " entries in all", most);
-}
-
-void *tbi_onnx_scratch(const onnx_call *c, int64_t count, size_t size) {
-    check_table(c, count);
-    c->translation->entries += count;
-    void *memory = tbi_arena_alloc(&c->translation->arena, (size_t)count, size);
-    if (!memory)
-        tbi_onnx_fail(c, TB_ERROR_MEMORY, "out of host memory");
-    return memory;
 }
 
 onnx_value tbi_onnx_any_input(const onnx_call *c, int index) {
@@ -93,7 +31,6 @@ void tbi_onnx_any_output(const onnx_call *c, int index, onnx_value value) {
 static void *fetch_as(const onnx_call *c, tb_value value, tb_dtype wide, int *count) {
     tbi_onnx_check(c);
     const tbi_node *node = tbi_node_of(c->graph, value);
-    check_table(c, node->count);
     /* A list has an entry for each axis, or each part of a split. Computing more takes seconds. */
     if (node->count > ONNX_MAX_STEPS && node->count > c->node->output_count)
         REFUSE(c, "a list of %" PRId64 " sizes or axes (only up to %d)", node->count,

@@ -53,7 +53,7 @@ typedef struct onnx_reals {
     const double *at;
 } onnx_reals;
 
-/* Errors and memory */
+/* Errors, limits and memory */
 
 _Noreturn void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...)
     TBI_PRINTF(3, 4);

@@ -1,0 +1,61 @@
+/* What a translation may spend. docs/limits.md lists the numbers. */
+#include "formats/onnx/call.h"
+#include "graph/graph.h"
+
+enum {
+    MOST_PRIMITIVES = 1 << 19,
+    MOST_LINKS = 1 << 23,
+    LONGEST_TABLE = 1 << 26,
+    MOST_ENTRIES = 1 << 29
+};
+
+void tbi_onnx_check(const onnx_call *c) {
+    if (tb_graph_status(c->graph) != TB_OK)
+        longjmp(c->translation->escape, 1);
+    const onnx_model *model = c->translation->model;
+    int most = (int)(MOST_PRIMITIVES * model->room);
+    if (c->graph->nodes.count > most)
+        REFUSE(c, "models that come to more than %d primitive ops%s", most,
+               model->room < model->slack ? " in the memory that this process may take" : "");
+}
+
+static void check_steps(const onnx_call *c, double more) {
+    if ((double)c->translation->steps + more > ONNX_MAX_STEPS)
+        REFUSE(c, "more than %d nodes, with loops unrolled and functions inlined", ONNX_MAX_STEPS);
+}
+
+static void check_links(const onnx_call *c, double more) {
+    int most = MOST_LINKS * c->translation->model->slack;
+    if ((double)c->translation->links + more > most)
+        REFUSE(c, "more than %d operands, with loops unrolled and functions inlined", most);
+}
+
+void tbi_onnx_spend(const onnx_call *c, int64_t steps) {
+    check_steps(c, (double)steps);
+    c->translation->steps += steps;
+}
+
+void tbi_onnx_spend_links(const onnx_call *c, int64_t links) {
+    check_links(c, (double)links);
+    c->translation->links += links;
+}
+
+void tbi_onnx_expect(const onnx_call *c, const onnx_graph *graph, int64_t times) {
+    if (times <= 0)
+        return;
+    check_steps(c, (double)times * graph->least.steps);
+    check_links(c, (double)times * graph->least.links);
+}
+
+void *tbi_onnx_scratch(const onnx_call *c, int64_t count, size_t size) {
+    int64_t most = (int64_t)MOST_ENTRIES * c->translation->model->slack;
+    if (count > LONGEST_TABLE)
+        REFUSE(c, "a table of %" PRId64 " entries (only up to %d)", count, LONGEST_TABLE);
+    if (c->translation->entries + count > most)
+        REFUSE(c, "tables of more than %" PRId64 " entries in all", most);
+    c->translation->entries += count;
+    void *memory = tbi_arena_alloc(&c->translation->arena, (size_t)count, size);
+    if (!memory)
+        tbi_onnx_fail(c, TB_ERROR_MEMORY, "out of host memory");
+    return memory;
+}
