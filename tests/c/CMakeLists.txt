@@ -18,7 +18,7 @@ foreach(program IN LISTS programs)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-foreach(name host_threads saved_models)
+foreach(name damaged_files host_threads saved_models)
     target_compile_definitions(test_${name} PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 endforeach()
 add_custom_command(TARGET test_host_threads POST_BUILD

@@ -5,12 +5,6 @@
 
 #include "support/tensors.h"
 
-static tb_options on_cpu(int threads) {
-    tb_options options = {.size = sizeof options, .threads = threads};
-    test_assert_ok(tb_device_open("cpu", &options.device));
-    return options;
-}
-
 /* Fails unless the CPU's plan has a step of this name, and then runs the case. */
 static void run_with_step(test_case *c, const char *step) {
     tb_options options = on_cpu(c->options.threads);

@@ -53,11 +53,6 @@ static void *keep_busy(void *argument) {
     return NULL;
 }
 
-static tb_options on_cpu(int threads) {
-    return (tb_options){
-        .size = sizeof(tb_options), .device = tbi_host_device(), .threads = threads};
-}
-
 static void a_child_runs_whatever_other_threads_were_doing(void **state) {
     (void)state;
     tb_model *network, *square = compile_open(build_square, NULL, on_cpu(1), TB_DIMS(-1, -1));

@@ -98,3 +98,7 @@ def build(name):
         segmenter = torchvision.models.get_model(name, weights=None, weights_backbone=None)
         model = Pick(segmenter, ["x"], ["out"])
     return enliven(model, torch.randn(4, 3, 96, 128)), (torch.randn(1, 3, 96, 128),)
+
+
+def conv_block():
+    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()

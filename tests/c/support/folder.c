@@ -4,9 +4,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "formats/file.h"
 #include "harness.h"
 
 static char folder[] = P_tmpdir "/tombac-test-XXXXXX";
@@ -32,4 +34,14 @@ void set_disk_full(bool full) {
     limit.rlim_cur = full ? 1000 : limit.rlim_max;
     signal(SIGXFSZ, SIG_IGN);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &limit), 0);
+}
+
+char *bytes_of_file(const char *path, size_t *size) {
+    tbi_file file;
+    test_assert_ok(tbi_file_map(path, &file));
+    char *bytes = calloc(file.size + 1, 1);
+    assert_non_null(bytes);
+    memcpy(bytes, file.data, *size = file.size);
+    tbi_file_unmap(&file);
+    return bytes;
 }

@@ -15,6 +15,12 @@ static tb_device_info current_info(void) {
     return info;
 }
 
+tb_options on_cpu(int threads) {
+    tb_options options = {.size = sizeof options, .threads = threads};
+    test_assert_ok(tb_device_open("cpu", &options.device));
+    return options;
+}
+
 bool current_device_is_cpu(void) {
     return current_info().kind == TB_DEVICE_CPU;
 }

@@ -7,6 +7,8 @@
 /* The device whose turn it is, and default options that name it. */
 extern tb_device *current_device;
 tb_options current_options(void);
+/* Zero threads are all. */
+tb_options on_cpu(int threads);
 bool current_device_is_cpu(void);
 bool current_device_is_opencl_on_cpu(void);
 
