@@ -16,7 +16,7 @@ enum { HUGE_PAGE = 2 << 20, LARGE_ARENA = 16 << 20, LARGE_BLOCK = 16 << 20 };
 typedef struct tbi_arena_block {
     struct tbi_arena_block *next;
     size_t size, used;
-    size_t earlier; /* the bytes of the blocks that served small allocations before it */
+    size_t total; /* the size of the blocks for small allocations, up to this one */
     _Alignas(ALIGNMENT) char data[];
 } block;
 
@@ -39,7 +39,7 @@ static void *take_from_new_block(tbi_arena *arena, size_t bytes) {
     size_t size = FIRST_SIZE;
     while (size < BLOCK_SIZE && (size < bytes || (first && size <= first->size)))
         size *= 2;
-    size_t earlier = first ? first->earlier + first->size : 0;
+    size_t earlier = first ? first->total : 0;
     bool large = earlier >= LARGE_ARENA;
     size = alone ? aligned(bytes) : large ? LARGE_BLOCK : size;
     block *b = bytes <= SIZE_MAX / 2 ? malloc(sizeof *b + size) : NULL;
@@ -51,7 +51,10 @@ static void *take_from_new_block(tbi_arena *arena, size_t bytes) {
         advise_huge_pages(b->data, size);
     /* A large allocation goes second, so that the first block keeps serving small ones. */
     block **place = alone && first ? &arena->blocks->next : &arena->blocks;
-    *b = (block){.next = *place, .size = size, .used = aligned(bytes), .earlier = earlier};
+    *b = (block){.next = *place,
+                 .size = size,
+                 .used = aligned(bytes),
+                 .total = earlier + (alone ? 0 : size)};
     *place = b;
     return b->data;
 }
