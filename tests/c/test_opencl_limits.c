@@ -25,6 +25,7 @@ static struct seen {
 } seen;
 
 static void *library;
+static _Atomic(cl_device_id) asked_about;
 #define REAL(name) (__extension__(__typeof__(&name)) dlsym(library, #name))
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -43,7 +44,7 @@ EXPORTED cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name,
 static cl_ulong real_local(cl_kernel kernel) {
     cl_ulong bytes = 0;
     REAL(clGetKernelWorkGroupInfo)
-    (kernel, NULL, CL_KERNEL_LOCAL_MEM_SIZE, sizeof bytes, &bytes, NULL);
+    (kernel, asked_about, CL_KERNEL_LOCAL_MEM_SIZE, sizeof bytes, &bytes, NULL);
     return bytes;
 }
 
@@ -53,6 +54,7 @@ EXPORTED cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
                                          size_t *param_value_size_ret) {
     cl_int error = REAL(clGetKernelWorkGroupInfo)(kernel, device, param_name, param_value_size,
                                                   param_value, param_value_size_ret);
+    asked_about = device;
     if (param_name == CL_KERNEL_WORK_GROUP_SIZE && claims.threads && real_local(kernel))
         *(size_t *)param_value = claims.threads;
     if (param_name == CL_KERNEL_LOCAL_MEM_SIZE)
@@ -148,6 +150,11 @@ static void run_kernels_with_barriers(const char *name, bool all) {
 DEVICE_TEST(a_kernel_may_allow_smaller_groups_than_its_device, TEST_OPENCL) {
     pretend(device, (struct claims){.threads = 48});
     run_kernels_with_barriers("48 work items", false);
+    test_case *c = case_begin("48 work items, tuned");
+    c->options.tune = true;
+    tb_value x = case_input(c, TB_F32, TB_DIMS(32, 32));
+    case_check(c, tb_matmul(c->graph, x, x), SUMS, "product");
+    case_run(c);
     assert_int_equal(seen.most_threads, 32);
 }
 
