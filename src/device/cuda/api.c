@@ -5,6 +5,9 @@
 struct tbi_cuda_calls tbi_cu;
 
 tb_status tbi_cu_failure(tbi_cu_result result, const char *call) {
+    /* By then the driver cannot name its errors either. */
+    if (result == TBI_CUDA_ERROR_DEINITIALIZED)
+        return tbi_fail(TB_ERROR_UNAVAILABLE, "%s failed: the process is exiting", call);
     const char *name = NULL, *meaning = NULL;
     tbi_cu.cuGetErrorName(result, &name);
     tbi_cu.cuGetErrorString(result, &meaning);
