@@ -148,7 +148,7 @@ test-gpu: $(if $(PREBUILT),,tests site)
 	PYTHONPATH=python $(PYTHON) -c 'import tombac; print(tombac.device("cuda").name)'
 	find $(BUILD)/tests/c -maxdepth 1 -type f -name 'test_*' -perm -u+x | \
 		$(WITH_NVRTC) xargs -P $(JOBS) -n 1 sh -c '$$0 || test $$? = 77'
-	$(PYTHON) $(PYTEST) -k cuda tests/python
+	$(PYTHON) $(PYTEST) --dist worksteal -k cuda tests/python
 
 # Clean environments for the wheel and for pip's build from git, and Ray. They take minutes.
 test-install: setup-install tests site

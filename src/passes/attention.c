@@ -1,4 +1,7 @@
 /* Recognises attention written out as matmul, scaling, masking, softmax and matmul. */
+#include <math.h>
+
+#include "graph/builder/builder.h"
 #include "passes/rewrite.h"
 
 enum { MAX_STEPS = 8, MAX_MASKS = 2 };
@@ -104,22 +107,37 @@ static const tbi_node *find_masked_product(tbi_rewriter *r, tb_value scores, int
     return NULL;
 }
 
-/* Exporters follow the softmax with where(isnan(p), 0, p) for the queries that a mask leaves no
- * key. Attention gives those zeros by itself. */
-static const tbi_node *find_softmax(const tbi_rewriter *r, tb_value weights, bool *guarded) {
-    const tbi_node *node = tbi_node_of(r->graph, look_through(r, weights));
-    if (node->op != OP_WHERE)
-        return node;
-    const tbi_node *test = tbi_node_of(r->graph, node->inputs[0]);
-    *guarded = test->op == OP_ISNAN && test->inputs[0] == node->inputs[2] &&
-               tbi_is_near(r->graph, node->inputs[1], 0);
-    return *guarded ? tbi_node_of(r->graph, node->inputs[2]) : node;
+/* Whether `test` is true for just the queries that `mask` leaves no key, which PyTorch's exporters
+ * spell isnan(weights), and ONNX's own function max(mask) == -inf. Attention gives those zeros. */
+static bool finds_empty_rows(tb_graph *g, tb_value test, tb_value weights, tb_value mask) {
+    if (!mask)
+        return false;
+    tbi_view view;
+    const tbi_shape shape = tbi_node_of(g, weights)->shape;
+    tb_value source = tbi_source(g, test, &view);
+    const tbi_node *node = tbi_node_of(g, source);
+    if (node->op == OP_ISNAN)
+        return source == test && node->inputs[0] == weights;
+    tbi_scalar number;
+    if (node->op != OP_EQ || !tbi_expands_to(&node->shape, &shape) ||
+        tbi_expand(g, source, &shape) != test ||
+        !tbi_is_float(tbi_node_of(g, node->inputs[1])->dtype) ||
+        !tbi_is_uniform(g, node->inputs[1], &number) || number.f != -INFINITY)
+        return false;
+    const tbi_node *most = tbi_node_of(g, node->inputs[0]);
+    return most->op == OP_REDUCE && most->attr.reduce.op == TB_MAX && most->shape.rank &&
+           most->attr.reduce.axes == (int64_t)1 << (most->shape.rank - 1) &&
+           tbi_expands_to(&tbi_node_of(g, most->inputs[0])->shape, &shape) &&
+           tbi_expand(g, most->inputs[0], &shape) == mask;
 }
 
 tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
     tb_graph *g = r->graph;
-    bool guarded = false;
-    const tbi_node *softmax = find_softmax(r, node->inputs[0], &guarded);
+    const tbi_node *softmax = tbi_node_of(g, look_through(r, node->inputs[0])), *guard = NULL;
+    if (softmax->op == OP_WHERE && tbi_is_near(g, softmax->inputs[1], 0)) {
+        guard = softmax;
+        softmax = tbi_node_of(g, guard->inputs[2]);
+    }
     int64_t rank = softmax->shape.rank, batch = node->attr.matmul.batch;
     int64_t queries = node->attr.matmul.m, keys = node->attr.matmul.k;
     if (softmax->op != OP_SOFTMAX || tbi_compute_dtype(node->dtype) != TB_F32 || rank < 2 ||
@@ -128,8 +146,9 @@ tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
     double scale = 1;
     tb_value mask = TB_NO_VALUE;
     const tbi_node *product = find_masked_product(r, softmax->inputs[0], MAX_MASKS, &scale, &mask);
-    if (!product || (guarded && !mask) || product->dtype != node->dtype ||
-        product->attr.matmul.m != queries || product->attr.matmul.n != keys)
+    if (!product || (guard && !finds_empty_rows(g, guard->inputs[0], guard->inputs[2], mask)) ||
+        product->dtype != node->dtype || product->attr.matmul.m != queries ||
+        product->attr.matmul.n != keys)
         return TB_NO_VALUE;
 
     /* The mask's own split into batch and heads keeps its broadcasts. */

@@ -180,15 +180,26 @@ static void attention_with_two_masks(test_case *c, tb_dtype dtype) {
 }
 
 /* The first query may look at no key. */
-static void attention_with_nan_guard(test_case *c, tb_dtype dtype) {
+static void attention_with_guard(test_case *c, tb_dtype dtype, int variant) {
     tb_graph *g = c->graph;
     tb_value q = case_input(c, dtype, TB_DIMS(2, 3, 16));
     tb_value scores = tb_matmul(g, q, case_input(c, dtype, TB_DIMS(2, 16, 2)));
     tb_value mask =
         case_numbers(c, dtype, NUMBERS(-INFINITY, -INFINITY, 0, -INFINITY, 0, 0), TB_DIMS(3, 2));
     tb_value p = tb_softmax(g, add(g, scores, mask), -1);
-    p = tb_where(g, tb_unary(g, TB_ISNAN, p), tb_float(g, 0), p);
-    case_check(c, tb_matmul(g, p, case_input(c, dtype, TB_DIMS(2, 2, 16))), LAYERS, "y");
+    tb_value test = tb_unary(g, TB_ISNAN, p);
+    if (variant)
+        test = tb_binary(g, TB_EQ,
+                         tb_reduce(g, variant == 1 ? TB_MAX : TB_MIN, mask, TB_DIMS(1), true),
+                         tb_float(g, -INFINITY));
+    p = tb_where(g, test, tb_float(g, 0), p);
+    case_check(c, tb_matmul(g, p, case_input(c, dtype, TB_DIMS(2, 2, 16))), LAYERS, "y%d", variant);
+}
+
+/* The last guard also takes out the second query, so it has to stay. */
+static void attention_with_guards(test_case *c, tb_dtype dtype) {
+    for (int variant = 0; variant < 3; variant++)
+        attention_with_guard(c, dtype, variant);
 }
 
 static void patterns(void **state) {
@@ -205,7 +216,7 @@ static void patterns(void **state) {
                {"padding before convolution", padding_before_convolution},
                {"attention with where", attention_with_where},
                {"softmax over queries", softmax_over_queries},
-               {"attention with a NaN guard", attention_with_nan_guard},
+               {"attention with guards", attention_with_guards},
                {"dense block", dense_block},
                {"attention with two masks", attention_with_two_masks},
                {"constants alone", constants_alone}};

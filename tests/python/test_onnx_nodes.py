@@ -107,9 +107,11 @@ def marks(device, name):
     [pytest.param(d, name, marks=marks(d, name)) for d in DEVICES for name in sorted(CASES)],
 )
 def test_right_or_refused(target, name, record_property):
-    record_property("outcome", "right" if passes(name, target) else "refused")
+    right = passes(name, target)
+    record_property("outcome", "right" if right else "refused")
+    assert right or not passes(name, "cpu")
 
 
-@pytest.mark.parametrize("target", [pytest.param(d, marks=marks(d, None)) for d in DEVICES])
-def test_most_are_right(target):
-    assert sum(passes(name, target) for name in CASES) >= 1488
+def test_most_are_right():
+    """Any other device takes all that the CPU does."""
+    assert sum(passes(name, "cpu") for name in CASES) >= 1488

@@ -49,9 +49,16 @@ DEVICE void attend(queries &q, int tile, const T *mask) {
         q.rows[f].weigh<RAGGED>(scores[f], tile * TILE_K, mask);
         q.rows[f].rescale(q.sums[f]);
     }
-    UNROLL for (int part = 0; part < PARTS; part++) {
+    /* The weights' rounding errors do not average out over a few keys, so those get a second term.
+     */
+    UNROLL for (int term = 0; term < (KEYS <= 32 ? 2 : 1) * PARTS; term++) {
+        const int part = term % PARTS;
         word a[FRAGMENTS][4];
-        UNROLL for (int f = 0; f < FRAGMENTS; f++) narrow_operand(a[f], scores[f] + 8 * part);
+        UNROLL for (int f = 0; f < FRAGMENTS; f++) {
+            narrow_operand(a[f], scores[f] + 8 * part);
+            UNROLL for (int i = 0; i < 8; i++) scores[f][8 * part + i] -=
+                widen_half<OPERAND>(a[f][i / 2], i % 2);
+        }
         UNROLL for (int step = 0; step < VALUE_STEPS; step++) {
             load_matrices_transposed(b, values + 16 * part * VALUE_PITCH + 32 * step);
             UNROLL for (int f = 0; f < FRAGMENTS; f++) {
