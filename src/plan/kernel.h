@@ -6,7 +6,7 @@
 #include "graph/graph.h"
 
 /* The fusion pass keeps every kernel within these. */
-enum { TBI_MAX_INSTRS = 256, TBI_MAX_KERNEL_BUFFERS = 40 };
+enum { TBI_MAX_INSTRS = 256, TBI_MAX_KERNEL_BUFFERS = 40, TBI_MAX_OPERANDS = 5 };
 
 /* A buffer seen through a map from the kernel's linear index. Each access has its own shape; only
  * the number of elements is shared. */
@@ -54,10 +54,10 @@ typedef struct tbi_kernel {
     tbi_instr *instrs;
     tbi_access *accesses;
 
-    const tbi_node *anchor; /* NULL for a plain loop */
-    tbi_access operands[4]; /* the anchor's inputs, each in the shape of that input */
-    int result;             /* the dense buffer that an anchor without an epilogue fills; else -1 */
-    int fault;              /* the fault word's buffer if the kernel can raise one; else -1 */
+    const tbi_node *anchor;                /* NULL for a plain loop */
+    tbi_access operands[TBI_MAX_OPERANDS]; /* the anchor's inputs, each in its own shape */
+    int result; /* the dense buffer that an anchor without an epilogue fills; else -1 */
+    int fault;  /* the fault word's buffer if the kernel can raise one; else -1 */
 } tbi_kernel;
 
 #endif

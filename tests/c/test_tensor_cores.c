@@ -1,34 +1,6 @@
 /* The tensor-core kernels' own paths, each under many tilings. Other devices have one way to run
  * these, which the general tests cover, so they get only the first case of each kind. */
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "support/harness.h"
-
-static int tiling_count(void) {
-    int count = 1;
-    for (int i = 0; test_device(i); i++) {
-        tb_device_info info = {.size = sizeof info};
-        test_assert_ok(tb_device_get_info(test_device(i), &info));
-        if (info.kind == TB_DEVICE_CUDA)
-            count =
-                (int)test_setting("TOMBAC_TEST_TILINGS", test_device_runs(test_device(i)) ? 8 : 2);
-    }
-    return count;
-}
-
-static int case_count(int all) {
-    return tiling_count() > 1 ? all : 1;
-}
-
-static test_case *begin(const char *kind, int index, int tiling, tb_dtype dtype) {
-    char number[16];
-    snprintf(number, sizeof number, "%d", tiling);
-    setenv("TOMBAC_TILING", number, 1);
-    test_case *c = case_begin("%s %d in %s, tiling %d", kind, index, tb_dtype_name(dtype), tiling);
-    c->options.precision = dtype == TB_F32 ? TB_PRECISION_TF32 : TB_PRECISION_DEFAULT;
-    return c;
-}
+#include "support/tilings.h"
 
 static tb_value with_epilogue(test_case *c, tb_value y, bool residual) {
     tb_graph *g = c->graph;
@@ -58,7 +30,7 @@ static void matmuls(void **state) {
     };
     for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
         for (int tiling = 0; tiling < tiling_count(); tiling++) {
-            test_case *c = begin("matmul", i, tiling, cases[i].dtype);
+            test_case *c = case_tiled("matmul", i, tiling, cases[i].dtype);
             int64_t batch = cases[i].batch, n = cases[i].n, k = cases[i].k;
             tb_value a = case_input(c, cases[i].dtype, TB_DIMS(batch, cases[i].m, k));
             tb_value b = batch > 1 ? case_input(c, cases[i].dtype, TB_DIMS(batch, k, n))
@@ -93,7 +65,7 @@ static void run_convolutions(const char *kind, const conv_case *cases, int count
     for (int i = 0; i < case_count(count); i++) {
         const conv_case *k = &cases[i];
         for (int tiling = 0; tiling < tiling_count(); tiling++) {
-            test_case *c = begin(kind, i, tiling, k->dtype);
+            test_case *c = case_tiled(kind, i, tiling, k->dtype);
             tb_value x =
                 case_input(c, k->dtype, TB_DIMS(k->batch, k->height, k->width, k->channels));
             case_check(c, with_epilogue(c, convolve(c, x, k, i % 2), i % 3 == 0), SUMS, "y");
@@ -111,6 +83,28 @@ static void convolutions(void **state) {
         {TB_F16, 9, 60, 56, 8, 8, 1, 3, 1, 1, 1},    {TB_F16, 2, 48, 33, 3, 64, 1, 16, 16, 1, 0},
     };
     run_convolutions("conv", cases, TBI_COUNT(cases));
+}
+
+static void volumes(void **state) {
+    (void)state;
+    for (int stride = 1; stride <= case_count(2); stride++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            test_case *c = case_tiled("volume", stride, tiling, TB_F16);
+            tb_conv_desc desc = {.size = sizeof desc,
+                                 .data_layout = TB_CHANNELS_LAST,
+                                 .weight_layout = TB_CHANNELS_LAST,
+                                 .stride = {1 + tiling % 2, stride, stride},
+                                 .dilation = {stride, 1, 1},
+                                 .pad_before = {1, 1, stride - 1},
+                                 .pad_after = {2, 1, 1}};
+            int64_t channels = tiling % 4 == 3 ? 3 : 48;
+            tb_value x = case_input(c, TB_F16, TB_DIMS(2, 5, 9, 12, channels));
+            tb_value w = case_constant(c, TB_F16, 0.1, TB_DIMS(42, 3, 3, 2, channels));
+            case_check(c, with_epilogue(c, tb_conv(c->graph, x, w, TB_NO_VALUE, &desc), true), SUMS,
+                       "y");
+            case_run(c);
+        }
+    }
 }
 
 static tb_value pointwise(test_case *c, tb_value x, int64_t filters, int64_t stride) {
@@ -145,7 +139,7 @@ static void neighbouring_products(void **state) {
             tb_dtype dtype = cases[i].dtype;
             int64_t side = cases[i].side, channels = cases[i].channels, hidden = cases[i].hidden;
             int64_t stride = 1 + (cases[i].added == STRIDED_PRODUCT);
-            test_case *c = begin("neighbours", i, tiling, dtype);
+            test_case *c = case_tiled("neighbours", i, tiling, dtype);
             tb_graph *g = c->graph;
             tb_value y =
                 pointwise(c, case_input(c, dtype, TB_DIMS(2, side, side, channels)), hidden, 1);
@@ -170,7 +164,7 @@ static void neighbouring_products(void **state) {
 /* Large enough for the gate to be applied to the weights. */
 static void gated_convolution(void **state) {
     (void)state;
-    test_case *c = begin("gated conv", 0, 0, TB_F16);
+    test_case *c = case_tiled("gated conv", 0, 0, TB_F16);
     tb_graph *g = c->graph;
     tb_value gate = tb_unary(g, TB_SIGMOID, case_input(c, TB_F16, TB_DIMS(3, 1, 1, 56)));
     tb_value x = tb_binary(g, TB_MUL, gate, case_input(c, TB_F16, TB_DIMS(3, 115, 110, 56)));
@@ -197,7 +191,7 @@ static void pooled_stems(void **state) {
         for (int tiling = 0; tiling < tiling_count(); tiling++) {
             tb_dtype dtype = i == 1 ? TB_BF16 : TB_F16;
             int64_t size = 7 - 2 * i, window = i == 2 ? 2 : 3, pad = i == 0;
-            test_case *c = begin("pooled stem", i, tiling, dtype);
+            test_case *c = case_tiled("pooled stem", i, tiling, dtype);
             tb_value x = case_input(c, dtype, TB_DIMS(2, 3, 67, 74));
             tb_value w = case_constant(c, dtype, 0.2, TB_DIMS(64 + 40 * i, 3, size, size));
             tb_conv_desc conv = {.size = sizeof conv, .stride = {2, 2}};
@@ -237,7 +231,7 @@ static void inverted_residuals(void **state) {
     for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
         const conv_case *k = &cases[i];
         for (int tiling = 0; tiling < tiling_count(); tiling++) {
-            test_case *c = begin("inverted residual", i, tiling, k->dtype);
+            test_case *c = case_tiled("inverted residual", i, tiling, k->dtype);
             tb_graph *g = c->graph;
             tb_value x =
                 case_input(c, k->dtype, TB_DIMS(k->batch, k->height, k->width, k->channels));
@@ -259,7 +253,7 @@ static void squeeze_and_excite(void **state) {
     static const int64_t cases[][3] = {{1, 96, 6}, {19, 680, 40}, {8, 1152, 48}, {3, 24, 120}};
     for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
         tb_dtype dtype = i == 1 ? TB_BF16 : TB_F16;
-        test_case *c = begin("squeeze", i, 0, dtype);
+        test_case *c = case_tiled("squeeze", i, 0, dtype);
         tb_value x = case_input(c, dtype, TB_DIMS(cases[i][0], 1, 1, cases[i][1]));
         tb_value y = tb_unary(c->graph, TB_SILU, pointwise(c, x, cases[i][2], 1));
         case_check(c, with_epilogue(c, pointwise(c, y, cases[i][1], 1), i % 2),
@@ -268,61 +262,14 @@ static void squeeze_and_excite(void **state) {
     }
 }
 
-static void attention(void **state) {
-    (void)state;
-    static const struct {
-        tb_dtype dtype, mask;
-        int64_t queries, keys, depth, value_depth;
-        bool causal;
-    } cases[] = {
-        {TB_F16, TB_DTYPE_NONE, 70, 197, 64, 64, false},
-        {TB_BF16, TB_BF16, 33, 300, 40, 24, false},
-        {TB_F16, TB_DTYPE_NONE, 150, 150, 128, 128, true},
-        {TB_F16, TB_BOOL, 17, 3, 32, 32, false},
-        {TB_BF16, TB_DTYPE_NONE, 300, 410, 80, 72, true},
-    };
-    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
-        for (int tiling = 0; tiling < tiling_count(); tiling++) {
-            tb_dtype dtype = cases[i].dtype;
-            int64_t queries = cases[i].queries, keys = cases[i].keys;
-            test_case *c = begin("attention", i, tiling, dtype);
-            tb_value q = case_input(c, dtype, TB_DIMS(2, queries, 3, cases[i].depth));
-            tb_value k = case_input(c, dtype, TB_DIMS(2, 3, keys, cases[i].depth));
-            tb_value v = case_input(c, dtype, TB_DIMS(2, 3, keys, cases[i].value_depth));
-            tb_value mask =
-                cases[i].mask ? case_integers(c, cases[i].mask, 0, 1, TB_DIMS(2, 1, queries, keys))
-                              : TB_NO_VALUE;
-            q = tb_permute(c->graph, q, TB_DIMS(0, 2, 1, 3));
-            case_check(c, tb_attention(c->graph, q, k, v, mask, 0, cases[i].causal), SUMS, "y");
-            case_run(c);
-        }
-    }
-}
-
-/* More heads than blocks, which all share their keys and values. */
-static void many_heads(void **state) {
-    (void)state;
-    for (int tiling = 0; tiling < tiling_count(); tiling++) {
-        test_case *c = begin("many heads", 0, tiling, TB_F16);
-        tb_value q = case_input(c, TB_F16, TB_DIMS(2, case_count(450), 3, 8)), shared[2];
-        for (int i = 0; i < 2; i++)
-            shared[i] = tb_expand(c->graph, case_input(c, TB_F16, TB_DIMS(2, 1, 90, 8)),
-                                  TB_DIMS(2, case_count(450), 90, 8));
-        case_check(c, tb_attention(c->graph, q, shared[0], shared[1], TB_NO_VALUE, 0, false), SUMS,
-                   "y");
-        case_run(c);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls),
                                        cmocka_unit_test(convolutions),
+                                       cmocka_unit_test(volumes),
                                        cmocka_unit_test(gated_convolution),
                                        cmocka_unit_test(stems),
                                        cmocka_unit_test(pooled_stems),
                                        cmocka_unit_test(depthwise),
-                                       cmocka_unit_test(attention),
-                                       cmocka_unit_test(many_heads),
                                        cmocka_unit_test(squeeze_and_excite),
                                        cmocka_unit_test(inverted_residuals),
                                        cmocka_unit_test(neighbouring_products)};

@@ -29,8 +29,8 @@ struct queries {
 };
 
 /* One tile of PARTS times 16 keys. */
-template <int PARTS, bool RAGGED, typename T>
-DEVICE void attend(queries &q, int tile, const T *mask) {
+template <int PARTS, bool RAGGED>
+DEVICE void attend(queries &q, int tile, const void *mask, bool masks) {
     const int lane = threadIdx.x % 32;
     const word stage = shared_base() + tile % STAGES * STAGE_BYTES;
     const word keys = stage + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
@@ -46,7 +46,9 @@ DEVICE void attend(queries &q, int tile, const T *mask) {
         }
     }
     UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-        q.rows[f].weigh<RAGGED>(scores[f], tile * TILE_K, mask);
+        q.rows[f].load_mask<RAGGED>(scores[f], tile * TILE_K, mask, blockIdx.x / QUERY_TILES,
+                                    masks);
+        q.rows[f].weigh<RAGGED>(scores[f], tile * TILE_K);
         q.rows[f].rescale(q.sums[f]);
     }
     /* The weights' rounding errors do not average out over a few keys, so those get a second term.
@@ -75,21 +77,23 @@ TB_KERNEL(THREADS) {
               warp_query = first_query + 16 * FRAGMENTS * warp;
     const long long head = blockIdx.x / QUERY_TILES % HEADS,
                     batch = blockIdx.x / (QUERY_TILES * HEADS);
-    const int tiles = CAUSAL ? least(KEY_TILES, ceiling(first_query + TILE_Q, TILE_K)) : KEY_TILES;
-    const auto *bias = MASK_OF(blockIdx.x / QUERY_TILES);
+    TB_PROLOGUE;
+    const key_range<TILE_Q> keys(bounds, blockIdx.x / QUERY_TILES, first_query);
+    const int tiles = keys.tiles;
     auto copy_tile = [&](int tile) {
         const word stage = shared_base() + tile % STAGES * STAGE_BYTES;
         if (tile < tiles) {
-            copy_rows<TILE_K, DEPTH>(stage, k + batch * K_BATCH_PITCH + head * K_HEAD_PITCH,
+            copy_rows<TILE_K, DEPTH>(stage,
+                                     k + batch * K_BATCH_PITCH + head / K_GROUP * K_HEAD_PITCH,
                                      K_ROW_PITCH, tile * TILE_K, KEYS);
             copy_rows<TILE_K, VALUE_DEPTH>(stage + TILE_K * KEY_PITCH,
-                                           v + batch * V_BATCH_PITCH + head * V_HEAD_PITCH,
+                                           v + batch * V_BATCH_PITCH +
+                                               head / V_GROUP * V_HEAD_PITCH,
                                            V_ROW_PITCH, tile * TILE_K, KEYS);
         }
         commit_copies();
     };
     constexpr int AHEAD = KEY_TILES <= STAGES ? KEY_TILES : STAGES - 1;
-    TB_PROLOGUE;
     copy_rows<TILE_Q, DEPTH>(shared_base() + QUERIES_AT,
                              q + batch * Q_BATCH_PITCH + head * Q_HEAD_PITCH, Q_ROW_PITCH,
                              first_query, QUERIES);
@@ -108,9 +112,10 @@ TB_KERNEL(THREADS) {
     _Pragma("unroll 1") for (int tile = 0; tile < tiles; tile++) {
         copy_tile(tile + AHEAD);
         if (warp_query < QUERIES && (KEYS % TILE_K == 0 || tile < KEY_TILES - 1))
-            attend<TILE_K / 16, false>(mine, tile, bias);
+            attend<TILE_K / 16, false>(mine, tile, mask, keys.masks(tile));
         else if (warp_query < QUERIES)
-            attend<ceiling(KEYS - (KEY_TILES - 1) * TILE_K, 16), true>(mine, tile, bias);
+            attend<ceiling(KEYS - (KEY_TILES - 1) * TILE_K, 16), true>(mine, tile, mask,
+                                                                       keys.masks(tile));
         await_copies<AHEAD - 1>();
         __syncthreads();
     }

@@ -1,39 +1,43 @@
 /* Attention on Hopper. Each of CONSUMERS warp groups has 64 queries of one head, and one thread
- * feeds them queries, keys and values through three rings. A tile's softmax runs under the product
- * of the tile before with its values. Keys go from the last tile to the first, so only the first
- * turn meets a ragged edge.
+ * feeds them queries, keys, values and any mask through rings. A tile's softmax runs under the
+ * product of the tile before with its values. Keys go from the last tile to the first, so only the
+ * first turn meets a ragged edge.
  *
  * Rows lie in shared memory in blocks of 64 elements. The copies fill what is missing with zeros.
  */
 
 constexpr int TILE_Q = 64 * CONSUMERS, QUERY_TILES = ceiling(QUERIES, TILE_Q);
-constexpr int ITEMS = MATRICES * QUERY_TILES, KEY_TILES = ceiling(KEYS, TILE_K);
+constexpr int ITEMS = MATRICES * QUERY_TILES;
 constexpr int DEPTH_BLOCKS = ceiling(DEPTH, 64), VALUE_BLOCKS = ceiling(VALUE_DEPTH, 64);
 constexpr int Q_BYTES = DEPTH_BLOCKS * TILE_Q * 128, K_BYTES = DEPTH_BLOCKS * TILE_K * 128;
 constexpr int V_BYTES = VALUE_BLOCKS * TILE_K * 128;
 constexpr int K_AT = Q_STAGES * Q_BYTES, V_AT = K_AT + STAGES * K_BYTES;
-constexpr int TURN_AT = V_AT + STAGES * V_BYTES, Q_RING = TURN_AT + 4 * CONSUMERS * TURN_BYTES;
+constexpr int M_SIZE = packed<MASK_KIND, 1>::SIZE, M_BLOCKS = ceiling(TILE_K * M_SIZE, 128);
+constexpr int M_ROWS = MASK_ROWS > 1 ? TILE_Q : 1, M_BLOCK_BYTES = ceiling(M_ROWS, 8) * 1024;
+constexpr int M_AT = V_AT + STAGES * V_BYTES, M_BYTES = M_BLOCKS * M_BLOCK_BYTES;
+constexpr int TURN_AT = M_AT + M_STAGES * M_BYTES, Q_RING = TURN_AT + 4 * CONSUMERS * TURN_BYTES;
 constexpr int K_RING = Q_RING + 16 * Q_STAGES, V_RING = K_RING + 16 * STAGES;
-static_assert(V_RING + 16 * STAGES <= SHARED_BYTES, "the host's layout is smaller");
+constexpr int M_RING = V_RING + 16 * STAGES;
+static_assert(M_RING + 16 * M_STAGES <= SHARED_BYTES, "the host's layout is smaller");
 
 struct item {
-    int matrix, first_query, last_tile;
+    int matrix, first_query;
 
     /* The last queries see the most keys, so they start first, in GROUP matrices at a time. */
     DEVICE item(word index) {
         matrix = index / (GROUP * QUERY_TILES) * GROUP + index % GROUP;
         matrix = BACKWARDS ? MATRICES - 1 - matrix : matrix;
         first_query = (QUERY_TILES - 1 - index / GROUP % QUERY_TILES) * TILE_Q;
-        last_tile =
-            (CAUSAL ? least(KEY_TILES, ceiling(first_query + TILE_Q, TILE_K)) : KEY_TILES) - 1;
     }
 };
 
 struct rings {
     ring<Q_STAGES> q;
     ring<STAGES> k, v;
+    ring<M_STAGES ? M_STAGES : 1> m;
 
-    DEVICE rings(word shared) : q(shared + Q_RING), k(shared + K_RING), v(shared + V_RING) {}
+    DEVICE rings(word shared)
+        : q(shared + Q_RING), k(shared + K_RING), v(shared + V_RING), m(shared + M_RING) {}
 };
 
 template <int ROWS, int BLOCKS_A_ROW, int COUNT>
@@ -44,6 +48,36 @@ DEVICE void feed(ring<COUNT> &r, word to, const tb_tensor_map &map, int row, int
                  batch);
     }
     r.advance();
+}
+
+DEVICE void feed_mask(rings &in, word shared, const tb_tensor_map &map, const item &it, int tile) {
+    in.m.claim(M_BLOCKS * M_ROWS * 128);
+    UNROLL for (int b = 0; b < M_BLOCKS; b++) {
+        copy_box(shared + M_AT + in.m.stage * M_BYTES + b * M_BLOCK_BYTES, map, in.m.full(),
+                 tile * TILE_K + b * 128 / M_SIZE, M_ROWS > 1 ? it.first_query : 0,
+                 MASK_MATRIX(it.matrix));
+    }
+    in.m.advance();
+}
+
+/* Undoes the copy's swizzle. */
+DEVICE void read_mask(float (&scores)[TILE_K / 2], rings &in, int warp, bool masks) {
+    const int row = M_ROWS > 1 ? 16 * warp + threadIdx.x % 32 / 4 : 0;
+    const int own = (row * 128 + threadIdx.x % 4 * 2 * M_SIZE) ^ row % 8 * 16;
+    const char *stage = shared_memory + M_AT + in.m.stage * M_BYTES;
+    if (masks)
+        barrier_wait(in.m.full(), in.m.parity);
+    add_mask(scores, masks, [&](int r, int j) {
+        const int at = 8 * j * M_SIZE;
+        packed<MASK_KIND, 2> pair;
+        pair.load_shared(stage + at / 128 * M_BLOCK_BYTES + (M_ROWS > 1 ? 1024 * r : 0) +
+                         (own ^ at % 128));
+        return pair;
+    });
+    if (masks) {
+        __syncwarp();
+        in.m.release();
+    }
 }
 
 DEVICE void start_scores(float (&scores)[TILE_K / 2], word queries, const rings &in, word shared) {
@@ -73,7 +107,7 @@ TB_KERNEL(THREADS) {
     const word shared = __shfl_sync(~0u, shared_base(), 0);
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp == 0 && elected()) {
-        start_ring(shared + Q_RING, Q_STAGES + 2 * STAGES, 4 * CONSUMERS);
+        start_ring(shared + Q_RING, Q_STAGES + 2 * STAGES + M_STAGES, 4 * CONSUMERS);
         publish_barriers();
     }
     if (warp == 1 && elected()) {
@@ -94,11 +128,18 @@ TB_KERNEL(THREADS) {
                 /* An operand that all heads or batches share has only one of them. */
                 feed<TILE_Q, DEPTH_BLOCKS>(in.q, shared, q, it.first_query, Q_HEAD_PITCH ? head : 0,
                                            Q_BATCH_PITCH ? batch : 0);
-                _Pragma("unroll 1") for (int tile = it.last_tile; tile >= 0; tile--) {
+                const key_range<TILE_Q> keys(bounds, it.matrix, it.first_query);
+                _Pragma("unroll 1") for (int tile = keys.tiles - 1; tile >= 0; tile--) {
                     feed<TILE_K, DEPTH_BLOCKS>(in.k, shared + K_AT, k, tile * TILE_K,
-                                               K_HEAD_PITCH ? head : 0, K_BATCH_PITCH ? batch : 0);
+                                               K_HEAD_PITCH ? head / K_GROUP : 0,
+                                               K_BATCH_PITCH ? batch : 0);
+#if M_STAGES
+                    if (keys.masks(tile))
+                        feed_mask(in, shared, mask, it, tile);
+#endif
                     feed<TILE_K, VALUE_BLOCKS>(in.v, shared + V_AT, v, tile * TILE_K,
-                                               V_HEAD_PITCH ? head : 0, V_BATCH_PITCH ? batch : 0);
+                                               V_HEAD_PITCH ? head / V_GROUP : 0,
+                                               V_BATCH_PITCH ? batch : 0);
                 }
             }
         }
@@ -108,25 +149,35 @@ TB_KERNEL(THREADS) {
         _Pragma("unroll 1") for (word index = blockIdx.x; index < ITEMS; index += BLOCKS) {
             const item it(index);
             const word queries = shared + in.q.stage * Q_BYTES + warp / 4 * 64 * 128;
-            const auto *bias = MASK_OF(it.matrix);
+            const key_range<TILE_Q> keys(bounds, it.matrix, it.first_query);
+            const int last_tile = KEYS <= TILE_K ? 0 : keys.tiles - 1;
             softmax rows = {it.first_query + 16 * warp + (int)threadIdx.x % 32 / 4};
             float scores[TILE_K / 2], sums[8 * VALUE_STEPS];
             word weights[TILE_K / 16][4];
+            auto take_mask = [&](int tile) {
+#if M_STAGES
+                read_mask(scores, in, warp, keys.masks(tile));
+#else
+                rows.load_mask<true>(scores, tile * TILE_K, mask, it.matrix, keys.masks(tile));
+#endif
+            };
 
             barrier_wait(in.q.full(), in.q.parity);
             start_scores(scores, queries, in, shared);
             await_products<0>();
             pin(scores);
             in.k.release();
-            rows.weigh<KEYS % TILE_K != 0>(scores, it.last_tile * TILE_K, bias);
+            take_mask(last_tile);
+            rows.weigh<KEYS % TILE_K != 0>(scores, last_tile * TILE_K);
             UNROLL for (int i = 0; i < TILE_K / 16; i++) narrow_operand(weights[i], scores + 8 * i);
-            _Pragma("unroll 1") for (int tile = it.last_tile - 1; tile >= 0; tile--) {
+            _Pragma("unroll 1") for (int tile = last_tile - 1; tile >= 0; tile--) {
                 start_scores(scores, queries, in, shared);
-                start_sums(sums, weights, tile < it.last_tile - 1, in, shared);
+                start_sums(sums, weights, tile < last_tile - 1, in, shared);
                 await_products<1>();
                 pin(scores);
                 in.k.release();
-                rows.weigh<false>(scores, tile * TILE_K, bias);
+                take_mask(tile);
+                rows.weigh<false>(scores, tile * TILE_K);
                 pin(scores);
                 await_products<0>();
                 pin(sums);
@@ -136,7 +187,7 @@ TB_KERNEL(THREADS) {
                     narrow_operand(weights[i], scores + 8 * i);
             }
             in.q.release();
-            start_sums(sums, weights, it.last_tile > 0, in, shared);
+            start_sums(sums, weights, last_tile > 0, in, shared);
             await_products<0>();
             pin(sums);
             in.v.release();

@@ -4,7 +4,7 @@
 constexpr float LOG2_E = 1.4426950408889634f;
 #define LOWEST __uint_as_float(0xff800000u)
 /* Without a mask, a positive scale is applied inside the exponent. */
-constexpr bool SCALES_LATE = !MASKED && SCALE > 0;
+constexpr bool SCALES_LATE = !MASK_ROWS && SCALE > 0;
 constexpr int DEPTH_STEPS = ceiling(DEPTH, 16), VALUE_STEPS = ceiling(VALUE_DEPTH, 16);
 /* Each warp turns its results around in eight rows of this many floats. */
 constexpr int TURN_PITCH = 40, TURN_BYTES = 8 * TURN_PITCH * 4;
@@ -12,6 +12,52 @@ constexpr int TURN_PITCH = 40, TURN_BYTES = 8 * TURN_PITCH * 4;
 DEVICE float power_of_two(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
+}
+
+#if !MASK_ROWS
+constexpr const void *mask = nullptr;
+#endif
+#if !BOUNDED
+constexpr const int *bounds = nullptr;
+#endif
+
+/* The keys that QUERY_ROWS queries look at. Those before `plain` have a mask of zero. */
+template <int QUERY_ROWS> struct key_range {
+    int tiles, plain = 0;
+
+    DEVICE key_range(const int *all, int matrix, int first_query) {
+        constexpr int GROUPS = ceiling(MASK_ROWS, 64);
+        int end = BOUNDED ? 0 : KEYS;
+        if (BOUNDED) {
+            const int2 *own = (const int2 *)all + (long long)MASK_MATRIX(matrix) * GROUPS;
+            plain = KEYS;
+            UNROLL for (int i = 0;
+                        i < least(GROUPS, ceiling(QUERY_ROWS, 64) + (QUERY_ROWS % 64 > 0)); i++) {
+                const int2 pair = own[least(first_query / 64 + i, GROUPS - 1)];
+                end = max(end, pair.x);
+                plain = least(plain, KEYS - pair.y);
+            }
+        }
+        tiles = ceiling(CAUSAL ? least(end, first_query + QUERY_ROWS) : end, TILE_K);
+    }
+
+    DEVICE bool masks(int tile) const {
+        return MASK_ROWS && (!BOUNDED || least((tile + 1) * TILE_K, KEYS) > plain);
+    }
+};
+
+/* Scales the scores, and if `masks` adds read(r, j): the thread's pair in row r and keys 8 j on. */
+template <int COUNT, typename Read>
+DEVICE void add_mask(float (&scores)[COUNT], bool masks, Read read) {
+    if (masks) {
+        UNROLL for (int i = 0; i < COUNT; i += 2) {
+            const packed<MASK_KIND, 2> pair = read(i / 2 % 2, i / 4);
+            scores[i] = scores[i] * SCALE + pair[0];
+            scores[i + 1] = scores[i + 1] * SCALE + pair[1];
+        }
+    } else if (MASK_ROWS) {
+        UNROLL for (int i = 0; i < COUNT; i++) scores[i] *= SCALE;
+    }
 }
 
 struct softmax {
@@ -23,22 +69,26 @@ struct softmax {
         return first_key + i / 4 * 8 + 2 * (threadIdx.x % 4) + i % 2;
     }
 
-    /* Applies the scale and the masks. RAGGED: some keys may lie past the end. */
-    template <bool RAGGED, int COUNT, typename T>
-    DEVICE void restrict_to(float (&scores)[COUNT], int first_key, const T *mask) const {
+    /* From global memory. RAGGED: some keys may lie past the end. */
+    template <bool RAGGED, int COUNT>
+    DEVICE void load_mask(float (&scores)[COUNT], int first_key, const void *mask, int matrix,
+                          bool masks) const {
+        const long long first_row = (long long)MASK_MATRIX(matrix) * MASK_ROWS;
+        add_mask(scores, masks, [&](int r, int j) {
+            const long long row = first_row + least(query + 8 * r, MASK_ROWS - 1);
+            const int key = key_of(first_key, 4 * j);
+            packed<MASK_KIND, 2> pair;
+            pair.load_or_zero((const char *)mask + (row * MASK_PITCH + key) * pair.SIZE,
+                              !RAGGED || key < KEYS);
+            return pair;
+        });
+    }
+    template <bool RAGGED, int COUNT>
+    DEVICE void restrict_to(float (&scores)[COUNT], int first_key) const {
         UNROLL for (int i = 0; i < COUNT; i++) {
-            const int key = key_of(first_key, i);
-            if (!SCALES_LATE)
+            if (!SCALES_LATE && !MASK_ROWS)
                 scores[i] *= SCALE;
-#if MASKED
-            const long long row = least(query + i / 2 % 2 * 8, QUERIES - 1);
-            if (!RAGGED || key < KEYS) {
-                T bits = mask[row * MASK_ROW_PITCH + (long long)key * MASK_COLUMN_PITCH];
-                scores[i] +=
-                    MASK_KIND == KIND_F32 ? (float)bits : widen_half<MASK_KIND>((word)bits, 0);
-            }
-#endif
-            if (RAGGED && key >= KEYS)
+            if (RAGGED && key_of(first_key, i) >= KEYS)
                 scores[i] = LOWEST;
         }
         if (CAUSAL && first_key + 2 * COUNT - 1 > query / 16 * 16) {
@@ -49,10 +99,10 @@ struct softmax {
         }
     }
 
-    /* Turns a tile of scores into weights, in place. */
-    template <bool RAGGED, int COUNT, typename T>
-    DEVICE void weigh(float (&scores)[COUNT], int first_key, const T *mask) {
-        restrict_to<RAGGED>(scores, first_key, mask);
+    /* Turns a tile of scores into weights, in place. With a mask, they have been through add_mask.
+     */
+    template <bool RAGGED, int COUNT> DEVICE void weigh(float (&scores)[COUNT], int first_key) {
+        restrict_to<RAGGED>(scores, first_key);
         UNROLL for (int r = 0; r < 2; r++) {
             float even = peak[r], odd = LOWEST;
             UNROLL for (int i = 2 * r; i < COUNT; i += 4) {
@@ -105,12 +155,6 @@ struct softmax {
         }
     }
 };
-
-#if MASKED
-#define MASK_OF(matrix) (mask + MASK_HEAD(matrix))
-#else
-#define MASK_OF(matrix) ((const float *)nullptr)
-#endif
 
 #define EMIT_INTO(matrix)                                      \
     [&](int query, int column, const float *result) {          \

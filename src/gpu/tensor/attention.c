@@ -3,10 +3,9 @@
 
 #include <math.h>
 
-#include "gpu/indexing.h"
 #include "gpu/spelling.h"
 
-enum { MAX_DEPTH = 128 };
+enum { MAX_DEPTH = 128, MAX_GROUP = 64 };
 
 static double attention_cost(const tbi_target *target, const tb_graph *graph,
                              const tbi_node *node) {
@@ -22,12 +21,22 @@ static double attention_cost(const tbi_target *target, const tb_graph *graph,
                         8.0 * (double)node->count);
 }
 
-static bool split_mask(const tbi_view *view, const tbi_attr *a, tbi_view *heads, tbi_view *rows,
-                       tbi_view *columns) {
-    tbi_view plane;
-    return tbi_view_split(view, a->attention.queries * a->attention.keys, heads, &plane) &&
-           tbi_view_split(&plane, a->attention.keys, rows, columns) && rows->shape.rank <= 1 &&
-           columns->shape.rank <= 1;
+/* Keys or values that were copied to each head of a group, as they were before that. */
+static tb_value ungrouped(tb_graph *g, tb_value x) {
+    tbi_view view, inner, split;
+    const tbi_node *copy = tbi_node_of(g, tbi_source(g, x, &view));
+    if (copy->op != OP_COPY)
+        return x;
+    tb_value source = tbi_source(g, copy->inputs[0], &inner);
+    const int64_t *dims = view.shape.dims;
+    for (int64_t group = tbi_min(dims[1], MAX_GROUP); group > 1; group--) {
+        tbi_shape shape = TBI_SHAPE(dims[0], dims[1] / group, group, dims[2], dims[3]);
+        if (dims[1] % group == 0 && tbi_view_reshape(&view, &shape, &split) &&
+            tbi_view_compose(&split, &inner, &split) && split.strides[2] == 0)
+            return tbi_reshape(g, tbi_slice(g, tbi_view_of(g, source, &split), 2, 0, 1, 1),
+                               TBI_SHAPE(dims[0], dims[1] / group, dims[2], dims[3]));
+    }
+    return x;
 }
 
 static void pack_attention(const tbi_target *target, tb_graph *g, tbi_attr *attr,
@@ -35,30 +44,14 @@ static void pack_attention(const tbi_target *target, tb_graph *g, tbi_attr *attr
     (void)target;
     for (int i = 0; i < 3; i++) {
         tbi_view view, rows;
+        operands[i] = i ? ungrouped(g, operands[i]) : operands[i];
         tbi_source(g, operands[i], &view);
         if (!tbi_has_aligned_rows(
                 &view, i < 2 ? attr->attention.depth : attr->attention.value_depth, 8, &rows))
             operands[i] = tbi_dense(g, operands[i]);
     }
-    /* A mask that repeats in a way that two axes cannot express is read as it was, not copied. */
-    tbi_view view, heads, rows, columns;
-    const tbi_node *copy = tbi_node_of(g, tbi_source(g, operands[3], &view));
-    if (copy->op != OP_COPY || !tbi_is_dense(g, operands[3]))
-        return;
-    tbi_source(g, copy->inputs[0], &view);
-    if (split_mask(&view, attr, &heads, &rows, &columns))
-        operands[3] = copy->inputs[0];
-}
-
-static void add_mask(tbi_gpu_source *s) {
-    const tbi_node *node = s->kernel->anchor;
-    tbi_view heads, rows = {0}, columns = {0};
-    split_mask(&s->kernel->operands[3].view, &node->attr, &heads, &rows, &columns);
-    tbi_gpu_operand(s, "mask", 3);
-    tbi_gpu_map(s, "MASK_HEAD", &heads);
-    TBI_GPU_DEFINE(
-        s, {"MASK_ROW_PITCH", rows.strides[0]}, {"MASK_COLUMN_PITCH", columns.strides[0]},
-        {"MASK_KIND", tbi_tensor_kind(tbi_node_of(s->plan->graph, node->inputs[3])->dtype)});
+    if (operands[3])
+        tbi_pack_mask(g, attr, operands);
 }
 
 void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attention_tiling *t,
@@ -66,19 +59,19 @@ void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attent
     static const char *const axes[] = {"BATCH", "HEAD", "ROW"};
     const tbi_node *node = job->kernel->anchor;
     const tbi_attr *a = &node->attr;
-    bool masked = node->input_count > 3;
+
     tbi_tensor_begin(s, job, name, node->dtype);
     for (int i = 0; i < 9; i++)
         tbi_gpu_define(s, tbi_gpu_format(s, "%c_%s_PITCH", "QKV"[i / 3], axes[i % 3]),
                        job->kernel->operands[i / 3].view.strides[i % 3]);
-    if (masked)
-        add_mask(s);
+    TBI_GPU_DEFINE(s, {"K_GROUP", a->attention.heads / job->kernel->operands[1].view.shape.dims[1]},
+                   {"V_GROUP", a->attention.heads / job->kernel->operands[2].view.shape.dims[1]});
+    tbi_define_mask(s, job);
     tbi_gpu_epilogue(s, &(tbi_gpu_epilogue_desc){.columns = a->attention.value_depth, .width = 8});
-    TBI_GPU_DEFINE(s, {"MASKED", masked}, {"CAUSAL", a->attention.causal},
-                   {"HEADS", a->attention.heads}, {"QUERIES", a->attention.queries},
-                   {"KEYS", a->attention.keys}, {"DEPTH", a->attention.depth},
-                   {"VALUE_DEPTH", a->attention.value_depth}, {"TILE_K", t->tile_k},
-                   {"STAGES", t->stages});
+    TBI_GPU_DEFINE(s, {"CAUSAL", a->attention.causal}, {"HEADS", a->attention.heads},
+                   {"QUERIES", a->attention.queries}, {"KEYS", a->attention.keys},
+                   {"DEPTH", a->attention.depth}, {"VALUE_DEPTH", a->attention.value_depth},
+                   {"TILE_K", t->tile_k}, {"STAGES", t->stages});
     /* As a fraction of whole numbers, which no locale spells differently. */
     int exponent;
     double fraction = frexp(a->attention.scale, &exponent);

@@ -10,10 +10,22 @@ typedef struct tbi_attention_tiling {
     tbi_variant variant;
     bool hopper;
     int warps, fragments, tile_k, stages;
-    int query_stages, blocks, blocks_a_core; /* on Hopper */
+    int query_stages, mask_stages, blocks, blocks_a_core; /* on Hopper */
 } tbi_attention_tiling;
 
-/* Starts a source with all that both kernels need but their operands q, k and v. */
+/* A packed mask is dense [matrices, rows, pitch]. It has one row if all queries share it, and none
+ * if there is no mask. */
+typedef struct tbi_mask {
+    tb_dtype dtype;
+    int64_t matrices, rows, pitch;
+    bool bounded; /* one more operand says which keys matter */
+} tbi_mask;
+
+void tbi_pack_mask(tb_graph *g, const tbi_attr *a, tb_value *operands);
+tbi_mask tbi_mask_of(const tbi_job *job);
+void tbi_define_mask(tbi_gpu_source *s, const tbi_job *job);
+
+/* Starts a source with all that both kernels need but their operands q, k, v and mask. */
 void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attention_tiling *t,
                          const char *name);
 

@@ -63,6 +63,8 @@ tb_status tbi_make_attention_mma(const tbi_job *job, const tbi_attention_tiling 
     tbi_gpu_operand(&s, "q", 0);
     tbi_gpu_operand(&s, "k", 1);
     tbi_gpu_operand(&s, "v", 2);
+    if (tbi_mask_of(job).rows)
+        tbi_gpu_operand(&s, "mask", 3);
     TBI_GPU_DEFINE(&s, {"WARPS", t->warps}, {"FRAGMENTS", t->fragments},
                    {"SHARED_BYTES", shared_bytes(a, t)});
     tbi_gpu_include(&s, "tensor_attention_mma.cu");

@@ -1,0 +1,115 @@
+/* The attention kernels, each under many tilings. Other devices decompose attention, so they get
+ * only the first case of each kind. */
+#include "support/tilings.h"
+
+static void attention(void **state) {
+    (void)state;
+    static const struct {
+        tb_dtype dtype, mask;
+        int64_t queries, keys, depth, value_depth;
+        bool causal;
+    } cases[] = {
+        {TB_F16, TB_DTYPE_NONE, 70, 197, 64, 64, false},
+        {TB_BF16, TB_BF16, 33, 300, 40, 24, false},
+        {TB_F16, TB_DTYPE_NONE, 150, 150, 128, 128, true},
+        {TB_F16, TB_BOOL, 17, 3, 32, 32, false},
+        {TB_BF16, TB_DTYPE_NONE, 300, 410, 80, 72, true},
+    };
+    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            tb_dtype dtype = cases[i].dtype;
+            int64_t queries = cases[i].queries, keys = cases[i].keys;
+            test_case *c = case_tiled("attention", i, tiling, dtype);
+            tb_value q = case_input(c, dtype, TB_DIMS(2, queries, 3, cases[i].depth));
+            tb_value k = case_input(c, dtype, TB_DIMS(2, 3, keys, cases[i].depth));
+            tb_value v = case_input(c, dtype, TB_DIMS(2, 3, keys, cases[i].value_depth));
+            tb_value mask =
+                cases[i].mask ? case_integers(c, cases[i].mask, 0, 1, TB_DIMS(2, 1, queries, keys))
+                              : TB_NO_VALUE;
+            q = tb_permute(c->graph, q, TB_DIMS(0, 2, 1, 3));
+            case_check(c, tb_attention(c->graph, q, k, v, mask, 0, cases[i].causal), SUMS, "y");
+            case_run(c);
+        }
+    }
+}
+
+/* More heads than blocks, which all share their keys and values. */
+static void many_heads(void **state) {
+    (void)state;
+    for (int tiling = 0; tiling < tiling_count(); tiling++) {
+        test_case *c = case_tiled("many heads", 0, tiling, TB_F16);
+        tb_value q = case_input(c, TB_F16, TB_DIMS(2, case_count(450), 3, 8)), shared[2];
+        for (int i = 0; i < 2; i++)
+            shared[i] = tb_expand(c->graph, case_input(c, TB_F16, TB_DIMS(2, 1, 90, 8)),
+                                  TB_DIMS(2, case_count(450), 90, 8));
+        case_check(c, tb_attention(c->graph, q, shared[0], shared[1], TB_NO_VALUE, 0, false), SUMS,
+                   "y");
+        case_run(c);
+    }
+}
+
+typedef enum mask_kind { PADDING, CAUSAL, LEFT_PADDING, WINDOW, BIAS, MASK_KINDS } mask_kind;
+
+/* For two sequences of `count` tokens, in three heads. */
+static tb_value mask_of(test_case *c, mask_kind kind, int64_t count) {
+    tb_graph *g = c->graph;
+    tb_value key = tb_arange(g, count), query = tb_reshape(g, key, TB_DIMS(count, 1));
+    tb_value lengths = case_numbers(c, TB_I64, NUMBERS(70, (double)count - 3), TB_DIMS(2, 1, 1, 1));
+    tb_value earlier = tb_binary(g, TB_LE, key, query);
+    switch (kind) {
+    case PADDING: return tb_binary(g, TB_LT, key, lengths);
+    case CAUSAL: return earlier;
+    case LEFT_PADDING: /* The first queries have no key. */
+        return tb_binary(g, TB_AND, earlier, tb_binary(g, TB_GE, key, lengths));
+    case WINDOW: /* With a finite fill, the last queries weigh all keys, and none is skipped. */
+        return tb_where(g, tb_binary(g, TB_LT, tb_binary(g, TB_ADD, key, query), lengths),
+                        tb_float(g, 0), tb_float(g, -40000));
+    default: return case_input(c, TB_F32, TB_DIMS(2, 3, count, count));
+    }
+}
+
+static void masks(void **state) {
+    (void)state;
+    for (int kind = 0; kind < case_count(MASK_KINDS); kind++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            /* With a precision, the mask stays f32. */
+            tb_dtype dtype = tiling % 2 || kind == WINDOW ? TB_F16 : TB_F32;
+            test_case *c = case_tiled("mask", kind, tiling, dtype);
+            c->options.precision = TB_PRECISION_FP16;
+            int64_t count = kind == BIAS ? 141 : 333;
+            tb_value in[3];
+            for (int i = 0; i < 3; i++)
+                in[i] = tb_cast(c->graph, case_input(c, TB_F16, TB_DIMS(2, 3, count, 16)), dtype);
+            tb_value mask = mask_of(c, (mask_kind)kind, count);
+            case_check(c,
+                       tb_attention(c->graph, in[0], in[1], in[2], mask, 0,
+                                    kind == PADDING && tiling % 4 > 1),
+                       (tolerance){4, 0, 1, TB_F16}, "y");
+            case_run(c);
+        }
+    }
+}
+
+/* Keys and values that groups of heads share. */
+static void grouped_heads(void **state) {
+    (void)state;
+    for (int tiling = 0; tiling < tiling_count(); tiling++) {
+        test_case *c = case_tiled("grouped heads", 0, tiling, TB_F16);
+        tb_graph *g = c->graph;
+        tb_value shared[2];
+        for (int i = 0; i < 2; i++) {
+            tb_value x = case_input(c, TB_F16, TB_DIMS(2, 2 + i, 1, 70, 16));
+            x = tb_expand(g, x, TB_DIMS(2, 2 + i, 3 - i, 70, 16));
+            shared[i] = tb_reshape(g, x, TB_DIMS(2, 6, 70, 16));
+        }
+        tb_value q = case_input(c, TB_F16, TB_DIMS(2, 6, 9, 16));
+        case_check(c, tb_attention(g, q, shared[0], shared[1], TB_NO_VALUE, 0, false), SUMS, "y");
+        case_run(c);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(attention), cmocka_unit_test(many_heads),
+                                       cmocka_unit_test(masks), cmocka_unit_test(grouped_heads)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
