@@ -55,6 +55,44 @@
 /* Column i of a thread's eight, in its row r and chunk c. */
 #define SUM_OF(sums, r, c, i) (sums)[(r) / 2][16 * (c) + 4 * ((i) / 2) + 2 * ((r) % 2) + (i) % 2]
 
+/* Thread g of each eight that share their columns gets column g of all their rows. */
+DEVICE void turn_around(float (&values)[8]) {
+    UNROLL for (int bit = 1; bit < 8; bit *= 2) {
+        const bool upper = threadIdx.x / 4 & bit;
+        UNROLL for (int i = 0; i < 8; i++) {
+            if (i & bit)
+                continue;
+            const float got = __shfl_xor_sync(~0u, upper ? values[i] : values[i + bit], 4 * bit);
+            values[i] = upper ? got : values[i];
+            values[i + bit] = upper ? values[i + bit] : got;
+        }
+    }
+}
+
+#if TURNED
+/* Rows that start anywhere are stored an element at a time, a warp's 32 side by side. */
+#define FINISH(sums)                                                                       \
+    UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {                                       \
+        const int own = threadIdx.x % 32 / 4;                                              \
+        int all_rows[8];                                                                   \
+        UNROLL for (int i = 0; i < 8; i++) all_rows[i] = __shfl_sync(~0u, rows[r], 4 * i); \
+        UNROLL for (int c = 0; c < CHUNKS; c++) {                                          \
+            float result[8];                                                               \
+            TB_epilogue_loads loads[8];                                                    \
+            UNROLL for (int i = 0; i < 8; i++) {                                           \
+                result[i] = SUM_OF(sums, r, c, i);                                         \
+                if ((WHOLE_TILES || all_rows[i] >= 0) && HAS_COLUMN(32 * c + own))         \
+                    TB_EPILOGUE_FETCH(all_rows[i], column + 32 * c + own, loads + i);      \
+            }                                                                              \
+            turn_around(result);                                                           \
+            UNROLL for (int i = 0; i < 8; i++) {                                           \
+                if ((WHOLE_TILES || all_rows[i] >= 0) && HAS_COLUMN(32 * c + own))         \
+                    TB_EPILOGUE_FINISH(all_rows[i], column + 32 * c + own, loads + i,      \
+                                       (result + i));                                      \
+            }                                                                              \
+        }                                                                                  \
+    }
+#else
 #define FINISH(sums)                                                              \
     UNROLL for (int n = 0; n < 2 * FRAGMENTS * CHUNKS; n++) {                     \
         const int c = n / (2 * FRAGMENTS), r = n % (2 * FRAGMENTS);               \
@@ -74,3 +112,4 @@
                 CALL_EPILOGUE(rows[r], column + 32 * c + i, (result + i), given); \
         }                                                                         \
     }
+#endif

@@ -111,6 +111,16 @@ DEVICE void copy_pixels(word to, const tb_tensor_map &map, word barrier, int cha
         : "memory");
 }
 
+DEVICE void copy_voxels(word to, const tb_tensor_map &map, word barrier, int channel, int x, int y,
+                        int z, int n, int dx, int dy, int dz) {
+    asm volatile(
+        BULK_COPY("5d",
+                  ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n),
+        "h"((unsigned short)dx), "h"((unsigned short)dy), "h"((unsigned short)dz)
+        : "memory");
+}
+
 /* Describes rows of ROW_BYTES, swizzled over their whole width, to wgmma. The swizzle follows the
  * address's own bits, so a matrix may start at any row. A transposed matrix that is wider than a
  * row goes on `next_block` bytes later. */

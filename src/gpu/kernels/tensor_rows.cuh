@@ -1,6 +1,6 @@
 /* Copies a product's activations, a block of channels at a time.
  *
- *   IM2COL        rows are the pixels of a grid; else they lie at one pitch
+ *   IM2COL        rows are the pixels of a grid with so many axes; else they lie at one pitch
  *   ADDED_BLOCKS  the last blocks come from a second tensor, whose product is added to this one */
 
 constexpr int BLOCK = BLOCK_BYTES / (OPERAND == KIND_F32 ? 4 : 2);
@@ -17,17 +17,22 @@ struct row_maps {
 #endif
 
 struct row_tile {
-    int row, batch, x, y, image;
+    int row, batch, x, y, z, image;
 
     DEVICE row_tile(word first, int matrix)
         : row(first), batch(matrix), x(first % GRID_W * STRIDE_W - PAD_W),
-          y(first / GRID_W % GRID_H * STRIDE_H - PAD_H), image(first / (GRID_W * GRID_H)) {}
+          y(first / GRID_W % GRID_H * STRIDE_H - PAD_H),
+          z(first / (GRID_W * GRID_H) % GRID_D * STRIDE_D - PAD_D),
+          image(first / (GRID_W * GRID_H * GRID_D)) {}
 
     DEVICE void copy(word to, const row_maps &maps, word barrier, int group, int block,
                      word tap) const {
         const int channel = group * CHANNELS + block * BLOCK;
         if (ADDED_BLOCKS && block >= OWN_BLOCKS)
             copy_box(to, maps.added, barrier, (block - OWN_BLOCKS) * BLOCK, row, 0);
+        else if (IM2COL == 3)
+            copy_voxels(to, maps.own, barrier, channel, x, y, z, image, tap % SIZE_W * DILATION_W,
+                        tap / SIZE_W % SIZE_H * DILATION_H, tap / (SIZE_W * SIZE_H) * DILATION_D);
         else if (IM2COL)
             copy_pixels(to, maps.own, barrier, channel, x, y, image, tap % SIZE_W * DILATION_W,
                         tap / SIZE_W * DILATION_H);

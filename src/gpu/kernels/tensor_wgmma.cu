@@ -5,15 +5,16 @@
  * products. The weights' warp does not wait for the kernel before, if they are constant.
  *
  *   HALO      stride 1: the grid includes the padding, so each tap is the same rows moved by a
- *             fixed number. They are loaded once for all taps, and the padding's rows are dropped.
+ *             fixed number. They are loaded once for all taps of a plane, and the padding's rows
+ *             are dropped.
  *   RESIDENT  a block keeps to one tile of columns, and loads its weights once
  *   PAIRED    two blocks work on neighbouring rows, and each loads half of the weights for both
  *   SPLIT     that many blocks share one tile's depth, and add up through each other's memory */
 
 constexpr int CONSUMERS = TEAMS * TEAM, CHUNKS = TILE_N / 32, TILE_M = 64 * FRAGMENTS * TEAM;
 constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
-constexpr int TAPS = SIZE_H * SIZE_W, STEPS = CHANNEL_BLOCKS * TAPS;
-constexpr int TAPS_A_LOAD = HALO ? TAPS : 1, LOADS = STEPS / TAPS_A_LOAD;
+constexpr int TAPS = SIZE_D * SIZE_H * SIZE_W, STEPS = CHANNEL_BLOCKS * TAPS;
+constexpr int TAPS_A_LOAD = HALO ? SIZE_H * SIZE_W : 1, LOADS = STEPS / TAPS_A_LOAD;
 constexpr int GROUP_TILES = ceiling(FILTERS, TILE_N), TILES_N = GROUPS * GROUP_TILES;
 constexpr int TILES_M = ceiling(GRID_ROWS, TILE_M << PAIRED), TILES = BATCH * TILES_M * TILES_N;
 constexpr bool WHOLE_TILES = !HALO && SPLIT == 1 && GRID_ROWS % (TILE_M << PAIRED) == 0;
@@ -82,9 +83,10 @@ DEVICE void feed_weights(const tb_tensor_map &map, place at) {
         int base = (t.batch * GROUPS + t.group) * STEPS, end = end_load(at.rank) * TAPS_A_LOAD;
         _Pragma("unroll 1") for (int step = first_load(at.rank) * TAPS_A_LOAD; step < end; step++) {
             word to = at.shared + B_AT + b.stage * B_BYTES;
-            if (!RESIDENT)
-                barrier_wait(b.empty(), b.parity ^ 1);
-            barrier_expect(b.full(), B_BYTES);
+            if (RESIDENT)
+                barrier_expect(b.full(), B_BYTES);
+            else
+                b.claim(B_BYTES);
             if (PAIRED)
                 copy_box_to_pair(to + at.rank * (B_BYTES / 2), map, b.full(), 0,
                                  t.first_column + at.rank * (TILE_N / 2), base + step);

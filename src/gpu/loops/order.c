@@ -178,7 +178,7 @@ void tbi_gpu_order_reduction(tbi_gpu_source *s, int64_t *outer, int64_t *inner) 
     const tbi_kernel *k = s->kernel;
     const tbi_access *largest = NULL;
     for (const tbi_instr *instr = k->instrs; instr < k->instrs + k->instr_count; instr++)
-        if (instr->op == OP_LOAD && !instr->reduced &&
+        if ((instr->op == OP_LOAD || instr->op == OP_GATHER) && !instr->reduced &&
             (!largest ||
              distinct_elements(&s->accesses[instr->access]) > distinct_elements(largest)))
             largest = &s->accesses[instr->access];

@@ -22,21 +22,26 @@ typedef struct chain_tiling {
     tbi_finish finish;
 } chain_tiling;
 
-static bool find_link(chain *c) {
-    const tbi_product *p = c->first, *q = c->second;
+bool tbi_can_chain(const tbi_product *first, const tbi_product *second) {
+    return tbi_is_half(first->dtype) && tbi_is_pointwise(&second->window) &&
+           first->filters == second->channels && first->filters % 64 == 0 &&
+           second->packed_filters <= 256 && tbi_link_between(&first->job, second->job.kernel);
+}
+
+static chain chain_of(const tbi_product *p, const tbi_product *q) {
     const tbi_kernel *a = p->job.kernel, *b = q->job.kernel;
-    c->link = tbi_link_between(&p->job, b);
-    if (!c->link || !tbi_is_half(p->dtype) || !tbi_is_pointwise(&q->window) ||
-        p->filters != q->channels || p->filters % 64 || q->packed_filters > 256)
-        return false;
-    c->stored = !tbi_plan_ends_with(p->job.plan, b->operands[0].buffer, b);
+    chain c = {.job = p->job,
+               .first = p,
+               .second = q,
+               .link = tbi_link_between(&p->job, b),
+               .stored = !tbi_plan_ends_with(p->job.plan, b->operands[0].buffer, b)};
     const tbi_instr *residual = p->finish.residual;
     int64_t unused;
     if (residual && residual->dtype == p->dtype &&
         tbi_find_pitches(&a->accesses[residual->access].view, p->dtype, 1, p->filters,
-                         &c->residual_pitch, &unused))
-        c->residual = residual;
-    return true;
+                         &c.residual_pitch, &unused))
+        c.residual = residual;
+    return c;
 }
 
 static int64_t depth_bytes(const chain *c) {
@@ -175,12 +180,10 @@ static tb_status make_chain(const void *problem, const tbi_variant *variant, tbi
 tb_status tbi_try_chain(const tbi_product *first, const tbi_product *second, double apart,
                         bool *emitted) {
     static const int groups[][2] = {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {3, 1}, {4, 1}};
-    chain c = {.job = first->job, .first = first, .second = second};
+    chain c = chain_of(first, second);
     chain_tiling tilings[MOST_TILINGS];
     int count = 0;
-    *emitted = false;
-    if (!find_link(&c))
-        return TB_OK;
+
     for (int i = 0; i < 2 * TBI_COUNT(groups); i++) {
         chain_tiling t = {.consumers = groups[i / 2][0],
                           .blocks_a_core = groups[i / 2][1],

@@ -99,7 +99,7 @@ void tbi_add_finish(tbi_gpu_source *s, const tbi_finish *finish) {
     if (finish->residual && rows_of(s->kernel, finish->residual, finish, &rows))
         tbi_gpu_map(s, "RESIDUAL_ROW", &rows);
     tbi_gpu_epilogue(s, &desc);
-    tbi_gpu_define(s, "WIDTH", finish->width);
+    TBI_GPU_DEFINE(s, {"WIDTH", finish->width}, {"TURNED", finish->turned});
     define_bias(s, "EARLY", finish->bias);
     tbi_gpu_define(s, "EARLY_RESIDUAL", finish->residual ? finish->early_chunks : 0);
     tbi_gpu_define(s, "RESIDUAL_KIND",
@@ -121,9 +121,22 @@ void tbi_add_hidden_finish(tbi_gpu_source *s, const tbi_finish *finish) {
     define_bias(s, "HIDDEN", finish->bias);
 }
 
+static bool stores_rows(const tbi_kernel *kernel, int64_t columns) {
+    tbi_view rows;
+    bool all = true;
+    for (const tbi_instr *instr = kernel->instrs; instr < kernel->instrs + kernel->instr_count;
+         instr++)
+        all &= instr->op != OP_STORE ||
+               tbi_has_aligned_rows(&kernel->accesses[instr->access].view, columns, 1, &rows);
+    return all;
+}
+
 tbi_finish tbi_study_tile_finish(const tbi_job *job, int64_t filters, int64_t groups) {
     int width = (int)tbi_min(8, filters & -filters);
-    tbi_finish finish = tbi_study_finish(job, filters * groups, width);
+    bool turned = width < 4 && filters > 8 && stores_rows(job->kernel, filters * groups);
+    tbi_finish finish = tbi_study_finish(job, filters * groups, turned ? 1 : width);
+    finish.turned = turned;
+    finish.instructions += turned ? 5 : 0;
     if (width < 8)
         finish.bias = finish.residual = NULL;
     return finish;

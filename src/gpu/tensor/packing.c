@@ -152,6 +152,34 @@ static void gather_patches(tb_graph *g, tbi_window *w, tb_value *operands) {
     }
 }
 
+/* Whether taps have so few channels that most of each block would be padding, and a row of
+ * them is not much larger than a result. */
+static bool is_thin(const tbi_attr *attr, tb_dtype dtype) {
+    const tbi_window *w = &attr->conv.window;
+    return attr->conv.groups == 1 && w->size[2] > 1 && w->channels < tbi_piece_of(dtype) &&
+           w->pad[2] >= 0 && w->size[2] * w->channels <= tbi_max(64, attr->conv.filters);
+}
+
+/* The pixels under each row of a window become one. */
+static void gather_rows(tb_graph *g, tbi_window *w, tb_value *operands) {
+    const int64_t reach = (w->out[2] - 1) * w->stride[2] + (w->size[2] - 1) * w->dilation[2] + 1;
+    const int64_t before[] = {0, 0, w->pad[2], 0},
+                  after[] = {0, 0, tbi_max(reach - w->pad[2] - w->in[2], 0), 0};
+    const int64_t lines = w->in[0] * w->in[1], depth = w->size[2] * w->channels;
+    tb_value x = tbi_reshape(g, operands[0], TBI_SHAPE(w->batch, lines, w->in[2], w->channels));
+    x = tbi_dense(g, tbi_pad(g, x, before, after, (tbi_scalar){0}));
+    const int64_t pitch = tbi_node_of(g, x)->shape.dims[2] * w->channels;
+    tbi_view rows = {TBI_SHAPE(w->batch * lines, w->out[2], w->size[2], w->channels),
+                     {pitch, w->stride[2] * w->channels, w->dilation[2] * w->channels, 1},
+                     0};
+    operands[0] =
+        tbi_reshape(g, tbi_view_of(g, x, &rows), TBI_SHAPE(w->batch * lines, w->out[2], depth));
+    w->channels = depth;
+    w->in[2] = w->out[2];
+    w->size[2] = w->stride[2] = w->dilation[2] = 1;
+    w->pad[2] = 0;
+}
+
 /* Whether `x` is a product with a gate that has one value for each image and channel, as after
  * squeeze-and-excite. If so, `parts` receives the other factor and the gate [images, channels]. */
 static bool is_gated(tb_graph *g, tb_value x, const tbi_window *w, tb_value *parts) {
@@ -195,6 +223,8 @@ void tbi_pack_conv(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_val
     tb_dtype dtype = tbi_node_of(g, operands[0])->dtype;
     if (cuts_patches(attr, dtype))
         gather_patches(g, w, operands);
+    else if (is_thin(attr, dtype))
+        gather_rows(g, w, operands);
     int64_t groups = attr->conv.groups, merged = tbi_groups_to_merge(attr, dtype);
     tb_value weights = tbi_reshape(
         g, operands[1],

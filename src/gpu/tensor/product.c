@@ -167,7 +167,7 @@ static tb_status emit_with_neighbours(tbi_product p, tbi_tilings *tilings) {
     tbi_product next, alone = p;
     if (find_next(&alone, &next))
         TBI_TRY(tbi_add_products(&alone, &next, &p));
-    bool follows = find_next(&p, &next);
+    bool follows = find_next(&p, &next) && tbi_can_chain(&p, &next);
     double apart = follows ? list_tilings(&next, tilings) : 0;
     apart += list_tilings(&p, tilings);
     if (tilings->arena.failed)

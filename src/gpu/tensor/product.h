@@ -102,7 +102,8 @@ void tbi_add_weights(tbi_gpu_source *s, const char *name, const tbi_product *p, 
 
 /* Sets `sum` to one product that does both, or else to `first`. */
 tb_status tbi_add_products(const tbi_product *first, const tbi_product *second, tbi_product *sum);
-/* Emits both as one step, if it can and that should take less than `apart` seconds. */
+bool tbi_can_chain(const tbi_product *first, const tbi_product *second);
+/* Emits two that can as one step, if that should take less than `apart` seconds. */
 tb_status tbi_try_chain(const tbi_product *first, const tbi_product *second, double apart,
                         bool *emitted);
 

@@ -5,7 +5,7 @@
 void tbi_grid_of(const tbi_window *w, bool halo, int64_t *grid) {
     for (int i = 0; i < 3; i++) {
         int64_t reach = w->out[i] + (w->size[i] - 1) * w->dilation[i] - w->pad[i];
-        grid[i] = halo ? tbi_max(tbi_max(w->in[i] + w->pad[i], w->out[i]), reach) : w->out[i];
+        grid[i] = halo && i ? tbi_max(tbi_max(w->in[i] + w->pad[i], w->out[i]), reach) : w->out[i];
     }
 }
 
@@ -13,14 +13,20 @@ static int64_t upper_corner(const tbi_window *w, const int64_t *grid, int axis) 
     return (grid[axis] - 1) * w->stride[axis] + 1 - w->pad[axis] - w->in[axis];
 }
 
+static int spatial_axes(const tbi_window *w) {
+    return w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->pad[0] == 0 ? 2 : 3;
+}
+
 bool tbi_copies_can_follow(const tbi_window *w, bool halo) {
     int64_t grid[3];
     tbi_grid_of(w, halo, grid);
-    bool can = w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->pad[0] == 0;
-    for (int i = 1; i < 3; i++) {
+    /* The axes share 16 bits for each corner, and for a tap's offset. */
+    const int axes = spatial_axes(w), limit = 1 << (16 / axes - 1);
+    bool can = true;
+    for (int i = 3 - axes; i < 3; i++) {
         int64_t upper = upper_corner(w, grid, i);
-        can &= w->stride[i] <= (halo ? 1 : 8) && w->pad[i] >= 0 && w->pad[i] < 128 &&
-               upper > -128 && upper < 128 && (w->size[i] - 1) * w->dilation[i] < 256;
+        can &= w->stride[i] <= (halo && i ? 1 : 8) && w->pad[i] >= 0 && w->pad[i] < limit &&
+               upper > -limit && upper < limit && (w->size[i] - 1) * w->dilation[i] < 2 * limit;
     }
     return can || tbi_is_pointwise(w);
 }
@@ -40,14 +46,15 @@ void tbi_add_rows(tbi_gpu_source *s, const tbi_product *p, int64_t rows, const i
         tbi_add_pitched_rows(s, "activations", access, x, p, p->pitch);
     } else {
         x.im2col = true;
-        tbi_add_axis(&x, w->in[2], p->pitch);
-        tbi_add_axis(&x, w->in[1], w->in[2] * p->pitch);
-        tbi_add_axis(&x, w->batch, w->in[1] * w->in[2] * p->pitch);
-        for (int i = 0; i < 2; i++) {
+        int64_t pitch = p->pitch;
+        for (int i = 0; i < spatial_axes(w); i++) {
+            tbi_add_axis(&x, w->in[2 - i], pitch);
+            pitch *= w->in[2 - i];
             x.steps[1 + i] = (uint32_t)w->stride[2 - i];
             x.lower[i] = (int)-w->pad[2 - i];
             x.upper[i] = (int)upper_corner(w, grid, 2 - i);
         }
+        tbi_add_axis(&x, w->batch, pitch);
         tbi_gpu_tensor_map(s, "activations", access->buffer, access->view.offset * x.element_size,
                            &x);
     }
@@ -55,7 +62,8 @@ void tbi_add_rows(tbi_gpu_source *s, const tbi_product *p, int64_t rows, const i
         tbi_add_pitched_rows(s, "added_activations", p->added.access,
                              tbi_map_of_rows(p->dtype, p->added.channels, p->block_bytes, rows), p,
                              p->added.pitch);
-    TBI_GPU_DEFINE(s, {"IM2COL", !tbi_is_pointwise(w)}, {"ADDED_BLOCKS", p->added.blocks});
+    TBI_GPU_DEFINE(s, {"IM2COL", tbi_is_pointwise(w) ? 0 : spatial_axes(w)},
+                   {"ADDED_BLOCKS", p->added.blocks});
     tbi_gpu_include(s, "tensor_rows.cuh");
 }
 

@@ -74,6 +74,7 @@ typedef struct tbi_finish {
     const tbi_instr *bias, *residual; /* may be NULL */
     const tbi_instr *taken;           /* a store that the template makes itself, or NULL */
     bool still_stored;                /* the template only looks at `taken` */
+    bool turned;                      /* a warp stores single elements, along a row */
     int early_chunks;                 /* of the residual, with 32 columns each */
     double instructions, bytes;       /* for each element */
 } tbi_finish;

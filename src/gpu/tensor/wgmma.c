@@ -19,6 +19,10 @@ typedef struct layout {
     int consumers, cluster;
 } layout;
 
+static int64_t loads_of(const tbi_product *p, const tbi_tiling *t) {
+    return p->channel_blocks * (t->halo ? p->window.size[0] : p->taps);
+}
+
 static layout layout_of(const tbi_product *p, const tbi_tiling *t) {
     const tbi_window *w = &p->window;
     layout l = {.consumers = t->teams * t->team, .cluster = t->paired ? 2 : t->split};
@@ -31,8 +35,8 @@ static layout layout_of(const tbi_product *p, const tbi_tiling *t) {
     l.b_bytes = (int64_t)t->tile_n * p->block_bytes;
     if (t->split > 1)
         l.inbox = tbi_round_up(l.tile_m / 8, t->split) * t->tile_n * 32;
-    l.loads = tbi_ceil_div(p->channel_blocks * (t->halo ? 1 : p->taps), t->split);
-    l.steps = l.loads * (t->halo ? p->taps : 1);
+    l.loads = tbi_ceil_div(loads_of(p, t), t->split);
+    l.steps = l.loads * (t->halo ? w->size[1] * w->size[2] : 1);
     l.tiles_n = p->groups * tbi_ceil_div(p->filters, t->tile_n);
     l.tiles = p->batch * l.tiles_n *
               tbi_ceil_div(w->batch * l.grid[0] * l.grid[1] * l.grid[2], l.tile_m << t->paired);
@@ -124,7 +128,7 @@ static void consider(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
         workers = p->batch == 1 ? workers / l.tiles_n * l.tiles_n : 0;
     if (spare < 0 || !tbi_hopper_can_multiply(l.consumers, t.blocks_a_core, t.tile_n) ||
         workers == 0 || l.a_rows > (tbi_is_pointwise(&p->window) ? 256 : 1024) ||
-        t.split > p->channel_blocks * (t.halo ? 1 : p->taps))
+        t.split > loads_of(p, &t))
         return;
     int64_t turns = tbi_ceil_div(l.tiles, workers);
     if (turns < t.teams || (t.split > 1 && turns > 1) ||
@@ -149,13 +153,13 @@ static void consider(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
 
 static void consider_modes(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
     static const int splits[] = {1, 2, 3, 4, 6, 8};
+    const int64_t plane = p->window.size[1] * p->window.size[2];
     for (int mode = 0; mode < 16; mode++) {
         t.halo = mode & 1;
         t.resident = mode & 2;
         t.paired = mode & 4;
         t.blocks_a_core = 1 + mode / 8;
-        if ((t.halo && (p->taps == 1 || p->taps > 49)) ||
-            !tbi_copies_can_follow(&p->window, t.halo))
+        if ((t.halo && (plane == 1 || plane > 49)) || !tbi_copies_can_follow(&p->window, t.halo))
             continue;
         for (int i = 0; i < (t.paired || t.teams > 1 ? 1 : TBI_COUNT(splits)); i++) {
             t.split = splits[i];
