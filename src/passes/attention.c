@@ -1,10 +1,12 @@
 /* Recognises attention written out as matmul, scaling, masking, softmax and matmul. */
 #include <math.h>
+#include <string.h>
 
 #include "graph/builder/builder.h"
+#include "graph/reference.h"
 #include "passes/rewrite.h"
 
-enum { MAX_STEPS = 8, MAX_MASKS = 2 };
+enum { MAX_STEPS = 8, MAX_MASKS = 2, MASK_STEPS = 6 };
 
 /* Skips what leaves a float's elements and their order alone, up to rounding. */
 static tb_value look_through(const tbi_rewriter *r, tb_value value) {
@@ -131,6 +133,39 @@ static bool finds_empty_rows(tb_graph *g, tb_value test, tb_value weights, tb_va
            tbi_expand(g, most->inputs[0], &shape) == mask;
 }
 
+static bool is_all_true(tb_graph *g, tb_value value) {
+    tbi_view view;
+    tb_value source = tbi_source(g, value, &view);
+    const tbi_node *node = tbi_node_of(g, source);
+    const void *elements =
+        node->cheap && node->dtype == TB_BOOL ? tbi_reference_fold(g, source) : NULL;
+    return elements && !memchr(elements, 0, (size_t)node->count);
+}
+
+/* Exporters expand a padding mask to all queries, and then compute with it. This computes first. */
+static tb_value shrunk(tb_graph *g, tb_value mask, int steps) {
+    tbi_view view;
+    tbi_node node = *tbi_node_of(g, tbi_source(g, mask, &view));
+    if (!steps || node.constant || tbi_ops[node.op].op_class != TBI_SCALAR || node.op == OP_COPY)
+        return mask;
+    tb_value inputs[3];
+    for (int i = 0; i < node.input_count; i++)
+        inputs[i] = shrunk(g, node.inputs[i], steps - 1);
+    node.inputs = inputs;
+    for (int side = 0; node.op == OP_AND && side < 2; side++)
+        if (is_all_true(g, inputs[side]))
+            return tbi_view_of(g, inputs[1 - side], &view);
+    return tbi_view_of(g, tbi_add_shrunk(g, &node), &view);
+}
+
+tb_value tbi_shrink_mask(tb_graph *graph, const tbi_node *attention) {
+    const tb_value *in = attention->inputs;
+    return attention->input_count < 4
+               ? TB_NO_VALUE
+               : tbi_attention(graph, in[0], in[1], in[2], shrunk(graph, in[3], MASK_STEPS),
+                               attention->attr.attention.scale, attention->attr.attention.causal);
+}
+
 tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
     tb_graph *g = r->graph;
     const tbi_node *softmax = tbi_node_of(g, look_through(r, node->inputs[0])), *guard = NULL;
@@ -165,6 +200,6 @@ tb_value tbi_match_attention(tbi_rewriter *r, const tbi_node *node) {
     tb_value v =
         tbi_reshape(g, node->inputs[1], TBI_SHAPE(batch, heads, keys, node->attr.matmul.n));
     if (mask)
-        mask = tbi_reshape(g, mask, TBI_SHAPE(batch, heads, queries, keys));
+        mask = tbi_reshape(g, shrunk(g, mask, MASK_STEPS), TBI_SHAPE(batch, heads, queries, keys));
     return tbi_reshape(g, tbi_attention(g, q, k, v, mask, scale, false), node->shape);
 }

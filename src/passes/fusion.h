@@ -39,6 +39,8 @@ typedef struct tbi_member {
     int inline_cost;       /* instructions to recompute it from leaves; 0 if that is not worth it */
     int first_reader;      /* the earliest group that needs it; -1 for none */
     bool read_from_memory; /* by that group */
+    bool read_apart;       /* by several groups */
+    bool read_later;       /* by a group other than its own */
     bool stored;           /* in a buffer of its own */
     int output;            /* the output that serves as that buffer, or -1 */
     /* A concat that is part of a later one lies in that one's buffer, at `place`, unless a reader

@@ -4,7 +4,8 @@
  *    compute them.
  * 2. Forwards: an anchor or a reduction opens a group, and a scalar op joins the last group that
  *    it depends on if it reads that group's values in place. Else it floats.
- * 3. Backwards: a floating node joins the first group that reads it, or opens one just before.
+ * 3. Backwards: a floating node joins the first group that reads it, or opens one just before. A
+ * placed node moves there too, if that spares a store.
  *
  * A node only ever depends on its own group and earlier ones, so there are no cycles. */
 #include <string.h>
@@ -319,6 +320,8 @@ static bool runs_before(const tbi_fusion *f, int a, int b) {
 
 static void note_reader(tbi_fusion *f, tb_value value, int group, bool from_memory) {
     tbi_member *member = &f->members[value];
+    member->read_apart |= member->first_reader >= 0 && member->first_reader != group;
+    member->read_later |= member->group != group;
     if (member->first_reader >= 0 && runs_before(f, member->first_reader, group))
         return;
     member->read_from_memory =
@@ -333,6 +336,27 @@ static void note_copies(tbi_fusion *f, int group) {
     }
 }
 
+/* Whether a kernel would store both this value and the one that it is a cheap step from, such as
+ * the square that a norm sums. The one kernel that reads it can take that step instead. */
+static bool is_needless_store(const tbi_fusion *f, tb_value value) {
+    const tbi_node *node = tbi_node_of(f->graph, value);
+    const tbi_member *member = &f->members[value];
+    if (tbi_ops[node->op].op_class != TBI_SCALAR || tbi_ops[node->op].rule == TBI_FLOATS ||
+        node->op == OP_COPY || member->group < 0 || member->first_reader == member->group ||
+        member->read_apart || member->read_from_memory || member->sinks ||
+        !f->groups.items[member->first_reader].fuses)
+        return false;
+    for (int i = 0; i < node->input_count; i++) {
+        tb_value source;
+        tbi_read read = tbi_read_of(f, node, i, &source);
+        if (read != TBI_READ_INLINE && f->members[source].group == member->group &&
+            (read != TBI_READ_SAME || !f->members[source].read_later ||
+             tb_dtype_size(tbi_node_of(f->graph, source)->dtype) > tb_dtype_size(node->dtype)))
+            return false;
+    }
+    return true;
+}
+
 static void place_backwards(tbi_fusion *f, tb_value value, int last) {
     const tbi_node *node = tbi_node_of(f->graph, value);
     tbi_member *member = &f->members[value];
@@ -343,6 +367,8 @@ static void place_backwards(tbi_fusion *f, tb_value value, int last) {
     for (const tbi_sink *sink = member->sinks; sink; sink = sink->next)
         note_reader(f, value, sink->owner ? f->members[sink->owner].group : last, true);
     int reader = member->first_reader;
+    if (is_needless_store(f, value))
+        enter(f, value, reader, false);
     if (member->group < 0 && (member->read_from_memory || !f->groups.items[reader].fuses ||
                               !enter(f, value, reader, true))) {
         tbi_group group = domain_of(f, node);

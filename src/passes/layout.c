@@ -2,30 +2,9 @@
  * result back. The permutes so sink until they cancel: convolutions are channels-last, and so
  * becomes all that lies between them. Afterwards a reduction's axes are neighbours. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "passes/rewrite.h"
-
-/* The operand whose order counts: the newest one, since the node may become its epilogue. */
-static bool find_lead(const tbi_rewriter *r, const tbi_node *node, tbi_view *lead) {
-    bool any_operand = node->op == OP_CONCAT || tbi_ops[node->op].op_class == TBI_SCALAR;
-    tb_value newest = TB_NO_VALUE;
-    int64_t largest = 0;
-    for (int i = 0; i < (any_operand ? node->input_count : 1); i++) {
-        tbi_view view;
-        tb_value source = tbi_source(r->graph, node->inputs[i], &view);
-        /* A broadcast operand says nothing of the axes that it lacks. */
-        int64_t share = 0;
-        for (int axis = 0; axis < view.shape.rank; axis++)
-            share += view.strides[axis] != 0;
-        share = 2 * share + !tbi_is_given(r->target, r->graph, source);
-        if (share > largest || (share == largest && source > newest)) {
-            largest = share;
-            newest = source;
-            *lead = view;
-        }
-    }
-    return newest != TB_NO_VALUE;
-}
 
 /* Sorts the axes by stride, greatest first. One that moves nothing stays behind its neighbour. */
 static bool sort_axes(const tbi_view *view, int64_t *order) {
@@ -41,6 +20,42 @@ static bool sort_axes(const tbi_view *view, int64_t *order) {
         moved |= place != i;
     }
     return moved;
+}
+
+/* Whether most of a concat's elements lie in another order than its own. */
+static bool is_mostly_permuted(const tb_graph *g, const tbi_node *node) {
+    int64_t balance = 0, order[TBI_MAX_RANK];
+    for (int i = 0; i < node->input_count; i++) {
+        tbi_view view;
+        tbi_source(g, node->inputs[i], &view);
+        balance += (sort_axes(&view, order) ? 1 : -1) * tbi_shape_count(&view.shape);
+    }
+    return balance > 0;
+}
+
+/* The operand whose order counts: the newest one, since the node may become its epilogue. */
+static tb_value find_lead(const tbi_rewriter *r, const tbi_node *node) {
+    bool any_operand = node->op == OP_CONCAT || tbi_ops[node->op].op_class == TBI_SCALAR;
+    bool permuted = node->op == OP_CONCAT && is_mostly_permuted(r->graph, node);
+    tb_value newest = TB_NO_VALUE, lead = TB_NO_VALUE;
+    int64_t largest = 0, order[TBI_MAX_RANK];
+    for (int i = 0; i < (any_operand ? node->input_count : 1); i++) {
+        tbi_view view;
+        tb_value source = tbi_source(r->graph, node->inputs[i], &view);
+        if (permuted && !sort_axes(&view, order))
+            continue;
+        /* A broadcast operand says nothing of the axes that it lacks. */
+        int64_t share = 0;
+        for (int axis = 0; axis < view.shape.rank; axis++)
+            share += view.strides[axis] != 0;
+        share = 2 * share + !tbi_is_given(r->target, r->graph, source);
+        if (share > largest || (share == largest && source > newest)) {
+            largest = share;
+            newest = source;
+            lead = node->inputs[i];
+        }
+    }
+    return lead;
 }
 
 /* The longest run of neighbouring axes in `axes`, counted in elements; 0 if they are all of size 1.
@@ -128,18 +143,112 @@ static tb_value copy_for(tb_graph *g, tb_value x, const tbi_view *wanted) {
     return x;
 }
 
+static tb_value add_in_order_of(tbi_rewriter *r, const tbi_node *node, tb_value lead) {
+    tbi_view view;
+    int64_t order[TBI_MAX_RANK];
+    tbi_source(r->graph, lead, &view);
+    return sort_axes(&view, order) ? add_permuted(r, node, order) : add(r->graph, node);
+}
+
+/* A reshape that merges channels with the pixels behind them, as in ONNX's group norm, would
+ * transpose its operand. Then `parts` is that operand as it lies, with the last axis in parts. */
+static bool find_parts(const tb_graph *g, tb_value x, tbi_view *parts, tb_value *source) {
+    tbi_view view, under;
+    const tbi_node *copy = tbi_node_of(g, tbi_source(g, x, &view));
+    if (copy->op != OP_COPY || !tbi_is_dense(g, x) || !view.shape.rank)
+        return false;
+    *source = tbi_source(g, copy->inputs[0], &under);
+    tbi_shape shape = view.shape;
+    tbi_view rows, across;
+    if (!tbi_view_split(&under, shape.dims[--shape.rank], &rows, &across) ||
+        across.shape.rank != 2 || across.strides[0] != 1 || shape.rank + 2 > TBI_MAX_RANK)
+        return false;
+    for (int i = 0; i < 2; i++)
+        shape.dims[shape.rank++] = across.shape.dims[i];
+    return tbi_view_reshape(&under, &shape, parts);
+}
+
+/* A value for each group is spelt out for each of its channels, which a kernel loads as vectors. */
+static tb_value for_each_channel(tb_graph *g, tb_value x) {
+    tbi_view view;
+    const tbi_node *source = tbi_node_of(g, tbi_source(g, x, &view));
+    const int64_t last = view.shape.rank - 1, channels = view.shape.dims[last - 1];
+    if (source->count == 1 || !tbi_is_float(source->dtype) || view.strides[last] ||
+        view.strides[last - 1] || channels % 8 == 0)
+        return x;
+    x = tbi_unbroadcast(g, x);
+    tbi_shape shape = tbi_node_of(g, x)->shape;
+    shape.dims[last - 1] = channels;
+    /* Later passes would see through a COPY. */
+    x = tbi_scalar_op(g, OP_CAST, source->dtype, tbi_expand(g, x, &shape), TB_NO_VALUE,
+                      TB_NO_VALUE);
+    return tbi_expand(g, x, &view.shape);
+}
+
+static tb_value add_in_parts(tbi_rewriter *r, const tbi_node *node, tb_value whole,
+                             tb_value parts) {
+    tb_graph *g = r->graph;
+    const tbi_shape shape = tbi_node_of(g, parts)->shape;
+    tb_value inputs[3];
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = node->inputs[i] == whole
+                        ? parts
+                        : for_each_channel(g, tbi_reshape(g, node->inputs[i], shape));
+    tbi_node split = *node;
+    split.inputs = inputs;
+    split.shape = shape;
+    if (node->op == OP_REDUCE) {
+        split.attr.reduce.axes |= (node->attr.reduce.axes >> (shape.rank - 2)) << (shape.rank - 1);
+        for (int i = 0; i < shape.rank; i++)
+            split.shape.dims[i] = split.attr.reduce.axes >> i & 1 ? 1 : shape.dims[i];
+    }
+    return tbi_reshape(g, add_in_order_of(r, &split, parts), node->shape);
+}
+
+/* Gives `r->user` a flag for each value that goes on to outputs alone, and in its own order. */
+static void find_last_steps(tbi_rewriter *r) {
+    bool *bound = r->user = TBI_NEW(&r->arena, bool, r->from->nodes.count);
+    if (!bound)
+        return;
+    memset(bound, true, (size_t)r->from->nodes.count);
+    for (tb_value v = r->from->nodes.count - 1; v > 0; v--) {
+        const tbi_node *node = tbi_node_of(r->from, v);
+        bool in_order = tbi_ops[node->op].op_class == TBI_SCALAR || node->op == OP_GATHER ||
+                        (node->op == OP_VIEW && tbi_is_dense(r->from, v));
+        for (int i = 0; r->readers[v] && i < node->input_count; i++)
+            bound[node->inputs[i]] &= in_order && bound[v];
+    }
+}
+
+/* What is enlarged on its way out, as a map of classes is, is transposed while it is small. */
+static tb_value gather_for_output(tbi_rewriter *r, const tbi_node *node) {
+    tb_value inputs[] = {tbi_dense(r->graph, node->inputs[0]), node->inputs[1]};
+    tbi_node plain = *node;
+    plain.inputs = inputs;
+    return tbi_add_node(r->graph, &plain);
+}
+
 static tb_value lay_out(tbi_rewriter *r, const tbi_node *node) {
-    if (node->op == OP_VIEW)
-        return tbi_view_of(r->graph, copy_for(r->graph, node->inputs[0], &node->attr.view),
-                           &node->attr.view);
+    tb_graph *g = r->graph;
+    if (node->op == OP_VIEW) {
+        tbi_node moved = *node;
+        moved.inputs = (const tb_value[]){copy_for(g, node->inputs[0], &node->attr.view)};
+        return tbi_keep(r, &moved);
+    }
     tbi_op_class c = tbi_ops[node->op].op_class;
     if (c == TBI_LEAF || c == TBI_ANCHOR || node->op == OP_ATTENTION)
         return tbi_keep(r, node);
-    tbi_view lead;
+    tb_value lead = find_lead(r, node), source;
+    tbi_view view;
     int64_t order[TBI_MAX_RANK];
-    if (find_lead(r, node, &lead) && sort_axes(&lead, order))
-        return add_permuted(r, node, order);
-    return add(r->graph, node);
+    if (node->op == OP_GATHER && ((const bool *)r->user)[r->old] &&
+        node->count >= 2 * tbi_node_of(g, lead)->count && tbi_source(g, lead, &view) &&
+        sort_axes(&view, order) && !tbi_is_given(r->target, g, lead))
+        return gather_for_output(r, node);
+    if ((c == TBI_SCALAR || c == TBI_REDUCTION) && node->op != OP_COPY &&
+        find_parts(g, lead, &view, &source))
+        return add_in_parts(r, node, lead, tbi_view_of(g, source, &view));
+    return add_in_order_of(r, node, lead);
 }
 
-const tbi_pass tbi_layout_pass = {.rule = lay_out};
+const tbi_pass tbi_layout_pass = {.rule = lay_out, .start = find_last_steps};

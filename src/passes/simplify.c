@@ -52,23 +52,6 @@ static tb_value absorb_padding(tb_graph *g, const tbi_node *node) {
     return tbi_conv(g, inner, node->inputs[1], &window, node->attr.conv.groups);
 }
 
-/* A concat that starts with the parts of an earlier one, as each of DenseNet's does, takes that one
- * as its first part. Fusion can then let them share a buffer. */
-static tb_value extend_concat(tbi_rewriter *r, const tbi_node *node) {
-    tb_value *parts =
-        tbi_arena_copy(&r->arena, node->inputs, (size_t)node->input_count * sizeof *parts);
-    int first = 0;
-    while (parts && first + 2 < node->input_count) {
-        tb_value both = tbi_concat(r->graph, node->dtype, 2, parts + first, node->attr.along.axis);
-        if (both >= r->new_readers.count || !r->new_readers.items[both])
-            break;
-        parts[++first] = both;
-    }
-    return first ? tbi_concat(r->graph, node->dtype, node->input_count - first, parts + first,
-                              node->attr.along.axis)
-                 : TB_NO_VALUE;
-}
-
 static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
     tb_graph *g = r->graph;
     const tb_value *in = node->inputs;
@@ -84,10 +67,10 @@ static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
     case OP_WHERE:
         return tbi_is_uniform(g, in[0], &condition) ? same_as(g, node, in[condition.u ? 1 : 2])
                                                     : TB_NO_VALUE;
-    case OP_CONCAT:
-        return node->input_count == 1 ? same_as(g, node, in[0]) : extend_concat(r, node);
+    case OP_CONCAT: return tbi_simplify_concat(r, node);
     case OP_CONV: return absorb_padding(g, node);
     case OP_MATMUL: return tbi_match_attention(r, node);
+    case OP_ATTENTION: return tbi_shrink_mask(g, node);
     default: return TB_NO_VALUE;
     }
 }

@@ -202,6 +202,76 @@ static void attention_with_guards(test_case *c, tb_dtype dtype) {
         attention_with_guard(c, dtype, variant);
 }
 
+/* As exporters spell a padding mask: for all queries first. */
+static void expanded_mask(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value x = case_input(c, dtype, TB_DIMS(2, 2, 5, 8));
+    tb_value keys =
+        case_numbers(c, TB_BOOL, NUMBERS(1, 1, 0, 1, 0, 1, 0, 0, 0, 1), TB_DIMS(2, 1, 1, 5));
+    for (int least = 0; least < 2; least++) {
+        tb_value queries =
+            tb_binary(g, TB_GE, tb_reshape(g, tb_arange(g, 5), TB_DIMS(5, 1)), tb_int(g, least));
+        case_check(c, tb_attention(g, x, x, x, tb_binary(g, TB_AND, queries, keys), 0, false),
+                   LAYERS, "y%d", least);
+    }
+}
+
+/* ONNX has no op that exporters use for it: they reshape, and take an instance norm. */
+static void group_norm_by_reshaping(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value x = conv(c, case_input(c, dtype, TB_DIMS(2, 8, 5, 7)), 12, 1);
+    tb_value y = tb_group_norm(g, tb_reshape(g, x, TB_DIMS(2, 4, 105)), 4,
+                               case_constant(c, dtype, 1, TB_DIMS(4)), TB_NO_VALUE, 1e-5);
+    y = mul(g, tb_reshape(g, y, TB_DIMS(2, 12, 5, 7)),
+            case_constant(c, dtype, 1, TB_DIMS(12, 1, 1)));
+    case_check(c, conv(c, y, 8, 1), LAYERS, "y");
+    case_check(c, tb_reduce(g, TB_MAX, tb_reshape(g, x, TB_DIMS(2, 4, 105)), TB_DIMS(1), false),
+               LAYERS, "across groups");
+}
+
+static void enlarged_output(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value x = conv(c, case_input(c, dtype, TB_DIMS(2, 8, 3, 4)), 5, 1);
+    for (int axis = 2; axis < 4; axis++)
+        x = tb_take(g, x, case_integers(c, TB_I64, 0, 2, TB_DIMS(9)), axis);
+    case_check(c, x, LAYERS, "y");
+}
+
+static tb_value halves(tb_graph *g, tb_value x, int axis, int64_t cut, bool negated) {
+    tb_value end = tb_slice(g, x, axis, cut, INT64_MAX, 1);
+    return tb_concat(
+        g, 2,
+        (tb_value[]){negated ? tb_unary(g, TB_NEG, end) : end, tb_slice(g, x, axis, 0, cut, 1)},
+        axis);
+}
+
+/* These concats take no kernel of their own, and keep the sign of each zero. */
+static void concats_of_slices(void **state) {
+    (void)state;
+    for (int kind = 0; kind < 3; kind++) {
+        test_case *c = case_begin("concat of slices %d", kind);
+        tb_graph *g = c->graph;
+        tb_value x =
+            case_numbers(c, TB_F32, NUMBERS(0, -0.0, 1, -2, 4, 0, -0.0, 8, -0.0, 0, INFINITY, 0.5),
+                         TB_DIMS(2, 6));
+        tb_value parts[] = {tb_slice(g, x, 1, 1, 3, 1), tb_slice(g, x, 1, 3, 4, 1),
+                            tb_slice(g, x, 1, 4, 6, 1)};
+        tb_value y = kind < 2 ? halves(g, x, 1, 2, kind) : tb_concat(g, 3, parts, 1);
+        case_check(c, tb_binary(g, TB_DIV, tb_float(g, 1), y), EXACT, "y");
+        c->most_kernels = 1;
+        case_run(c);
+    }
+}
+
+/* The square belongs to the sum's kernel, and the product with a number to that of the halves. */
+static void steps_from_a_stored_value(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value x = linear(c, case_input(c, dtype, TB_DIMS(5, 16)), 16);
+    x = linear(c, tb_rms_norm(g, x, TB_NO_VALUE, -1, 1e-5), 16);
+    tb_value scaled = mul(g, x, case_constant(c, dtype, 1, TB_DIMS(5, 16)));
+    case_check(c, add(g, scaled, halves(g, x, 1, 8, true)), LAYERS, "y");
+}
+
 static void patterns(void **state) {
     (void)state;
     static const struct {
@@ -219,7 +289,11 @@ static void patterns(void **state) {
                {"attention with guards", attention_with_guards},
                {"dense block", dense_block},
                {"attention with two masks", attention_with_two_masks},
-               {"constants alone", constants_alone}};
+               {"constants alone", constants_alone},
+               {"expanded mask", expanded_mask},
+               {"group norm by reshaping", group_norm_by_reshaping},
+               {"enlarged output", enlarged_output},
+               {"steps from a stored value", steps_from_a_stored_value}};
     for (int i = 0; i < TBI_COUNT(all); i++)
         for (int mode = 0; mode < FLOAT_MODES; mode++) {
             test_case *c = case_in_mode(all[i].name, i, 1, mode);
@@ -230,6 +304,7 @@ static void patterns(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(patterns)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(patterns),
+                                       cmocka_unit_test(concats_of_slices)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -40,14 +40,22 @@ static tb_value inverse_deviation(tb_graph *graph, tb_dtype wide, tb_value varia
                      tbi_apply_number(graph, OP_ADD, wide, variance, epsilon), TB_NO_VALUE);
 }
 
+/* Where the variance takes a kernel of its own, centring again in other words is cheaper than
+ * storing the centred values. */
+typedef enum centring { UNCENTRED, CENTRED, CENTRED_TWICE } centring;
+
 /* `x` over its root mean square along the axes from `first` on, after centring if asked. */
-static tb_value normalise(tb_graph *graph, tb_dtype dtype, tb_value x, int64_t first, bool centre,
-                          double epsilon) {
+static tb_value normalise(tb_graph *graph, tb_dtype dtype, tb_value x, int64_t first,
+                          centring centre, double epsilon) {
     tb_dtype wide = tbi_compute_dtype(dtype);
     int64_t axes = (((int64_t)1 << tbi_node_of(graph, x)->shape.rank) - 1) >> first << first;
-    if (centre)
-        x = tbi_apply(graph, OP_SUB, wide, x, tbi_mean(graph, wide, x, axes));
-    tb_value variance = tbi_mean(graph, wide, tbi_apply(graph, OP_MUL, wide, x, x), axes);
+    tb_value mean = centre ? tbi_mean(graph, wide, x, axes) : TB_NO_VALUE;
+    tb_value centred = centre ? tbi_apply(graph, OP_SUB, wide, x, mean) : x;
+    tb_value variance =
+        tbi_mean(graph, wide, tbi_apply(graph, OP_MUL, wide, centred, centred), axes);
+    x = centre == CENTRED_TWICE
+            ? tbi_apply(graph, OP_ADD, wide, x, tbi_apply(graph, OP_NEG, wide, mean, TB_NO_VALUE))
+            : centred;
     return tbi_apply(graph, OP_MUL, dtype, x, inverse_deviation(graph, wide, variance, epsilon));
 }
 
@@ -76,7 +84,7 @@ static tb_value parameter(tb_graph *graph, const char *name, const char *role, t
 }
 
 static tb_value trailing_norm(tb_graph *graph, const char *name, tb_value x, tb_value scale,
-                              tb_value bias, int64_t axis, bool centre, double epsilon) {
+                              tb_value bias, int64_t axis, centring centre, double epsilon) {
     const tbi_node *node = accept_floats(graph, name, &x);
     if (!node || !tbi_accept_axis(graph, name, node->shape.rank, &axis))
         return TB_NO_VALUE;
@@ -88,11 +96,11 @@ static tb_value trailing_norm(tb_graph *graph, const char *name, tb_value x, tb_
 
 tb_value tb_layer_norm(tb_graph *graph, tb_value x, tb_value scale, tb_value bias, int axis,
                        double epsilon) {
-    return trailing_norm(graph, "layer_norm", x, scale, bias, axis, true, epsilon);
+    return trailing_norm(graph, "layer_norm", x, scale, bias, axis, CENTRED, epsilon);
 }
 
 tb_value tb_rms_norm(tb_graph *graph, tb_value x, tb_value scale, int axis, double epsilon) {
-    return trailing_norm(graph, "rms_norm", x, scale, TB_NO_VALUE, axis, false, epsilon);
+    return trailing_norm(graph, "rms_norm", x, scale, TB_NO_VALUE, axis, UNCENTRED, epsilon);
 }
 
 static const tbi_node *accept_channels(tb_graph *graph, const char *name, tb_value *x) {
@@ -152,6 +160,6 @@ tb_value tb_group_norm(tb_graph *graph, tb_value x, int64_t groups, tb_value sca
     for (int i = 2; i < node->shape.rank; i++)
         split.dims[i + 1] = dims[i];
     x = normalise(graph, before_step(node->dtype, scale | bias), tbi_reshape(graph, x, split), 2,
-                  true, epsilon);
+                  CENTRED_TWICE, epsilon);
     return scale_and_shift(graph, node->dtype, tbi_reshape(graph, x, node->shape), scale, bias);
 }
