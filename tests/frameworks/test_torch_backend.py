@@ -129,6 +129,15 @@ def test_the_rest_runs_in_pytorch_with_one_warning(compile_, home, made, dynamic
     assert len(made) == 3
 
 
+@pytest.mark.full
+def test_a_matrix_may_outgrow_the_size_that_is_taken(compile_, home):
+    small, large = (torch.eye(rows, device=home).flip(0) * 2 for rows in (3, 257))
+    with pytest.warns(UserWarning, match="more than 256 rows"):
+        assert_close(compile_(lambda a: a.inverse(), strict=False)(large), large / 4)
+    compiled = compile_(lambda a: torch.linalg.inv(a), dynamic=True)
+    assert_close([compiled(small), compiled(large)], [small / 4, large / 4])
+
+
 def test_strict(compile_):
     with pytest.raises(Exception, match="does not support.*erfinv.*lgamma"):
         compile_(mixed)(torch.randn(4, 6))

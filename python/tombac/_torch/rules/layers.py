@@ -38,7 +38,9 @@ def _addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Te
 
 @rule("bilinear")
 def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return tombac.linear((a[..., None] * b[..., None, :]).flatten(-2), weight.flatten(1), bias)
+    halves = tombac.linear(a, weight.transpose(1, 2).flatten(0, 1))
+    result = (halves.reshape(*a.shape[:-1], len(weight), b.shape[-1]) * b[..., None, :]).sum(-1)
+    return result if bias is None else result + bias
 
 
 @rule("convolution")

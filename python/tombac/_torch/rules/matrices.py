@@ -4,18 +4,16 @@ import numpy as np
 
 import tombac
 from tombac import Tensor
-from tombac._errors import UnsupportedError
 from tombac._ops.elementwise import cast
 from tombac._torch.rules.table import filled, iota, rule
 
-_MOST_ROWS = 256
+# Of the example's matrix. A graph that is taken must then serve any size, if slowly.
+MOST_ROWS = 256
 
 
 def _eliminate(a: Tensor, b: Tensor, pivots: bool = True) -> tuple[Tensor, Tensor]:
     """Gauss and Jordan's method: the x of a @ x = b, and the determinant of a."""
     size, batch = a.shape[-1], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    if size > _MOST_ROWS:
-        raise UnsupportedError(f"a matrix of more than {_MOST_ROWS} rows")
     rows = tombac.cat([x.expand(*batch, *x.shape[-2:]) for x in (a, b)], -1)
     number, determinant = iota(size)[:, None], filled((*batch, 1, 1), 1, a.dtype)
     for k in range(size):  # each round drops the column that it has cleared
