@@ -10,8 +10,9 @@
 
 /* Constants of this many bytes are worth a thread and a progress report. */
 enum { MANY_BYTES = 1 << 20, STACK_BYTES = 1 << 20 };
-/* On the CPU, packed weights take the place of the mapped ones after every so many bytes. */
-enum { EVICT_BYTES = 2 << 20 };
+/* On the CPU, packed weights take the place of the mapped ones after every so many bytes, or
+ * after each of so many parts of a small model. */
+enum { EVICT_BYTES = 2 << 20, EVICT_PARTS = 16 };
 
 static const tbi_node *node_of_buffer(const tbi_plan *plan, int buffer) {
     return tbi_node_of(plan->graph, plan->buffers.items[buffer].index);
@@ -98,7 +99,7 @@ static void *load_constants(void *argument) {
     qsort(job->wanted, (size_t)job->count, sizeof *job->wanted, largest_first);
     for (int i = 0; i < job->count && job->status == TB_OK; i++) {
         const wanted_buffer *next = &job->wanted[i];
-        if (read >= EVICT_BYTES) {
+        if (read >= EVICT_BYTES || (job->bytes >= MANY_BYTES && read >= job->bytes / EVICT_PARTS)) {
             evict_source(engine);
             /* The blocks that served larger weights would lie unused from here on. */
             if (next->bytes < next[-1].bytes && !engine->target.folding)

@@ -44,7 +44,8 @@ static void winograd(void **state) {
     static const struct {
         int64_t batch, height, width, channels, filters, pad;
     } shapes[] = {{1, 23, 26, 32, 32, 1}, {3, 9, 14, 37, 45, 1}, {1, 14, 150, 33, 35, 0},
-                  {2, 11, 7, 48, 70, 2},  {6, 6, 2, 64, 67, 1},  {1, 12, 12, 96, 80, 1}};
+                  {2, 11, 7, 48, 70, 2},  {6, 6, 2, 64, 67, 1},  {1, 12, 12, 96, 80, 1},
+                  {2, 40, 45, 17, 33, 1}};
     for (int i = 0; i < TBI_COUNT(shapes); i++) {
         test_case *c = case_begin("winograd %d", i);
         int64_t n = shapes[i].batch, filters = shapes[i].filters, grown = 2 * shapes[i].pad - 2;
@@ -167,6 +168,29 @@ static void any_thread_count_gives_the_same_bits(void **state) {
     FREE_TENSORS(alone, two, many);
 }
 
+static tb_tensor *winograd_with(int threads) {
+    test_case *c = case_begin("winograd's bits");
+    tb_value x =
+        tb_unary(c->graph, TB_SIN, tb_input(c->graph, "x", TB_F32, TB_DIMS(1, 44, 44, 530)));
+    tb_output(c->graph, "y", convolve(c, x, (layer){530, 70, 3, 1, 1, 1}));
+    tb_model *model = compile_graph(tbi_graph_retain(c->graph), on_cpu(threads));
+    tb_tensor *input = ramp(on_cpu(1).device, TB_F32, 0, 0.37, TB_DIMS(1, 44, 44, 530));
+    tb_tensor *y = run_one(model, input);
+    tb_tensor_free(input);
+    tb_model_free(model);
+    case_free(c);
+    return y;
+}
+
+/* One thread keeps all the evaluated weights, and many take the channels in chunks. */
+static void any_cut_of_winograd_gives_the_same_bits(void **state) {
+    (void)state;
+    tb_tensor *alone = winograd_with(1), *some = winograd_with(5), *many = winograd_with(40);
+    assert_same_tensors(alone, some);
+    assert_same_tensors(alone, many);
+    FREE_TENSORS(alone, some, many);
+}
+
 static void a_forked_child_gets_threads_of_its_own(void **state) {
     (void)state;
     static float before[20000], after[20000];
@@ -196,6 +220,7 @@ int main(void) {
                                        cmocka_unit_test(chained_products),
                                        cmocka_unit_test(interleaved_channels),
                                        cmocka_unit_test(any_thread_count_gives_the_same_bits),
+                                       cmocka_unit_test(any_cut_of_winograd_gives_the_same_bits),
                                        cmocka_unit_test(a_forked_child_gets_threads_of_its_own)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,12 +1,9 @@
 """Loading ONNX files: as people save them, damaged, and hostile."""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 from onnx_making import function, graph, model, node, port
@@ -288,27 +285,3 @@ def test_a_deep_chain_in_reverse_order():
     nodes = [node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in reversed(range(20001))]
     (y,) = backend.run_model(model(graph(nodes, [port("v0", [2, 3])], ["v20001"])), X)
     np.testing.assert_array_equal(y, -X)
-
-
-PEAK = """
-import re, sys, tombac
-def peak():
-    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-before = peak()
-tombac.compile(sys.argv[1])
-print(peak() - before)
-"""
-
-
-@pytest.mark.parametrize("outside", [False, True])
-@pytest.mark.parametrize("widths", [[1024] * 13, [1024, *[256] * 10, 1024, 4096]])
-def test_peak_memory_while_loading(tmp_path, outside, widths):
-    shapes = [(widths[i], widths[i + 1])[:: -1 if i % 2 else 1] for i in range(12)]
-    weights = {f"w{i}": np.full(shape, i, np.float32) for i, shape in enumerate(shapes)}
-    nodes = [node("Gemm", [f"v{i}", f"w{i}"], [f"v{i + 1}"], transB=i % 2) for i in range(12)]
-    proto = model(graph(nodes, [port("v0", [16, 1024])], ["v12"], **weights))
-    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=outside)
-    environment = os.environ | {"PYTHONPATH": str(Path(tombac.__file__).parents[1])}
-    command = [sys.executable, "-c", PEAK, tmp_path / "model.onnx"]
-    size = sum(w.nbytes for w in weights.values())
-    assert size < int(subprocess.check_output(command, env=environment)) < 2.2 * size

@@ -144,7 +144,7 @@ static void check_multiply(int rows, int columns) {
     for (int i = 0; i < TBI_COUNT(inputs); i++)
         inputs[i] = as + 11 * i;
     tbi_outlet outlet = full_outlet(out);
-    simd->multiply(&(tbi_strip){rows, columns, TAPS, DEPTH, inputs, bs, 0, 0, 0}, &outlet);
+    simd->multiply(&(tbi_strip){rows, columns, TAPS, DEPTH, inputs, bs, 0, 0, 0, false}, &outlet);
     for (int r = 0; r <= rows; r++) {
         for (int c = 0; c <= columns; c++) {
             const float *w = bs + c / simd->panel * simd->panel * TAPS * DEPTH + c % simd->panel;
@@ -154,6 +154,34 @@ static void check_multiply(int rows, int columns) {
             expect_delivered("multiply", out, r, c, r < rows && c < columns, sum);
         }
     }
+}
+
+static void check_resuming(int rows, int columns) {
+    const void *inputs[TBI_STRIP_ROWS] = {as, as + 1, as + 2, as + 3, as + 4, as + 5};
+    memcpy(out, extras, sizeof out);
+    simd->multiply(&(tbi_strip){rows, columns, 1, 1, inputs, bs, 0, 0, 0, true},
+                   &(tbi_outlet){.out = out, .pitch = PITCH});
+    for (int r = 0; r <= rows; r++)
+        for (int c = 0; c <= columns; c++)
+            expect("resumed multiply", out[r * PITCH + c],
+                   extras[r * PITCH + c] + (r < rows && c < columns ? as[r] * bs[c] : 0), 1e-6);
+}
+
+static void check_widening(tb_dtype dtype) {
+    enum { ROWS = 5 };
+    uint16_t stored[ROWS * 64] = {0};
+    int count = ROWS * simd->panel;
+    for (int i = 0; i < count; i++)
+        tbi_scalar_store(dtype, stored, i,
+                         tbi_scalar_cast((tbi_scalar){.f = 127 * as[i]}, TB_F64, dtype));
+    out[count] = UNTOUCHED;
+    simd->widen[dtype](ROWS, out, stored, bs);
+    for (int i = 0; i < count; i++) {
+        float x = (float)tbi_scalar_cast(tbi_scalar_load(dtype, stored, i), dtype, TB_F64).f;
+        expect("widening", out[i], (x - bs[i % simd->panel]) * bs[simd->panel + i % simd->panel],
+               0);
+    }
+    expect("widening", out[count], UNTOUCHED, 0);
 }
 
 static void check_depthwise(int size, int stride, int channels) {
@@ -218,32 +246,34 @@ static void check_pool(tb_reduce_op op, int dilation, int channels) {
     }
 }
 
-/* With the filter whose first tap alone is 1, a tile must come back unchanged. */
+/* One tile of a depthwise convolution, which needs no matrix product between the transforms. */
 static void check_winograd(int side) {
-    const double near = side == 2 ? 1 : TBI_WINOGRAD_NEAR;
-    const double places[] = {0, near, -near, TBI_WINOGRAD_FAR, -TBI_WINOGRAD_FAR};
-    static float points[36 * TBI_WINOGRAD_STEP(64)];
-    int n = side + 2, step = TBI_WINOGRAD_STEP(simd->panel), columns = simd->panel - 1;
-    double filter[6] = {0};
+    static float points[36 * TBI_WINOGRAD_STEP(64)], weights[36 * 64];
+    int n = side + 2, panel = simd->panel, step = TBI_WINOGRAD_STEP(panel), columns = panel - 1;
     const float *pixels[36];
-    for (int i = 0; i <= side; i++) {
-        filter[i] = 1;
-        for (int j = 0; j <= side; j++)
-            filter[i] /= i == j ? 1 : places[i] - places[j];
-    }
     for (int i = 0; i < n * n; i++)
         pixels[i] = as + PITCH * i;
     simd->winograd_in(side, pixels, columns, points, step);
-    for (int i = 0; i < n * n * step; i++)
-        points[i] *= (float)(filter[i / step / n] * filter[i / step % n]);
+    for (int row = 0; row < n; row++)
+        simd->winograd_weights(side, row, &(tbi_filter_run){bs, PITCH, 1, panel},
+                               weights + row * n * panel, panel);
+    for (int i = 0; i < n * n; i++)
+        for (int c = 0; c < panel; c++)
+            points[i * step + c] *= weights[i * panel + c];
     tbi_outlet outlets[4];
     for (int y = 0; y < side; y++)
         outlets[y] = full_outlet(out + 4 * PITCH * y);
     simd->winograd_out(side, &(tbi_tile_run){points, side, side, columns}, outlets);
-    for (int i = 0; i < side * side; i++)
-        for (int c = 0; c <= columns; c++)
-            expect_delivered("winograd", outlets[i / side].out, i % side, c, c < columns,
-                             pixels[i / side * n + i % side][c]);
+    for (int y = 0; y < side; y++) {
+        for (int x = 0; x < side; x++) {
+            for (int c = 0; c <= columns; c++) {
+                double sum = 0;
+                for (int t = 0; t < 9; t++)
+                    sum += pixels[(y + t / 3) * n + x + t % 3][c] * bs[t * PITCH + c];
+                expect_delivered("winograd", outlets[y].out, x, c, c < columns, sum);
+            }
+        }
+    }
 }
 
 static void check_kernels_with_outlets(void) {
@@ -282,6 +312,12 @@ int main(void) {
         check_pool(TB_MAX, 1 + channels % 2, channels);
         check_pool(TB_SUM, 2 - channels % 2, channels);
     }
+    for (int rows = 1; rows <= TBI_STRIP_ROWS; rows++)
+        for (int columns = simd->lanes; columns <= 2 * simd->panel; columns += simd->lanes)
+            check_resuming(rows, columns);
+    for (tb_dtype dtype = TB_DTYPE_NONE; (int)dtype < TBI_DTYPE_COUNT; dtype++)
+        if (simd->widen[dtype])
+            check_widening(dtype);
     check_kernels_with_outlets();
     hard_swish = true;
     check_kernels_with_outlets();

@@ -36,17 +36,31 @@ static tb_value with_padded_lines(tb_graph *graph, tb_value x, tbi_window *w) {
     return tbi_dense(graph, tbi_pad(graph, x, before, after, (tbi_scalar){.u = 0}));
 }
 
+void tbi_pack_filters(tb_graph *graph, const tbi_attr *attr, tb_value *operands) {
+    const tbi_node *weights = tbi_node_of(graph, operands[1]);
+    int64_t groups = attr->conv.groups, filters = attr->conv.filters;
+    tb_dtype dtype =
+        groups > 1 ? tbi_product_dtype(weights->dtype) : tbi_keep_narrow(graph, operands, 0);
+    /* The window's axes stay apart, since merging them would take one more copy of the weights. */
+    tbi_shape grouped = {weights->shape.rank + 1, {groups, filters / groups}};
+    int64_t order[TBI_MAX_RANK] = {0};
+    for (int64_t i = 2; i < grouped.rank; i++) {
+        grouped.dims[i] = weights->shape.dims[i - 1];
+        order[i - 1] = i;
+    }
+    order[grouped.rank - 1] = 1;
+    tb_value matrices = tbi_permute(graph, tbi_reshape(graph, operands[1], grouped), order);
+    operands[1] = tbi_pack_panels(graph, matrices, grouped.rank - 2, dtype);
+}
+
 static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
     (void)target;
     tbi_window *w = &attr->conv.window;
-    const tbi_node *x = tbi_node_of(graph, operands[0]), *weights = tbi_node_of(graph, operands[1]);
+    const tbi_node *x = tbi_node_of(graph, operands[0]);
     if (taps_touch(attr) && w->channels < FEW_CHANNELS && w->pad[2] >= 0 && x->count)
         operands[0] = with_padded_lines(graph, operands[0], w);
     operands[0] = tbi_with_dense_rows(graph, operands[0], tbi_product_dtype(x->dtype));
-    int64_t groups = attr->conv.groups, filters = attr->conv.filters;
-    tb_value matrices = tbi_reshape(graph, operands[1],
-                                    TBI_SHAPE(groups, filters / groups, weights->count / filters));
-    operands[1] = tbi_pack_panels(graph, tbi_permute(graph, matrices, (int64_t[]){0, 2, 1}));
+    tbi_pack_filters(graph, attr, operands);
 }
 
 static void find_pixels(const tbi_product *p, const char *data, int64_t row, int64_t count,

@@ -5,7 +5,9 @@ static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_v
     const tbi_node *b = tbi_node_of(graph, operands[1]);
     int64_t batch_axes = b->shape.rank - 2;
     operands[0] = tbi_with_dense_rows(graph, operands[0], tbi_product_dtype(b->dtype));
-    tb_value packed = tbi_pack_panels(graph, tbi_without_repeats(graph, operands[1], batch_axes));
+    operands[1] = tbi_without_repeats(graph, operands[1], batch_axes);
+    tb_dtype dtype = tbi_keep_narrow(graph, operands, batch_axes + 1);
+    tb_value packed = tbi_pack_panels(graph, operands[1], 1, dtype);
     tbi_shape shape = tbi_node_of(graph, packed)->shape;
     for (int64_t i = 0; i < batch_axes; i++)
         shape.dims[i] = b->shape.dims[i];

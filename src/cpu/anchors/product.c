@@ -3,6 +3,7 @@
  * stays in a register from its first term to its epilogue. */
 #include "cpu/anchors/product.h"
 
+#include <stdalign.h>
 #include <string.h>
 
 #include "base/ints.h"
@@ -11,7 +12,6 @@
 #include "cpu/threads.h"
 
 enum {
-    WIDE_PANEL = 4,
     BLOCK_ROWS = 256,
     BLOCK_COLUMNS = 512,
     TASKS_PER_THREAD = 16,
@@ -22,15 +22,15 @@ enum {
 /* The micro-kernel for 8-byte elements. */
 #define WIDE_KERNEL(name, type)                                                                   \
     static void name(const tbi_strip *strip, const tbi_outlet *outlet) {                          \
-        for (int64_t c = 0; c < strip->columns; c += WIDE_PANEL) {                                \
+        for (int64_t c = 0; c < strip->columns; c += TBI_WIDE_PANEL) {                            \
             const type *w = (const type *)strip->weights + c * strip->taps * strip->depth;        \
-            type sums[TBI_STRIP_ROWS][WIDE_PANEL] = {{0}};                                        \
+            type sums[TBI_STRIP_ROWS][TBI_WIDE_PANEL] = {{0}};                                    \
             for (int64_t tap = 0; tap < strip->taps; tap++) {                                     \
                 const void *const *rows = strip->inputs + tap * TBI_STRIP_ROWS;                   \
-                for (int64_t k = 0; k < strip->depth; k++, w += WIDE_PANEL) {                     \
+                for (int64_t k = 0; k < strip->depth; k++, w += TBI_WIDE_PANEL) {                 \
                     _Pragma("GCC unroll 6") for (int r = 0; r < TBI_STRIP_ROWS; r++) {            \
                         type x = ((const type *)rows[r < strip->rows ? r : 0])[strip->shift + k]; \
-                        _Pragma("GCC unroll 4") for (int j = 0; j < WIDE_PANEL; j++) {            \
+                        _Pragma("GCC unroll 4") for (int j = 0; j < TBI_WIDE_PANEL; j++) {        \
                             sums[r][j] += x * w[j];                                               \
                         }                                                                         \
                     }                                                                             \
@@ -38,42 +38,40 @@ enum {
             }                                                                                     \
             for (int64_t r = 0; r < strip->rows; r++)                                             \
                 memcpy((type *)outlet->out + r * outlet->pitch + c, sums[r],                      \
-                       (size_t)tbi_min(strip->columns - c, WIDE_PANEL) * sizeof(type));           \
+                       (size_t)tbi_min(strip->columns - c, TBI_WIDE_PANEL) * sizeof(type));       \
         }                                                                                         \
     }
 
 WIDE_KERNEL(multiply_f64, double)
 WIDE_KERNEL(multiply_integers, uint64_t)
 
-tb_dtype tbi_product_dtype(tb_dtype dtype) {
-    return tbi_is_float(dtype) ? tbi_compute_dtype(dtype) : dtype == TB_U64 ? TB_U64 : TB_I64;
-}
-
-static int64_t panel_of(tb_dtype dtype) {
-    return dtype == TB_F32 ? tbi_simd_in_use()->panel : WIDE_PANEL;
-}
-
-tb_value tbi_pack_panels(tb_graph *graph, tb_value weights) {
-    const tbi_node *node = tbi_node_of(graph, weights);
-    if (graph->status != TB_OK)
-        return TB_NO_VALUE;
-    tb_dtype dtype = tbi_product_dtype(node->dtype);
-    int64_t panel = panel_of(dtype), last = node->shape.rank - 1;
-    int64_t panels = tbi_ceil_div(node->shape.dims[last], panel), order[TBI_MAX_RANK];
-    tbi_shape split = node->shape;
-    split.dims[last] = panels;
-    split.dims[split.rank++] = panel;
-    for (int64_t i = 0; i < split.rank; i++)
-        order[i] = i == last ? i - 1 : i == last - 1 ? last : i;
-    weights = tbi_reshape(graph, tbi_pad_to(graph, weights, last, panels * panel), split);
-    return tbi_dense(graph, tbi_cast(graph, tbi_permute(graph, weights, order), dtype));
-}
-
 static const char *weights_of(const tbi_product *p, void *const *args, int64_t part,
                               int64_t column) {
     int64_t offset =
         p->panels->shape.rank > 1 ? tbi_view_at(p->panels, part) : part * p->panels->strides[0];
-    return tbi_start_in(p->weights, args) + (offset + column * p->taps * p->depth) * p->size;
+    return tbi_start_in(p->weights.start, args) +
+           (offset + column * p->taps * p->depth) * p->weights.size;
+}
+
+/* A worker keeps the block of narrow weights that it widened last. */
+typedef struct widened_block {
+    const void *from;
+    alignas(64) float weights[];
+} widened_block;
+
+static widened_block *widened_block_of(const tbi_product *p, void *const *args, int worker) {
+    return (widened_block *)tbi_scratch_part(&p->widened, args, worker);
+}
+
+static const float *widen_block(const tbi_product *p, void *const *args, int worker,
+                                const tbi_strip *strip, int64_t column) {
+    widened_block *kept = widened_block_of(p, args, worker);
+    int64_t rows = p->taps * p->depth;
+    for (int64_t c = 0; c < strip->columns && kept->from != strip->weights; c += p->panel)
+        tbi_widen_rows(&p->weights, args, column + c, rows, kept->weights + c * rows,
+                       (const char *)strip->weights + c * rows * p->weights.size);
+    kept->from = strip->weights;
+    return kept->weights;
 }
 
 static int64_t block_bytes(const tbi_product *p) {
@@ -121,7 +119,9 @@ static void multiply_block(const tbi_product *p, void *const *args, int worker, 
     if (b.next_bytes)
         strip.ahead_step = (uintptr_t)tbi_min(b.next_bytes / (strips * fetches + 1) + 1, 64);
     else if (strip.ahead != (uintptr_t)strip.weights)
-        strip.ahead_step = tbi_ahead_step(strips);
+        strip.ahead_step = tbi_ahead_step(strips * p->size / p->weights.size);
+    if (p->weights.widen)
+        strip.weights = widen_block(p, args, worker, &strip, b.column);
     uintptr_t fetched = strip.ahead_step * (uintptr_t)fetches;
 
     /* Strips differ by at most one row, since a low one would leave the FMA units waiting. */
@@ -164,6 +164,8 @@ static void run_band(const void *state, void *const *args, int worker, int64_t f
                      int64_t columns) {
     (void)columns;
     const tbi_product *p = state;
+    if (p->weights.widen)
+        widened_block_of(p, args, worker)->from = NULL;
     for (int64_t part = 0; part < p->parts; part += p->block_parts)
         for (int64_t column = 0; column < p->columns; column += p->block_columns)
             multiply_block(p, args, worker, (block){part, first, end, column, NULL, 0});
@@ -171,6 +173,8 @@ static void run_band(const void *state, void *const *args, int worker, int64_t f
 
 static void run_product(const void *state, void *const *args, int threads) {
     const tbi_product *p = state;
+    for (int i = 0; i < p->widened.threads; i++)
+        widened_block_of(p, args, i)->from = NULL;
     tbi_parallel(tbi_threads_for((int)tbi_min(threads, p->scratch.threads), p->cycles),
                  p->part_blocks * p->row_blocks * p->column_blocks, run_block,
                  &(tbi_step_run){state, args});
@@ -198,7 +202,9 @@ static void choose_blocks(tbi_product *p, int threads) {
     p->block_parts = p->side_by_side ? tbi_max(tbi_min(most / panels / 4, p->parts), 1) : 1;
     p->part_blocks = tbi_ceil_div(p->parts, p->block_parts);
     p->row_blocks = tbi_ceil_div(p->rows, BLOCK_ROWS);
-    int64_t wanted = threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD;
+    /* Tasks that share narrow weights may each widen them, so there are fewer. */
+    int64_t wanted =
+        threads == 1 ? 1 : (int64_t)threads * TASKS_PER_THREAD / (p->weights.widen ? 4 : 1);
     wanted = tbi_min(wanted, (int64_t)(p->cycles / TASK_CYCLES));
     /* Threads share out the larger operand, and each reads all of the smaller. */
     while (p->part_blocks * p->row_blocks * tbi_ceil_div(panels, wide) < wanted) {
@@ -240,9 +246,9 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
     if (!p->layout || !p->panels)
         return tbi_out_of_memory();
     p->input = tbi_start_of(draft, 0);
-    p->weights = tbi_start_of(draft, 1);
+    p->weights = tbi_panels_of(draft);
     p->size = (int64_t)tb_dtype_size(dtype);
-    p->panel = panel_of(dtype);
+    p->panel = tbi_panel_columns(dtype);
     p->multiply = dtype == TB_F32   ? simd->multiply
                   : dtype == TB_F64 ? multiply_f64
                                     : multiply_integers;
@@ -260,6 +266,10 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
     int64_t pointers = tbi_max(p->taps, 1) * TBI_STRIP_ROWS;
     p->scratch =
         tbi_scratch_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));
+    if (p->weights.widen)
+        p->widened = tbi_scratch_for(draft, threads,
+                                     (int64_t)sizeof(widened_block) +
+                                         p->taps * p->depth * p->block_columns * p->size);
     TBI_TRY(tbi_epilogue_compile(draft, p->columns * (p->side_by_side ? p->parts : 1),
                                  dtype == TB_F32, &p->epilogue));
     return tbi_draft_finish(draft, name, run_product, p, sizeof *p);

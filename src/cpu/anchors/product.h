@@ -3,8 +3,8 @@
 #ifndef TOMBAC_CPU_ANCHORS_PRODUCT_H
 #define TOMBAC_CPU_ANCHORS_PRODUCT_H
 
-#include "cpu/anchors/anchors.h"
 #include "cpu/anchors/epilogue.h"
+#include "cpu/anchors/panels.h"
 
 typedef struct tbi_product tbi_product;
 
@@ -23,8 +23,9 @@ struct tbi_product {
     int64_t input_columns;
     const tbi_window *window;
 
-    tbi_start input, weights;
-    int64_t size, panel; /* bytes an element, and columns a panel */
+    tbi_start input;
+    tbi_panels weights;
+    int64_t size, panel; /* bytes an element of the input, and columns a panel */
     tbi_strip_kernel multiply;
     tbi_routine narrow; /* integers are summed in 64 bits */
     int64_t part_blocks, block_parts, row_blocks, column_blocks, block_columns;
@@ -32,16 +33,14 @@ struct tbi_product {
     /* The next product's weights, of which the last task fetches the first `later_bytes`. */
     tbi_start later;
     int64_t later_bytes;
-    bool columns_first; /* neighbouring tasks share their weights, not their rows */
-    tbi_scratch scratch;
+    bool columns_first;           /* neighbouring tasks share their weights, not their rows */
+    tbi_scratch scratch, widened; /* the second only for narrow weights */
     tbi_epilogue epilogue;
     double cycles;
 };
 
-/* What the operands of a product in `dtype` are converted to. */
-tb_dtype tbi_product_dtype(tb_dtype dtype);
-/* [..., depth, columns] becomes dense [..., panels, depth, panel], padded with zeros. */
-tb_value tbi_pack_panels(tb_graph *graph, tb_value weights);
+/* Replaces a convolution's weights by [groups, panels, size..., channels, panel]. */
+void tbi_pack_filters(tb_graph *graph, const tbi_attr *attr, tb_value *operands);
 tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_product *product);
 
 #endif

@@ -75,7 +75,9 @@ static void examine(planner *p, int index) {
         c->banded.run = NULL;
     if (!c->banded.run || !c->banded.input_columns)
         return;
-    c->weights = k->anchor->input_count > 1 ? bytes_of(p, k->operands[1].buffer) : 0;
+    if (k->anchor->input_count > 1) /* narrow weights are read as wide as the input */
+        c->weights = p->plan->buffers.items[k->operands[1].buffer].count *
+                     (int64_t)tb_dtype_size(p->plan->buffers.items[k->operands[0].buffer].dtype);
     int buffer = k->operands[0].buffer;
     const tbi_banded *before = index ? &c[-1].banded : NULL;
     if (before && before->run && (!before->columns || before->columns == c->banded.input_columns) &&

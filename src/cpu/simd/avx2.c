@@ -56,8 +56,9 @@ INLINE void narrow_f16(uint16_t *to, vec x) {
     _mm_storeu_si128((void *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-#include "cpu/simd/halves.h"
 #include "cpu/simd/kernels.h"
+
+#include "cpu/simd/halves.h"
 #include "cpu/simd/remainders.h"
 
 const tbi_simd tbi_simd_avx2 = {.name = "avx2", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS};

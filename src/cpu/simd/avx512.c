@@ -45,8 +45,9 @@ INLINE void narrow_f16(uint16_t *to, vec x) {
     _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-#include "cpu/simd/halves.h"
 #include "cpu/simd/kernels.h"
+
+#include "cpu/simd/halves.h"
 #include "cpu/simd/remainders.h"
 
 const tbi_simd tbi_simd_avx512 = {.name = "avx512", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS};

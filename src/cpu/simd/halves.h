@@ -20,4 +20,6 @@ KERNEL void to_f16(int64_t count, void *out, const void *const *in) {
         to[i] = tbi_f32_to_f16(from[i]);
 }
 
-#define SIMD_HALVES .to_f32[TB_F16] = from_f16, .to_f16 = to_f16
+WIDENER(f16_rows, uint16_t, widen_f16(from))
+
+#define SIMD_HALVES .to_f32[TB_F16] = from_f16, .to_f16 = to_f16, .widen[TB_F16] = f16_rows

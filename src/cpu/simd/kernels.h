@@ -10,10 +10,11 @@
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/pool.h"
 #include "cpu/simd/softmax.h"
+#include "cpu/simd/widen.h"
 #include "cpu/simd/winograd.h"
 
-#define SIMD_KERNELS                                                              \
-    .lanes = LANES, .panel = PANEL, .multiply = multiply, .depthwise = depthwise, \
-    .grouped = grouped, .winograd_in = winograd_in, .winograd_out = winograd_out, \
-    .softmax_row = softmax_row, .scale_row = scale_row, .fill = fill, SIMD_POOLS, \
-    SIMD_DIVISIONS SIMD_MASKS SIMD_ELEMENTWISE
+#define SIMD_KERNELS                                                                      \
+    .lanes = LANES, .panel = PANEL, .multiply = multiply, .depthwise = depthwise,         \
+    .grouped = grouped, .winograd_weights = winograd_weights, .winograd_in = winograd_in, \
+    .winograd_out = winograd_out, .softmax_row = softmax_row, .scale_row = scale_row,     \
+    .fill = fill, SIMD_POOLS, SIMD_WIDENERS, SIMD_DIVISIONS SIMD_MASKS SIMD_ELEMENTWISE

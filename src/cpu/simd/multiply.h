@@ -30,6 +30,10 @@ INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const
         }
         sums s;
         EACH_SUM(rows, vectors) s[r][v] = splat(0);
+        if (strip->resumes) {
+            const float *begun = (const float *)outlet->out + column;
+            EACH_SUM(rows, vectors) s[r][v] = load(begun + r * outlet->pitch + v * LANES);
+        }
         for (int64_t tap = 0; tap < strip->taps; tap++) {
             const float *inputs[TBI_STRIP_ROWS];
             UNROLLED for (int r = 0; r < rows; r++) {

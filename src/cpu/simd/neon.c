@@ -34,8 +34,9 @@ INLINE void narrow_f16(uint16_t *to, vec x) {
     vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
 }
 
-#include "cpu/simd/halves.h"
 #include "cpu/simd/kernels.h"
+
+#include "cpu/simd/halves.h"
 #include "cpu/simd/remainders.h"
 
 const tbi_simd tbi_simd_neon = {.name = "neon", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS};

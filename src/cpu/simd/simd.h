@@ -32,6 +32,7 @@ typedef struct tbi_strip {
      * bytes for every 256 bytes of `weights`. It may point anywhere. */
     uintptr_t ahead, ahead_step;
     int64_t shift; /* elements from each of `inputs` to its run */
+    bool resumes;  /* the sums start from those in the outlet; only for whole vectors of columns */
 } tbi_strip;
 
 /* The step with which `strips` strips together fetch as much as each one reads, at most a cache
@@ -41,6 +42,10 @@ static inline uintptr_t tbi_ahead_step(int64_t strips) {
 }
 
 typedef void (*tbi_strip_kernel)(const tbi_strip *strip, const tbi_outlet *outlet);
+
+/* to = (stored - zero) * scale for rows of a panel. `factors` is a row of zeros and one of scales.
+ */
+typedef void (*tbi_widener)(int64_t rows, float *to, const void *stored, const float *factors);
 
 /* Part of one output row of a depthwise or grouped convolution, or of a pooling. */
 typedef struct tbi_window_row {
@@ -68,8 +73,14 @@ typedef struct tbi_groups {
  * [points][tiles][panel], with TBI_WINOGRAD_STEP floats from one point to the next. */
 #define TBI_WINOGRAD_NEAR 0.625f
 #define TBI_WINOGRAD_FAR 1.5f
-#define TBI_WINOGRAD_TILES 30
+#define TBI_WINOGRAD_TILES 60
 #define TBI_WINOGRAD_STEP(panel) (TBI_WINOGRAD_TILES * (panel) + 16)
+
+/* The first `columns` filters of a panel, for `depth` channels: each tap is [depth][panel]. */
+typedef struct tbi_filter_run {
+    const float *taps;
+    int64_t tap_step, depth, columns;
+} tbi_filter_run;
 
 /* Tiles side by side, and how much of them lies in the output. */
 typedef struct tbi_tile_run {
@@ -90,10 +101,14 @@ typedef struct tbi_simd {
     void (*fill)(int64_t bytes, void *to, uint64_t pattern);
     tbi_row_fold row_folds[TB_MIN + 1];
     tbi_strip_kernel multiply;
+    tbi_widener widen[TBI_DTYPE_COUNT]; /* NULL for some */
     tbi_row_kernel depthwise;
     tbi_row_kernel pools[TB_MIN + 1]; /* NULL for some; they need at least `lanes` channels */
     /* The window has 3 adjacent taps along the row, and a stride of 1 or 2. */
     void (*grouped)(const tbi_window_row *row, tbi_groups groups, const tbi_outlet *outlet);
+    /* One row of the grid of points. Each point is laid out as a tap is. */
+    void (*winograd_weights)(int side, int row, const tbi_filter_run *run, float *points,
+                             int64_t point_step);
     /* One tile, from a pointer for each input pixel. There are at least `lanes` channels. */
     void (*winograd_in)(int side, const float *const *pixels, int64_t channels, float *points,
                         int64_t point_step);

@@ -1,4 +1,4 @@
-/* The data transforms of Winograd's convolution, for tiles of `side` 2 and 4. Vectors run along
+/* The transforms of Winograd's convolution, for tiles of `side` 2 and 4. Vectors run along
  * the channels. */
 
 #define NEAR TBI_WINOGRAD_NEAR
@@ -28,19 +28,67 @@ INLINE void spread_line(int side, const vec *d, vec *out) {
     out[5] = add_scaled(add_scaled(d[5], -far2, d[3]), -near2, near_odd);
 }
 
-/* Output k weighs each point p by p^k. */
+/* Three taps as a polynomial, at each point. */
+INLINE void evaluate_line(int side, const vec *g, vec *out) {
+    const float near = side == 2 ? 1 : NEAR;
+    vec near_even = add_scaled(g[0], near * near, g[2]);
+    out[0] = g[0];
+    out[1] = add_scaled(near_even, near, g[1]);
+    out[2] = add_scaled(near_even, -near, g[1]);
+    out[side + 1] = g[2];
+    if (side == 2)
+        return;
+    vec far_even = add_scaled(g[0], FAR * FAR, g[2]);
+    out[3] = add_scaled(far_even, FAR, g[1]);
+    out[4] = add_scaled(far_even, -FAR, g[1]);
+}
+
+/* Output k weighs each point p by p^k, over the product of its distances from the others. */
 INLINE void collect_line(int side, const vec *m, vec *out) {
     vec near_even = m[1] + m[2], near_odd = m[1] - m[2];
     if (side == 2) {
-        out[0] = m[0] + near_even;
-        out[1] = m[3] + near_odd;
+        out[0] = add_scaled(-m[0], 0.5f, near_even);
+        out[1] = add_scaled(m[3], 0.5f, near_odd);
         return;
     }
+    const float near2 = NEAR * NEAR, far2 = FAR * FAR;
+    const float near = 2 * near2 * (near2 - far2), far = 2 * far2 * (far2 - near2);
     vec far_even = m[3] + m[4], far_odd = m[3] - m[4];
-    out[0] = m[0] + near_even + far_even;
-    out[1] = add_scaled(near_odd * NEAR, FAR, far_odd);
-    out[2] = add_scaled(near_even * (NEAR * NEAR), FAR * FAR, far_even);
-    out[3] = add_scaled(add_scaled(m[5], NEAR * NEAR * NEAR, near_odd), FAR * FAR * FAR, far_odd);
+    out[0] =
+        add_scaled(add_scaled(m[0] * (1 / (near2 * far2)), 1 / near, near_even), 1 / far, far_even);
+    out[1] = add_scaled(near_odd * (NEAR / near), FAR / far, far_odd);
+    out[2] = add_scaled(near_even * (near2 / near), far2 / far, far_even);
+    out[3] = add_scaled(add_scaled(m[5], NEAR * near2 / near, near_odd), FAR * far2 / far, far_odd);
+}
+
+/* Combines `terms` lines of taps, as a polynomial at `place`, and evaluates the result. */
+INLINE void evaluate_filters(int side, int terms, float place, tbi_filter_run run, float *points,
+                             int64_t point_step) {
+    for (int64_t row = 0; row < run.depth * PANEL; row += PANEL) {
+        for (int64_t at = row; at < row + run.columns; at += LANES) {
+            vec line[3], done[6];
+            UNROLLED for (int x = 0; x < 3; x++) {
+                line[x] = load(run.taps + (3 * (terms - 1) + x) * run.tap_step + at);
+                UNROLLED for (int y = terms - 2; y >= 0; y--) {
+                    line[x] = add_scaled(load(run.taps + (3 * y + x) * run.tap_step + at), place,
+                                         line[x]);
+                }
+            }
+            evaluate_line(side, line, done);
+            UNROLLED for (int x = 0; x < side + 2; x++)
+                store(points + x * point_step + at, done[x]);
+        }
+    }
+}
+
+INLINE void evaluate_row(int side, int row, tbi_filter_run run, float *points, int64_t point_step) {
+    float distance = row > 2 ? FAR : side == 2 ? 1 : NEAR;
+    if (row == side + 1)
+        run.taps += 6 * run.tap_step;
+    if (row == 0 || row == side + 1)
+        evaluate_filters(side, 1, 0, run, points, point_step);
+    else
+        evaluate_filters(side, 3, row % 2 ? distance : -distance, run, points, point_step);
 }
 
 INLINE void spread_tile(int side, const float *const *pixels, int64_t channels, float *points,
@@ -93,6 +141,14 @@ INLINE void collect_tiles(int side, const tbi_tile_run *run, const tbi_outlet *o
             }
         }
     }
+}
+
+KERNEL void winograd_weights(int side, int row, const tbi_filter_run *run, float *points,
+                             int64_t point_step) {
+    if (side == 2)
+        evaluate_row(2, row, *run, points, point_step);
+    else
+        evaluate_row(4, row, *run, points, point_step);
 }
 
 KERNEL void winograd_in(int side, const float *const *pixels, int64_t channels, float *points,

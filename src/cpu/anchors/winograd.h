@@ -1,0 +1,48 @@
+/* 3x3 convolution by Winograd's method: a square of side^2 outputs costs (side + 2)^2 products for
+ * each channel and filter instead of 9 side^2. Inputs and weights are evaluated at a grid of
+ * points, each point gets a matrix product over the channels, and the outputs are interpolated from
+ * those.
+ *
+ * At the points, weights are up to four times as large as their taps. So a model holds only the
+ * taps, packed as for the direct kernel, and each run evaluates them.
+ *
+ * A task is a block of tiles and a slice of a panel of filters. A worker keeps the block that it
+ * transformed last. How the work is cut never changes a bit of the result. */
+#ifndef TOMBAC_CPU_ANCHORS_WINOGRAD_H
+#define TOMBAC_CPU_ANCHORS_WINOGRAD_H
+
+#include "cpu/anchors/product.h"
+
+enum { TBI_WINOGRAD_TAPS = 9 };
+
+typedef struct tbi_winograd_cut {
+    int64_t blocks, slices, slice_columns;
+    /* A worker evaluates all weights once. If not, each task evaluates its own, by chunks. */
+    bool keeps;
+} tbi_winograd_cut;
+
+typedef struct tbi_winograd {
+    tbi_window window;
+    tbi_image_steps steps;
+    tbi_start input;
+    tbi_panels weights;
+    const tbi_simd *simd;
+    const float *zeros;
+    int side, points;
+    int64_t filters, down, across, tiles;
+    tbi_winograd_cut cut;
+    int64_t chunks, chunk_depth;     /* of channels; the last chunk has the rest */
+    int64_t input_step, weight_step; /* floats from one point to the next */
+    tbi_scratch scratch;
+    tbi_epilogue epilogue;
+} tbi_winograd;
+
+static inline int64_t tbi_winograd_depth(const tbi_winograd *w, int64_t chunk) {
+    return chunk + 1 < w->chunks ? w->chunk_depth : w->window.channels - chunk * w->chunk_depth;
+}
+
+/* The scratch memory of one worker. */
+int64_t tbi_winograd_bytes(const tbi_winograd *w);
+void tbi_run_winograd(const void *state, void *const *args, int threads);
+
+#endif
