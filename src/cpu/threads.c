@@ -30,8 +30,9 @@ typedef struct share {
 typedef struct job {
     tbi_task task;
     const void *context;
-    int share_count;
-    atomic_int joined, left; /* workers */
+    int share_count, id_count;
+    alignas(LINE) atomic_int left; /* workers */
+    atomic_bool id_taken[MAX_WORKERS + 1];
     share shares[MAX_SHARES];
 } job;
 
@@ -71,9 +72,19 @@ static void work_on(job *j, int id) {
     for (int i = 0; i < j->share_count; i++) {
         int number = (id + i) % j->share_count;
         share *s = &j->shares[number];
-        while (atomic_fetch_sub_explicit(&s->unclaimed, 1, memory_order_relaxed) > 0)
+        while (atomic_load_explicit(&s->unclaimed, memory_order_relaxed) > 0 &&
+               atomic_fetch_sub_explicit(&s->unclaimed, 1, memory_order_relaxed) > 0)
             j->task(j->context, number == id ? s->front++ : --s->back, id);
     }
+}
+
+/* A worker takes the same id in each job if it can. It then gets the same share of the rows, which
+ * its cache still holds from the step before. */
+static int take_id(job *j, const worker *self) {
+    int id = (int)(self - workers) % (j->id_count - 1) + 1;
+    while (atomic_exchange_explicit(&j->id_taken[id], true, memory_order_relaxed))
+        id = id % (j->id_count - 1) + 1;
+    return id;
 }
 
 /* May return NULL, if the job was taken back. */
@@ -100,7 +111,7 @@ static void *serve(void *argument) {
         job *j = await_job(self);
         if (!j || !atomic_compare_exchange_strong(&self->mailbox, &j, &accepted))
             continue;
-        work_on(j, atomic_fetch_add(&j->joined, 1) + 1);
+        work_on(j, take_id(j, self));
         atomic_store(&self->mailbox, NULL);
         atomic_fetch_add(&j->left, 1); /* the job may be gone after this */
     }
@@ -164,7 +175,9 @@ void tbi_parallel(int threads, int64_t count, tbi_task task, const void *context
     j.task = task;
     j.context = context;
     j.share_count = (int)tbi_min(wanted + 1, MAX_SHARES);
-    atomic_init(&j.joined, 0);
+    j.id_count = wanted + 1;
+    for (int id = 0; id < j.id_count; id++)
+        atomic_init(&j.id_taken[id], false);
     atomic_init(&j.left, 0);
     for (int s = 0; s < j.share_count; s++) {
         int64_t front = count * s / j.share_count, back = count * (s + 1) / j.share_count;
