@@ -26,8 +26,10 @@ static double share_of_direct(const tbi_attr *attr, int side) {
     double points = (side + 2) * (side + 2), pairs = (double)(w->channels * attr->conv.filters);
     double tiles = (double)tiles_of(w, side), pixels = (double)(w->batch * w->out[1] * w->out[2]);
     double transforms = TRANSFORMING * tiles * (double)(w->channels + attr->conv.filters);
-    return points * ((multiplying(tiles) + EVALUATING) * pairs + transforms) /
-           (pixels * TAPS * pairs);
+    /* Taps come from memory at about 5 bytes a cycle, and only while the products run. */
+    double fetching = TAPS * sizeof(float) / 5.0 * 2 * tbi_simd_in_use()->lanes;
+    double each_weight = fmax(points * multiplying(tiles), fetching) + points * EVALUATING;
+    return (each_weight * pairs + points * transforms) / (pixels * TAPS * pairs);
 }
 
 static int best_side(const tbi_attr *attr) {
