@@ -69,6 +69,7 @@ static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
                                                     : TB_NO_VALUE;
     case OP_CONCAT: return tbi_simplify_concat(r, node);
     case OP_CONV: return absorb_padding(g, node);
+    case OP_GATHER: return tbi_gather_before_widening(g, node);
     case OP_MATMUL: return tbi_match_attention(r, node);
     case OP_ATTENTION: return tbi_shrink_mask(g, node);
     default: return TB_NO_VALUE;

@@ -7,10 +7,9 @@ static const tolerance winograd = {.epsilons = 64, .spread = 1};
 
 /* Fails unless the CPU's weights take about `size` bytes for each of `count`, and runs the case. */
 static void run_with_weights(test_case *c, int64_t count, int64_t size, const char *step) {
-    tb_options options = {.size = sizeof options, .threads = c->options.threads};
+    tb_options options = on_cpu(c->options.threads);
     tb_model *model;
     char *plan;
-    test_assert_ok(tb_device_open("cpu", &options.device));
     test_assert_ok(tb_compile(c->graph, &options, &model));
     test_assert_ok(tb_model_describe(model, TB_DESCRIBE_PLAN, &plan));
     assert_contains(plan, step);

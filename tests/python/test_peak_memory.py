@@ -1,7 +1,5 @@
 """Loading a model takes less than 2.2 times its file, and all its plans share its weights."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto
 from onnx_making import graph, model, node, port
+from processes import output_of
 
 import tombac
 
@@ -27,8 +26,8 @@ print(resident("VmHWM") - before)
 
 def peak_over_files(path, *shapes):
     """How much a fresh process grows as it loads the model, over the size of its folder."""
-    environment = os.environ | {"PYTHONPATH": str(Path(tombac.__file__).parents[1])}
-    peak = subprocess.check_output([sys.executable, "-c", PEAK, path, *shapes], env=environment)
+    package = str(Path(tombac.__file__).parents[1])
+    peak = output_of(sys.executable, "-c", PEAK, path, *shapes, PYTHONPATH=package)
     return int(peak) / sum(file.stat().st_size for file in path.parent.iterdir())
 
 
