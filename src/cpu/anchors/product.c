@@ -122,6 +122,8 @@ static void multiply_block(const tbi_product *p, void *const *args, int worker, 
         strip.ahead_step = tbi_ahead_step(strips * p->size / p->weights.size);
     if (p->weights.widen)
         strip.weights = widen_block(p, args, worker, &strip, b.column);
+    /* With no weights to fetch, the next strip's rows are: another core may have written them. */
+    bool fetches_rows = p->rows_step && !strip.ahead_step;
     uintptr_t fetched = strip.ahead_step * (uintptr_t)fetches;
 
     /* Strips differ by at most one row, since a low one would leave the FMA units waiting. */
@@ -129,7 +131,7 @@ static void multiply_block(const tbi_product *p, void *const *args, int worker, 
     for (int64_t s = 0; s < strips; s++, b.row += strip.rows, strip.ahead += fetched) {
         strip.rows = height + (s < taller);
         p->find_rows(p, data, (p->side_by_side ? 0 : b.part * p->rows) + b.row, strip.rows, inputs);
-        if (p->rows_step) {
+        if (fetches_rows) {
             strip.ahead = (uintptr_t)inputs[strip.rows - 1] + (uintptr_t)(p->depth * p->size);
             strip.ahead_step = p->rows_step;
         }
@@ -258,11 +260,9 @@ tb_status tbi_emit_product(tbi_draft *draft, int threads, const char *name, tbi_
                 (double)(p->taps * p->depth + 8) / (dtype == TB_F32 ? 2 * simd->lanes : 2);
     choose_blocks(p, threads);
     find_later_weights(draft, p);
-    /* Where all the weights stay in L2, but the rows do not, it is the next strip's rows that
-     * are worth fetching. */
-    if (p->rows * p->depth * p->size > tbi_l2_bytes() / 2 && !p->window && p->parts == 1 &&
-        p->column_blocks == 1)
-        p->rows_step = (uintptr_t)tbi_min(tbi_ceil_div(256 * TBI_STRIP_ROWS, p->columns), 64);
+    if (!p->window && p->parts == 1)
+        p->rows_step = (uintptr_t)tbi_min(
+            tbi_ceil_div(256 * TBI_STRIP_ROWS, tbi_min(p->columns, p->block_columns)), 64);
     int64_t pointers = tbi_max(p->taps, 1) * TBI_STRIP_ROWS;
     p->scratch =
         tbi_scratch_for(draft, threads, 2 * block_bytes(p) + pointers * (int64_t)sizeof(void *));
