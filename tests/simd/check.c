@@ -31,8 +31,8 @@ static void expect(const char *what, double got, double wanted, double allowed) 
 static tbi_outlet full_outlet(float *to) {
     for (int i = 0; i < 4 * PITCH; i++)
         out[i] = out[4 * PITCH + i] = out[8 * PITCH + i] = out[12 * PITCH + i] = UNTOUCHED;
-    return (tbi_outlet){to,   PITCH, extras, extras + 1, extras + 2, 3,
-                        true, true,  true,   -2,         2,          hard_swish};
+    return (tbi_outlet){to,   PITCH, extras, extras + 1, extras + 2, 3,  true,
+                        true, true,  -2,     2,          hard_swish, to, PITCH};
 }
 
 static void expect_delivered(const char *what, const float *at, int row, int column, bool inside,

@@ -5,6 +5,7 @@
 #include "base/ints.h"
 #include "cpu/anchors/anchors.h"
 #include "cpu/anchors/epilogue.h"
+#include "cpu/caches.h"
 #include "cpu/loop/copy.h"
 #include "cpu/threads.h"
 
@@ -59,6 +60,20 @@ static void pack_panels(int64_t panel, int64_t depth, int64_t columns, float *to
                           from.column_step};
         tbi_copy_block(sizeof *to, depth, tbi_min(panel, columns - c), (tbi_block){to, panel, 1},
                        part);
+    }
+}
+
+/* A head's rows are short and far apart, so the processor does not fetch them by itself. */
+static void fetch_rows(const attention *a, void *const *args, int64_t head, int64_t row,
+                       int64_t end) {
+    for (int i = QUERIES; i <= VALUES; i++) {
+        const int64_t *steps = a->operands[i].steps, size = sizeof(float);
+        int64_t bytes =
+            size * (i == VALUES ? a->attr.attention.value_depth : a->attr.attention.depth);
+        uintptr_t at = (uintptr_t)row_of(a, args, i, head, 0) + (uintptr_t)(row * steps[2] * size);
+        for (int64_t r = row; r < end && steps[3] == 1; r++, at += (uintptr_t)(steps[2] * size))
+            for (int64_t line = 0; line < bytes; line += 64)
+                tbi_prefetch(at + (uintptr_t)line);
     }
 }
 
@@ -123,8 +138,10 @@ static void run_block(const void *context, int64_t task, int worker) {
                 (tbi_block){(void *)row_of(a, run->args, VALUES, head, 0), v[2], v[3]});
     /* Blocks take turns, which evens out their work under a causal mask. */
     for (int64_t s = block; s < a->strips; s += a->blocks) {
-        int64_t row = queries * s / a->strips;
-        attend(a, run->args, &b, head, row, queries * (s + 1) / a->strips - row);
+        int64_t row = queries * s / a->strips, end = queries * (s + 1) / a->strips;
+        if (head + 1 < a->attr.attention.batch * a->attr.attention.heads)
+            fetch_rows(a, run->args, head + 1, row, end);
+        attend(a, run->args, &b, head, row, end - row);
     }
 }
 

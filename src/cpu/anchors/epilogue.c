@@ -85,12 +85,15 @@ static void match_outlet(matcher *m, tbi_epilogue *e) {
     reader = sole_reader(m);
     if (effects == 1 && reader && reader->op == OP_STORE)
         as_matrix(m, reader, false, &e->out);
+    const tbi_instr *last = &m->instrs[m->count - 1];
+    if (last->op == OP_STORE)
+        as_matrix(m, last, false, &e->home);
 }
 
 tb_status tbi_epilogue_compile(tbi_draft *draft, int64_t columns, bool outlets,
                                tbi_epilogue *epilogue) {
     const tbi_matrix none = {.slot = -1};
-    *epilogue = (tbi_epilogue){columns, none, none, none, .out = none};
+    *epilogue = (tbi_epilogue){columns, none, none, none, .out = none, .home = none};
     matcher m = {draft, draft->kernel->instrs, draft->kernel->instr_count, columns, 0};
     while (m.instrs[m.value].op != OP_RESULT)
         m.value++;
@@ -123,7 +126,9 @@ tbi_outlet tbi_epilogue_outlet(const tbi_epilogue *e, void *const *args,
                         .has_high = e->has_high,
                         .low = e->low,
                         .high = e->high,
-                        .hard_swish = e->hard_swish};
+                        .hard_swish = e->hard_swish,
+                        .home = element_of(&e->home, args, block),
+                        .home_pitch = e->home.pitch};
 }
 
 void tbi_epilogue_finish(const tbi_epilogue *e, void *const *args, const tbi_result_block *block) {

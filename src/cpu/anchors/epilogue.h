@@ -15,7 +15,8 @@ typedef struct tbi_matrix {
 typedef struct tbi_epilogue {
     int64_t columns;
     tbi_matrix bias, scale, residual;
-    tbi_matrix out; /* where the micro-kernel stores, if nothing else is left to do */
+    tbi_matrix out;  /* where the micro-kernel stores, if nothing else is left to do */
+    tbi_matrix home; /* where the last store goes, whoever does it */
     bool cold, has_low, has_high, hard_swish;
     float low, high;
     tbi_tile_program rest;

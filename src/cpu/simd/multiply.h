@@ -24,7 +24,8 @@ INLINE void multiply_panels(int rows, int vectors, const tbi_strip *strip, const
     uintptr_t ahead = strip->ahead, ahead_step = strip->ahead_step;
     for (; panels > 0; panels--, column += PANEL) {
         if (outlet->cold) {
-            fetch_below(rows, vectors, outlet->out, outlet->pitch, column);
+            if (outlet->home)
+                fetch_below(rows, vectors, outlet->home, outlet->home_pitch, column);
             if (outlet->residual)
                 fetch_below(rows, vectors, outlet->residual, outlet->residual_pitch, column);
         }

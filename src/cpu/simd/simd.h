@@ -16,10 +16,12 @@ typedef struct tbi_outlet {
     const float *bias, *scale; /* one for each column */
     const float *residual;
     int64_t residual_pitch;
-    bool cold; /* `out` and `residual` are far from the core: fetch the rows below meanwhile */
+    bool cold; /* `home` and `residual` are far from the core: fetch the rows below meanwhile */
     bool has_low, has_high;
     float low, high;
     bool hard_swish;
+    const float *home; /* where the block ends up: in `out`, or after further steps elsewhere */
+    int64_t home_pitch;
 } tbi_outlet;
 
 /* A few rows of a product. The inner axis is `taps` runs of `depth` elements, and each row has its
