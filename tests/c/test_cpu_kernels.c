@@ -5,20 +5,6 @@
 
 #include "support/tensors.h"
 
-/* Fails unless the CPU's plan has a step of this name, and then runs the case. */
-static void run_with_step(test_case *c, const char *step) {
-    tb_options options = on_cpu(c->options.threads);
-    tb_model *model;
-    char *plan;
-    test_assert_ok(tb_compile(c->graph, &options, &model));
-    test_assert_ok(tb_model_describe(model, TB_DESCRIBE_PLAN, &plan));
-    assert_contains(plan, step);
-    tb_text_free(plan);
-    tb_model_free(model);
-    c->extended = true;
-    case_run(c);
-}
-
 typedef struct layer {
     int64_t channels, filters, size, stride, pad, groups;
 } layer;

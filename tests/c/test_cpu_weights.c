@@ -7,17 +7,8 @@ static const tolerance winograd = {.epsilons = 64, .spread = 1};
 
 /* Fails unless the CPU's weights take about `size` bytes for each of `count`, and runs the case. */
 static void run_with_weights(test_case *c, int64_t count, int64_t size, const char *step) {
-    tb_options options = on_cpu(c->options.threads);
-    tb_model *model;
-    char *plan;
-    test_assert_ok(tb_compile(c->graph, &options, &model));
-    test_assert_ok(tb_model_describe(model, TB_DESCRIBE_PLAN, &plan));
-    assert_contains(plan, step);
-    assert_in_range(stats_of(model).weight_bytes, count * size, 2 * count * size - 1);
-    tb_text_free(plan);
-    tb_model_free(model);
-    c->extended = true;
-    case_run(c);
+    uint64_t bytes = run_with_step(c, step);
+    assert_in_range(bytes, count * size, 2 * count * size - 1);
 }
 
 /* f32 weights from stored ones, with a scale for each place along `axis`. Bytes have a zero too. */
@@ -85,6 +76,19 @@ static void halves_in_a_row(void **state) {
     run_with_weights(c, 3L * 192 * 192, 2, "matmul");
 }
 
+/* The values between the two products exceed any L2 that blocking assumes. */
+static void in_a_chain(void **state) {
+    (void)state;
+    test_case *c = case_begin("narrow weights in a chain");
+    tb_graph *g = c->graph;
+    tb_value x = case_input(c, TB_F32, TB_DIMS(1000, 60));
+    x = tb_matmul(g, x, widened(c, TB_I8, 1, TB_DIMS(60, 550)));
+    case_check(c, tb_matmul(g, x, case_constant(c, TB_F32, 1, TB_DIMS(550, 2))), SUMS, "y");
+    c->options.threads = 2;
+    uint64_t others = 550L * tbi_simd_in_use()->panel * sizeof(float);
+    assert_in_range(run_with_step(c, "matmul_matmul") - others, 60 * 550, 2 * 60 * 550);
+}
+
 static void tables(void **state) {
     (void)state;
     for (int i = 0; i < 2 * TBI_COUNT(narrow); i++) {
@@ -120,8 +124,9 @@ static void other_expressions_keep_their_value(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(products), cmocka_unit_test(convolutions),
-                                       cmocka_unit_test(halves_in_a_row), cmocka_unit_test(tables),
-                                       cmocka_unit_test(other_expressions_keep_their_value)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(products),        cmocka_unit_test(convolutions),
+        cmocka_unit_test(halves_in_a_row), cmocka_unit_test(in_a_chain),
+        cmocka_unit_test(tables),          cmocka_unit_test(other_expressions_keep_their_value)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

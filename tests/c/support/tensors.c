@@ -140,6 +140,21 @@ static void *elements_of(const tb_tensor *tensor) {
     return data;
 }
 
+uint64_t run_with_step(test_case *c, const char *step) {
+    tb_options options = on_cpu(c->options.threads);
+    tb_model *model;
+    char *plan;
+    test_assert_ok(tb_compile(c->graph, &options, &model));
+    test_assert_ok(tb_model_describe(model, TB_DESCRIBE_PLAN, &plan));
+    assert_contains(plan, step);
+    uint64_t bytes = stats_of(model).weight_bytes;
+    tb_text_free(plan);
+    tb_model_free(model);
+    c->extended = true;
+    case_run(c);
+    return bytes;
+}
+
 void assert_elements(const tb_tensor *tensor, int count, const double *elements) {
     void *data = elements_of(tensor);
     tb_dtype dtype = tb_tensor_dtype(tensor);

@@ -38,6 +38,10 @@ tb_model *compile_open(tb_status (*build)(void *, tb_graph *, const tb_value *),
 tb_tensor *run_one(tb_model *model, tb_tensor *input);
 tb_model_stats stats_of(tb_model *model);
 
+/* Fails unless the CPU's plan has a step of this name, and then runs the case. Gives the bytes of
+ * that plan's weights. */
+uint64_t run_with_step(test_case *c, const char *step);
+
 void assert_elements(const tb_tensor *tensor, int count, const double *elements);
 /* The same dtype, shape and bits. */
 void assert_same_tensors(const tb_tensor *a, const tb_tensor *b);
