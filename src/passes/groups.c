@@ -13,7 +13,7 @@
 #include "base/ints.h"
 #include "passes/fusion.h"
 
-enum { MAX_SINKS = 4, MAX_INLINE = 8 };
+enum { MAX_SINKS = 4, MAX_INLINE = 8, FEW_ELEMENTS = 1 << 18 };
 
 static bool is_anchor(const tbi_node *node) {
     return node->impl != NULL;
@@ -71,6 +71,25 @@ static void need(tbi_fusion *f, tb_value value) {
     f->members[value].role = is_in_memory(f, value) ? TBI_IN_MEMORY : TBI_COMPUTED;
 }
 
+/* A GPU reduces rows with neighbouring threads along them, and would scatter a transposed store. */
+static bool would_scatter(const tbi_fusion *f, tb_value source, const tbi_view *place) {
+    tbi_view simple = tbi_view_coalesce(place);
+    return f->target->device->kind != TB_DEVICE_CPU && f->members[source].normalised &&
+           tbi_shape_count(&simple.shape) > FEW_ELEMENTS &&
+           simple.strides[simple.shape.rank - 1] != 1;
+}
+
+static bool is_normalised(const tbi_fusion *f, const tbi_node *node) {
+    tb_value newest = TB_NO_VALUE;
+    for (int i = 0; tbi_ops[node->op].op_class == TBI_SCALAR && i < node->input_count; i++) {
+        tbi_view view;
+        tb_value source = tbi_source(f->graph, node->inputs[i], &view);
+        if (!is_in_memory(f, source))
+            newest = source > newest ? source : newest;
+    }
+    return node->op == OP_REDUCE || (node->op != OP_COPY && f->members[newest].normalised);
+}
+
 /* Moves a sink up through permutes and copies to the node that computes its elements. */
 static bool attach(tbi_fusion *f, tbi_sink *sink) {
     tb_value value = sink->value, target = TB_NO_VALUE;
@@ -82,10 +101,12 @@ static bool attach(tbi_fusion *f, tbi_sink *sink) {
         if (is_in_memory(f, source) || fills_own_buffer(node) ||
             f->members[source].sink_count == MAX_SINKS)
             break;
+        tbi_view moved = place;
         if (!tbi_is_dense(f->graph, value) &&
             (f->target->no_fusion || !tbi_view_invert(&view, node->count, &inverse) ||
-             !tbi_view_compose(&inverse, &place, &place)))
+             !tbi_view_compose(&inverse, &place, &moved) || would_scatter(f, source, &moved)))
             break;
+        place = moved;
         target = source;
         if (node->op != OP_COPY)
             break;
@@ -420,6 +441,7 @@ tb_status tbi_find_groups(tbi_fusion *f, const tbi_view *output_views) {
         f->members[v] = (tbi_member){.group = -1, .after = -1, .first_reader = -1, .output = -1};
         f->members[v].inline_cost =
             is_in_memory(f, v) ? 0 : inline_cost(f, tbi_node_of(f->graph, v));
+        f->members[v].normalised = is_normalised(f, tbi_node_of(f->graph, v));
         note_demands(f, tbi_node_of(f->graph, v));
     }
     tbi_sink *copies = NULL;

@@ -22,14 +22,19 @@ static bool sort_axes(const tbi_view *view, int64_t *order) {
     return moved;
 }
 
+static bool keeps_order(const tb_graph *g, tb_value x) {
+    tbi_view view;
+    int64_t order[TBI_MAX_RANK];
+    tbi_source(g, x, &view);
+    return !sort_axes(&view, order);
+}
+
 /* Whether most of a concat's elements lie in another order than its own. */
 static bool is_mostly_permuted(const tb_graph *g, const tbi_node *node) {
-    int64_t balance = 0, order[TBI_MAX_RANK];
-    for (int i = 0; i < node->input_count; i++) {
-        tbi_view view;
-        tbi_source(g, node->inputs[i], &view);
-        balance += (sort_axes(&view, order) ? 1 : -1) * tbi_shape_count(&view.shape);
-    }
+    int64_t balance = 0;
+    for (int i = 0; i < node->input_count; i++)
+        balance +=
+            (keeps_order(g, node->inputs[i]) ? -1 : 1) * tbi_node_of(g, node->inputs[i])->count;
     return balance > 0;
 }
 
@@ -38,11 +43,11 @@ static tb_value find_lead(const tbi_rewriter *r, const tbi_node *node) {
     bool any_operand = node->op == OP_CONCAT || tbi_ops[node->op].op_class == TBI_SCALAR;
     bool permuted = node->op == OP_CONCAT && is_mostly_permuted(r->graph, node);
     tb_value newest = TB_NO_VALUE, lead = TB_NO_VALUE;
-    int64_t largest = 0, order[TBI_MAX_RANK];
+    int64_t largest = 0;
     for (int i = 0; i < (any_operand ? node->input_count : 1); i++) {
         tbi_view view;
         tb_value source = tbi_source(r->graph, node->inputs[i], &view);
-        if (permuted && !sort_axes(&view, order))
+        if (node->op == OP_CONCAT && keeps_order(r->graph, node->inputs[i]) == permuted)
             continue;
         /* A broadcast operand says nothing of the axes that it lacks. */
         int64_t share = 0;
@@ -214,7 +219,7 @@ static void find_last_steps(tbi_rewriter *r) {
     for (tb_value v = r->from->nodes.count - 1; v > 0; v--) {
         const tbi_node *node = tbi_node_of(r->from, v);
         bool in_order = tbi_ops[node->op].op_class == TBI_SCALAR || node->op == OP_GATHER ||
-                        (node->op == OP_VIEW && tbi_is_dense(r->from, v));
+                        node->op == OP_REDUCE || (node->op == OP_VIEW && keeps_order(r->from, v));
         for (int i = 0; r->readers[v] && i < node->input_count; i++)
             bound[node->inputs[i]] &= in_order && bound[v];
     }
@@ -240,10 +245,9 @@ static tb_value lay_out(tbi_rewriter *r, const tbi_node *node) {
         return tbi_keep(r, node);
     tb_value lead = find_lead(r, node), source;
     tbi_view view;
-    int64_t order[TBI_MAX_RANK];
     if (node->op == OP_GATHER && ((const bool *)r->user)[r->old] &&
-        node->count >= 2 * tbi_node_of(g, lead)->count && tbi_source(g, lead, &view) &&
-        sort_axes(&view, order) && !tbi_is_given(r->target, g, lead))
+        node->count >= 2 * tbi_node_of(g, lead)->count && !keeps_order(g, lead) &&
+        !tbi_is_given(r->target, g, lead))
         return gather_for_output(r, node);
     if ((c == TBI_SCALAR || c == TBI_REDUCTION) && node->op != OP_COPY &&
         find_parts(g, lead, &view, &source))

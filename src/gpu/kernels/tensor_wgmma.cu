@@ -4,17 +4,19 @@
  * TEAM warp groups take the block's tiles in turn, so one's epilogue runs under the next one's
  * products. The weights' warp does not wait for the kernel before, if they are constant.
  *
- *   HALO      stride 1: the grid includes the padding, so each tap is the same rows moved by a
- *             fixed number. They are loaded once for all taps of a plane, and the padding's rows
- *             are dropped.
- *   RESIDENT  a block keeps to one tile of columns, and loads its weights once
- *   PAIRED    two blocks work on neighbouring rows, and each loads half of the weights for both
- *   SPLIT     that many blocks share one tile's depth, and add up through each other's memory */
+ *   HALO      along so many axes, of stride 1, the grid includes the padding, so each tap is the
+ * same rows moved by a fixed number. They are loaded once, and the padding's are dropped. RESIDENT
+ * a block keeps to one tile of columns, and loads its weights once PAIRED    two blocks work on
+ * neighbouring rows, and each loads half of the weights for both SPLIT     that many blocks share
+ * one tile's depth, and add up through each other's memory */
 
 constexpr int CONSUMERS = TEAMS * TEAM, CHUNKS = TILE_N / 32, TILE_M = 64 * FRAGMENTS * TEAM;
 constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
 constexpr int TAPS = SIZE_D * SIZE_H * SIZE_W, STEPS = CHANNEL_BLOCKS * TAPS;
-constexpr int TAPS_A_LOAD = HALO ? SIZE_H * SIZE_W : 1, LOADS = STEPS / TAPS_A_LOAD;
+constexpr int TAPS_A_LOAD = HALO > 1 ? SIZE_H *SIZE_W
+                            : HALO   ? SIZE_W
+                                     : 1,
+              LOADS = STEPS / TAPS_A_LOAD;
 constexpr int GROUP_TILES = ceiling(FILTERS, TILE_N), TILES_N = GROUPS * GROUP_TILES;
 constexpr int TILES_M = ceiling(GRID_ROWS, TILE_M << PAIRED), TILES = BATCH * TILES_M * TILES_N;
 constexpr bool WHOLE_TILES = !HALO && SPLIT == 1 && GRID_ROWS % (TILE_M << PAIRED) == 0;

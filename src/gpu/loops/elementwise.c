@@ -64,6 +64,8 @@ static tb_status emit_tiled(tbi_gpu_source *s, int64_t a, int64_t b) {
     int64_t tile_a = tbi_min(tbi_power_above(a), area >= 2048 ? 64 : area >= 512 ? 32 : 16);
     int64_t tile_b = tbi_min(tbi_power_above(b), area / tile_a);
     tile_a = tbi_min(tbi_power_above(a), area / tile_b);
+    if (tile_a * tile_b < threads && batch > s->target->device->cores)
+        return emit_flat(s);
 
     s->name = "transpose";
     tbi_gpu_print_loads(s, &across, "across_loads");

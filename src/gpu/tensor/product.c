@@ -88,7 +88,7 @@ bool tbi_has_one_matrix(const tbi_product *p) {
 
 static bool merges_on_hopper(const tbi_product *p) {
     return p->job.target->device->arch == 90 && tbi_has_one_matrix(p) && p->finish.width == 8 &&
-           tbi_copies_can_follow(&p->window, false);
+           tbi_copies_can_follow(&p->window, 0);
 }
 
 void tbi_define_rows(tbi_gpu_source *s, const tbi_product *p, const int64_t *grid) {

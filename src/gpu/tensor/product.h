@@ -63,7 +63,8 @@ typedef struct tbi_tiling {
     int fragments, tile_n;
     int teams, team; /* for tensor_mma.cu, warps across and down */
     int a_stages, b_stages, split, panel;
-    bool halo, resident, paired;
+    int halo; /* along so many axes */
+    bool resident, paired;
     int blocks, blocks_a_core, shared;
     tbi_finish finish;
 } tbi_tiling;
@@ -86,9 +87,9 @@ void tbi_product_begin(tbi_gpu_source *s, const tbi_product *p, const tbi_tiling
 
 /* The positions that tiles run over. With a halo, the padding after one row is the padding before
  * the next. */
-void tbi_grid_of(const tbi_window *w, bool halo, int64_t *grid);
+void tbi_grid_of(const tbi_window *w, int halo, int64_t *grid);
 /* The limits of the copy engine's im2col mode. */
-bool tbi_copies_can_follow(const tbi_window *w, bool halo);
+bool tbi_copies_can_follow(const tbi_window *w, int halo);
 /* Adds tensor_rows.cuh and its maps, for copies of so many rows. */
 void tbi_add_rows(tbi_gpu_source *s, const tbi_product *p, int64_t rows, const int64_t *grid);
 /* Completes `map` with a row for each of the product's, and adds it. */

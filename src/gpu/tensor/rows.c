@@ -2,10 +2,11 @@
 #include "gpu/tensor/hopper.h"
 #include "gpu/tensor/product.h"
 
-void tbi_grid_of(const tbi_window *w, bool halo, int64_t *grid) {
+void tbi_grid_of(const tbi_window *w, int halo, int64_t *grid) {
     for (int i = 0; i < 3; i++) {
         int64_t reach = w->out[i] + (w->size[i] - 1) * w->dilation[i] - w->pad[i];
-        grid[i] = halo && i ? tbi_max(tbi_max(w->in[i] + w->pad[i], w->out[i]), reach) : w->out[i];
+        grid[i] =
+            i + halo >= 3 ? tbi_max(tbi_max(w->in[i] + w->pad[i], w->out[i]), reach) : w->out[i];
     }
 }
 
@@ -17,7 +18,7 @@ static int spatial_axes(const tbi_window *w) {
     return w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->pad[0] == 0 ? 2 : 3;
 }
 
-bool tbi_copies_can_follow(const tbi_window *w, bool halo) {
+bool tbi_copies_can_follow(const tbi_window *w, int halo) {
     int64_t grid[3];
     tbi_grid_of(w, halo, grid);
     /* The axes share 16 bits for each corner, and for a tap's offset. */
@@ -25,7 +26,7 @@ bool tbi_copies_can_follow(const tbi_window *w, bool halo) {
     bool can = true;
     for (int i = 3 - axes; i < 3; i++) {
         int64_t upper = upper_corner(w, grid, i);
-        can &= w->stride[i] <= (halo && i ? 1 : 8) && w->pad[i] >= 0 && w->pad[i] < limit &&
+        can &= w->stride[i] <= (i + halo >= 3 ? 1 : 8) && w->pad[i] >= 0 && w->pad[i] < limit &&
                upper > -limit && upper < limit && (w->size[i] - 1) * w->dilation[i] < 2 * limit;
     }
     return can || tbi_is_pointwise(w);

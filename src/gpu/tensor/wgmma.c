@@ -19,8 +19,12 @@ typedef struct layout {
     int consumers, cluster;
 } layout;
 
+static int64_t taps_a_load(const tbi_window *w, int halo) {
+    return (halo > 1 ? w->size[1] : 1) * (halo ? w->size[2] : 1);
+}
+
 static int64_t loads_of(const tbi_product *p, const tbi_tiling *t) {
-    return p->channel_blocks * (t->halo ? p->window.size[0] : p->taps);
+    return p->channel_blocks * p->taps / taps_a_load(&p->window, t->halo);
 }
 
 static layout layout_of(const tbi_product *p, const tbi_tiling *t) {
@@ -28,15 +32,14 @@ static layout layout_of(const tbi_product *p, const tbi_tiling *t) {
     layout l = {.consumers = t->teams * t->team, .cluster = t->paired ? 2 : t->split};
     tbi_grid_of(w, t->halo, l.grid);
     l.a_rows = l.tile_m = (int64_t)64 * t->fragments * t->team;
-    if (t->halo)
-        l.a_rows +=
-            (w->size[1] - 1) * w->dilation[1] * l.grid[2] + (w->size[2] - 1) * w->dilation[2];
+    for (int i = 3 - t->halo; i < 3; i++)
+        l.a_rows += (w->size[i] - 1) * w->dilation[i] * (i == 1 ? l.grid[2] : 1);
     l.a_bytes = tbi_round_up(l.a_rows * p->block_bytes, 1024);
     l.b_bytes = (int64_t)t->tile_n * p->block_bytes;
     if (t->split > 1)
         l.inbox = tbi_round_up(l.tile_m / 8, t->split) * t->tile_n * 32;
     l.loads = tbi_ceil_div(loads_of(p, t), t->split);
-    l.steps = l.loads * (t->halo ? w->size[1] * w->size[2] : 1);
+    l.steps = l.loads * taps_a_load(w, t->halo);
     l.tiles_n = p->groups * tbi_ceil_div(p->filters, t->tile_n);
     l.tiles = p->batch * l.tiles_n *
               tbi_ceil_div(w->batch * l.grid[0] * l.grid[1] * l.grid[2], l.tile_m << t->paired);
@@ -51,7 +54,8 @@ static bool fit_stages(const tbi_product *p, const layout *l, int64_t turns, tbi
         b = l->steps;
         a = (room - b * l->b_bytes) / l->a_bytes;
     } else if (t->halo) {
-        a = tbi_min(2, l->loads * turns);
+        a = t->halo > 1 ? 2 : tbi_max(2, room / (l->a_bytes + l->steps / l->loads * l->b_bytes));
+        a = tbi_min(a, l->loads * turns);
         b = (room - a * l->a_bytes) / l->b_bytes;
     } else {
         a = b = room / (l->a_bytes + l->b_bytes);
@@ -146,20 +150,21 @@ static void consider(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
     t.finish = p->finish;
     tbi_fit_early_loads(&t.finish, spare, t.fragments, t.tile_n);
     t.variant.seconds = estimate(p, &t, &l, turns);
-    t.variant.family =
-        t.teams + 4 * t.team + 16 * t.halo + 32 * t.paired + 64 * t.split + 1024 * t.blocks_a_core;
+    t.variant.family = t.teams + 4 * t.team + 4096 * t.halo + 32 * t.paired + 64 * t.split +
+                       1024 * t.blocks_a_core;
     tbi_add_tiling(tilings, &t);
 }
 
 static void consider_modes(const tbi_product *p, tbi_tiling t, tbi_tilings *tilings) {
     static const int splits[] = {1, 2, 3, 4, 6, 8};
-    const int64_t plane = p->window.size[1] * p->window.size[2];
-    for (int mode = 0; mode < 16; mode++) {
-        t.halo = mode & 1;
-        t.resident = mode & 2;
-        t.paired = mode & 4;
-        t.blocks_a_core = 1 + mode / 8;
-        if ((t.halo && (plane == 1 || plane > 49)) || !tbi_copies_can_follow(&p->window, t.halo))
+
+    for (int mode = 0; mode < 24; mode++) {
+        t.resident = mode & 1;
+        t.paired = mode & 2;
+        t.blocks_a_core = 1 + mode / 4 % 2;
+        t.halo = mode / 8;
+        if ((t.halo && p->window.size[3 - t.halo] == 1) || taps_a_load(&p->window, t.halo) > 128 ||
+            !tbi_copies_can_follow(&p->window, t.halo))
             continue;
         for (int i = 0; i < (t.paired || t.teams > 1 ? 1 : TBI_COUNT(splits)); i++) {
             t.split = splits[i];
@@ -184,11 +189,12 @@ void tbi_list_wgmma(const tbi_product *p, tbi_tilings *tilings) {
 }
 
 tb_status tbi_make_wgmma(const tbi_product *p, const tbi_tiling *t, tbi_step *step) {
+    static const char *const halos[] = {"", "_rowhalo", "_halo"};
     layout l = layout_of(p, t);
     int threads = tbi_hopper_threads(l.consumers, t->blocks_a_core);
     const char *name = tbi_arena_printf(
         &p->job.plan->arena, "wgmma_%dx%d_teams%dx%d_split%d_by%d%s%s%s", (int)l.tile_m, t->tile_n,
-        t->teams, t->team, t->split, t->blocks_a_core, t->halo ? "_halo" : "",
+        t->teams, t->team, t->split, t->blocks_a_core, halos[t->halo],
         t->resident ? "_resident" : "", t->paired ? "_paired" : "");
     tbi_gpu_source s;
     tbi_product_begin(&s, p, t, name, l.grid);
