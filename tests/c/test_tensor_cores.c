@@ -215,6 +215,7 @@ static void depthwise(void **state) {
         {TB_F16, 3, 17, 15, 72, 72, 72, 3, 1, 1, 1},
         {TB_BF16, 2, 19, 14, 6, 6, 6, 5, 2, 1, 2},
         {TB_F32, 2, 9, 16, 33, 33, 33, 7, 1, 1, 3},
+        {TB_F16, 5, 4, 2, 32, 32, 32, 5, 1, 1, 2},
     };
     run_convolutions("depthwise", cases, TBI_COUNT(cases));
 }

@@ -18,6 +18,11 @@ constexpr int SPAN_W = (TILE_W - 1) * STRIDE_W + SIZE_W, SPAN_H = (TILE_H - 1) *
 #define BIASES weights
 #endif
 
+/* Whether a place in the span is padding for every tile, as where one tile is the whole picture. */
+__host__ __device__ constexpr bool is_padding(int i, int tiles, int pad, int size) {
+    return tiles == 1 && (i < pad || i - pad >= size);
+}
+
 struct slider {
     int image, first_y, first_x, column;
     packed<KIND_F32, WIDTH> taps[SIZE_H][SIZE_W];
@@ -55,7 +60,9 @@ struct slider {
                     continue;
                 UNROLL for (int i = 0; i < SIZE_W * TILE_W * WIDTH; i++) {
                     const int c = i % WIDTH, x = i / WIDTH % TILE_W, tap_x = i / (WIDTH * TILE_W);
-                    sums[out_y][x][c] += line[x * STRIDE_W + tap_x][c] * taps[tap_y][tap_x][c];
+                    if (!is_padding(y, TILES_H, PAD_H, IN_H) &&
+                        !is_padding(x * STRIDE_W + tap_x, TILES_W, PAD_W, IN_W))
+                        sums[out_y][x][c] += line[x * STRIDE_W + tap_x][c] * taps[tap_y][tap_x][c];
                 }
                 UNROLL for (int x = 0; tap_y == SIZE_H - 1 && x < TILE_W; x++) {
                     const int row = first_row + out_y * OUT_W + x;

@@ -23,11 +23,22 @@ double tbi_slide_registers(const tbi_depthwise *d, const tbi_slide *v) {
            fmin(v->ahead + 1, span_h) * span_w * ceil(v->width * size / 4) + 20;
 }
 
+/* The share of a tile's taps along an axis that are not known to be padding. */
+static double live_share(const tbi_window *w, int tile, int axis) {
+    int64_t live = 0;
+    for (int64_t i = 0; i < tile * w->size[axis]; i++) {
+        int64_t at = i / w->size[axis] * w->stride[axis] + i % w->size[axis] - w->pad[axis];
+        live += tile < w->out[axis] || (at >= 0 && at < w->in[axis]);
+    }
+    return (double)live / (double)(tile * w->size[axis]);
+}
+
 double tbi_slide_instructions(const tbi_depthwise *d, const tbi_slide *v) {
     const double size = (double)tb_dtype_size(d->job.kernel->anchor->dtype);
     const double taps = (double)tbi_window_taps(d->window), pixels = v->tile_h * v->tile_w;
     const double span = (double)(tbi_slide_span(d->window, v, 1) * tbi_slide_span(d->window, v, 2));
-    return pixels * (v->width * (taps + d->finish.instructions) + 3) + taps + 20 +
+    const double live = live_share(d->window, v->tile_h, 1) * live_share(d->window, v->tile_w, 2);
+    return pixels * (v->width * (live * taps + d->finish.instructions) + 3) + taps + 20 +
            span * (2 + ceil(v->width * size / 4) / 2 + (size < 4 ? 0.3 * v->width : 0));
 }
 
