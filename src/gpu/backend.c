@@ -14,8 +14,11 @@ static const tbi_impl *const impls[] = {
 static tb_status emit_kernel(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     if (kernel->anchor)
         return kernel->anchor->impl->emit(target, plan, kernel);
-    return kernel->length > 1 ? tbi_gpu_emit_reduction(target, plan, kernel)
-                              : tbi_gpu_emit_elementwise(target, plan, kernel);
+    if (kernel->length == 1)
+        return tbi_gpu_emit_elementwise(target, plan, kernel);
+    bool merged;
+    TBI_TRY(tbi_try_excite(tbi_job_of(target, plan, kernel), &merged));
+    return merged ? TB_OK : tbi_gpu_emit_reduction(target, plan, kernel);
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan) {

@@ -249,6 +249,26 @@ static void inverted_residuals(void **state) {
     }
 }
 
+/* From the pooling on. The last picture is too large to be gated in the same launch. */
+static void gated_pictures(void **state) {
+    (void)state;
+    static const int64_t cases[][4] = {
+        {3, 7, 104, 10}, {1, 14, 672, 28}, {40, 3, 1152, 48}, {2, 9, 24, 120}, {1, 100, 64, 8}};
+    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
+        tb_dtype dtype = i == 3 ? TB_BF16 : TB_F16;
+        test_case *c = case_tiled("gated picture", i, 0, dtype);
+        tb_graph *g = c->graph;
+        const int64_t *k = cases[i];
+        tb_value x = case_input(c, dtype, TB_DIMS(k[0], k[1], k[1], k[2]));
+        tb_value y = tb_reduce(g, TB_MEAN, i == 4 ? case_input(c, dtype, TB_DIMS(1, 5, 5, 64)) : x,
+                               TB_DIMS(1, 2), true);
+        y = pointwise(c, tb_unary(g, TB_SILU, pointwise(c, y, k[3], 1)), k[2], 1);
+        y = tb_binary(g, TB_MUL, x, tb_unary(g, TB_SIGMOID, y));
+        case_check(c, i % 2 ? y : with_epilogue(c, y, true), after_rounding(dtype), "y");
+        case_run(c);
+    }
+}
+
 static void squeeze_and_excite(void **state) {
     (void)state;
     static const int64_t cases[][3] = {{1, 96, 6}, {19, 680, 40}, {8, 1152, 48}, {3, 24, 120}};
@@ -272,6 +292,7 @@ int main(void) {
                                        cmocka_unit_test(pooled_stems),
                                        cmocka_unit_test(depthwise),
                                        cmocka_unit_test(squeeze_and_excite),
+                                       cmocka_unit_test(gated_pictures),
                                        cmocka_unit_test(inverted_residuals),
                                        cmocka_unit_test(neighbouring_products)};
     return cmocka_run_group_tests(tests, NULL, NULL);

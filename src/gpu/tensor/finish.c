@@ -121,19 +121,9 @@ void tbi_add_hidden_finish(tbi_gpu_source *s, const tbi_finish *finish) {
     define_bias(s, "HIDDEN", finish->bias);
 }
 
-static bool stores_rows(const tbi_kernel *kernel, int64_t columns) {
-    tbi_view rows;
-    bool all = true;
-    for (const tbi_instr *instr = kernel->instrs; instr < kernel->instrs + kernel->instr_count;
-         instr++)
-        all &= instr->op != OP_STORE ||
-               tbi_has_aligned_rows(&kernel->accesses[instr->access].view, columns, 1, &rows);
-    return all;
-}
-
 tbi_finish tbi_study_tile_finish(const tbi_job *job, int64_t filters, int64_t groups) {
     int width = (int)tbi_min(8, filters & -filters);
-    bool turned = width < 4 && filters > 8 && stores_rows(job->kernel, filters * groups);
+    bool turned = width < 4 && filters > 8 && tbi_stores_rows(job->kernel, filters * groups, 1);
     tbi_finish finish = tbi_study_finish(job, filters * groups, turned ? 1 : width);
     finish.turned = turned;
     finish.instructions += turned ? 5 : 0;

@@ -53,10 +53,30 @@ const tbi_instr *tbi_link_between(const tbi_job *job, const tbi_kernel *next) {
         return NULL;
     for (const tbi_instr *instr = kernel->instrs; instr < kernel->instrs + kernel->instr_count;
          instr++)
-        if (instr->op == OP_STORE && instr->dtype == kernel->anchor->dtype &&
+        if (instr->op == OP_STORE && (!kernel->anchor || instr->dtype == kernel->anchor->dtype) &&
             tbi_passes_between(job->plan, &kernel->accesses[instr->access], &next->operands[0]))
             return instr;
     return NULL;
+}
+
+const tbi_access *tbi_summed_access(const tbi_kernel *kernel) {
+    const tbi_instr *load = kernel->instrs;
+    if (kernel->anchor || kernel->length == 1 || load->op != OP_LOAD || load->reduced)
+        return NULL;
+    for (const tbi_instr *instr = load + 1; instr < load + kernel->instr_count; instr++)
+        if (!instr->reduced || (instr->op == OP_REDUCE && (instr->in[0] || instr->imm.i != TB_SUM)))
+            return NULL;
+    return &kernel->accesses[load->access];
+}
+
+bool tbi_stores_rows(const tbi_kernel *kernel, int64_t columns, int64_t unit) {
+    tbi_view rows;
+    bool all = true;
+    for (const tbi_instr *instr = kernel->instrs; instr < kernel->instrs + kernel->instr_count;
+         instr++)
+        all &= instr->op != OP_STORE ||
+               tbi_has_aligned_rows(&kernel->accesses[instr->access].view, columns, unit, &rows);
+    return all;
 }
 
 bool tbi_worth_merging(const void *variants, int count, size_t size, double apart) {

@@ -66,14 +66,19 @@ static tb_value pack_weights(tb_graph *g, tb_value w, int64_t padded_channels) {
     return tbi_dense(g, tbi_permute(g, w, (const int64_t[]){0, 6, 5, 1, 3, 2, 4, 7}));
 }
 
-int tbi_left_operand(const tbi_product *p, int64_t piece) {
+tb_value tbi_plain_weights(const tbi_product *p) {
     tb_graph *g = p->job.plan->graph;
     const int64_t block = p->block_bytes / 2;
-    const int64_t depth = tbi_round_up(p->channels, 16), filters = tbi_round_up(p->filters, 64);
     tb_value w = tbi_reshape(g, tbi_weights_of(p),
                              TBI_SHAPE(p->channel_blocks, p->packed_filters / 32, 4, 4, 2, block));
-    w = tbi_reshape(g, tbi_permute(g, w, (const int64_t[]){1, 3, 2, 4, 0, 5}),
-                    TBI_SHAPE(p->packed_filters, p->channel_blocks * block));
+    return tbi_reshape(g, tbi_permute(g, w, (const int64_t[]){1, 3, 2, 4, 0, 5}),
+                       TBI_SHAPE(p->packed_filters, p->channel_blocks * block));
+}
+
+int tbi_left_operand(const tbi_product *p, int64_t piece) {
+    tb_graph *g = p->job.plan->graph;
+    const int64_t depth = tbi_round_up(p->channels, 16), filters = tbi_round_up(p->filters, 64);
+    tb_value w = tbi_plain_weights(p);
     w = tbi_pad_to(g, tbi_slice(g, w, 1, 0, depth, 1), 0, filters);
     w = tbi_reshape(g, w, TBI_SHAPE(filters / 32, 8, 2, 2, depth / piece / 4, 4, piece / 4, 2, 2));
     w = tbi_permute(g, w, (const int64_t[]){0, 4, 6, 2, 1, 5, 7, 3, 8});

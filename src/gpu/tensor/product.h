@@ -49,7 +49,9 @@ bool tbi_find_pitches(const tbi_view *view, tb_dtype dtype, int64_t batch, int64
                       int64_t *pitch, int64_t *batch_pitch);
 /* How many small groups to treat as one, with zeros between them; 0 if none gives aligned rows. */
 int64_t tbi_groups_to_merge(const tbi_attr *attr, tb_dtype dtype);
-/* A buffer of the constant weights as the left operand of mma.sync: 16 bytes a thread, for each 32
+/* The constant weights, which are halves, as [filters, channels] with both padded. */
+tb_value tbi_plain_weights(const tbi_product *p);
+/* A buffer of them as the left operand of mma.sync: 16 bytes a thread, for each 32
  * filters, 16 channels and half. A thread gets four neighbouring filters, and must load `piece`
  * neighbouring channels of the right operand at once. -1 if it cannot be made. */
 int tbi_left_operand(const tbi_product *p, int64_t piece);
@@ -111,7 +113,15 @@ tb_status tbi_try_chain(const tbi_product *first, const tbi_product *second, dou
 /* The same with the next kernel, if it is a depthwise convolution; `apart` is without that. */
 tb_status tbi_try_expansion(const tbi_product *p, double apart, bool *emitted);
 
-/* The same with the next product, if both have few rows. */
+/* Two products of few rows, with few values between them that nothing else reads. */
+typedef struct tbi_narrow_pair {
+    tbi_product first, second;
+    const tbi_instr *link; /* the store of the first */
+    int absorbed;          /* the kernels after the first */
+} tbi_narrow_pair;
+
+bool tbi_find_narrow_pair(const tbi_product *first, tbi_narrow_pair *pair);
+/* Emits such a pair as one step, if `p` starts one. */
 tb_status tbi_try_squeeze(const tbi_product *p, bool *emitted);
 
 void tbi_list_wgmma(const tbi_product *p, tbi_tilings *tilings);

@@ -45,15 +45,9 @@ double tbi_slide_instructions(const tbi_depthwise *d, const tbi_slide *v) {
 /* The store of `kernel` that `next` does nothing with but sum over each image, or NULL. */
 static const tbi_instr *summed_store(const tbi_depthwise *d, const tbi_kernel *next) {
     const tbi_kernel *kernel = d->job.kernel;
-    if (!next || next->anchor || d->job.target->no_fusion || next->outer != d->window->batch ||
-        next->inner != d->window->channels || next->length == 1 || next->instrs[0].op != OP_LOAD ||
-        next->instrs[0].reduced)
+    const tbi_access *loaded = next && !d->job.target->no_fusion ? tbi_summed_access(next) : NULL;
+    if (!loaded || next->outer != d->window->batch || next->inner != d->window->channels)
         return NULL;
-    for (const tbi_instr *instr = next->instrs + 1; instr < next->instrs + next->instr_count;
-         instr++)
-        if (!instr->reduced || (instr->op == OP_REDUCE && (instr->in[0] || instr->imm.i != TB_SUM)))
-            return NULL;
-    const tbi_access *loaded = &next->accesses[next->instrs[0].access];
     for (const tbi_instr *instr = kernel->instrs; instr < kernel->instrs + kernel->instr_count;
          instr++)
         if (instr->op == OP_STORE && tbi_compute_dtype(instr->dtype) == TB_F32 &&

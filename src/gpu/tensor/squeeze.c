@@ -26,15 +26,18 @@ static bool suits(const tbi_product *p) {
            !p->added.blocks && p->job.kernel->fault < 0;
 }
 
-static tb_status emit(const tbi_job *job, const tbi_product *p, const tbi_instr *link,
-                      const tbi_product *q, int64_t blocks) {
+static tb_status emit(const tbi_narrow_pair *pair, int64_t blocks) {
+    const tbi_product *p = &pair->first, *q = &pair->second;
+    tbi_job job = p->job;
+    job.absorbed = pair->absorbed;
     tbi_gpu_source s;
     tbi_tensor_begin(&s, &q->job, "squeeze", p->dtype);
     tbi_gpu_turn_to(&s, p->job.kernel);
     tbi_gpu_operand(&s, "activations", 0);
     tbi_gpu_buffer(&s, "first_weights", tbi_left_operand(p, 4), 0, false);
     tbi_gpu_buffer(&s, "second_weights", tbi_left_operand(q, 4), 0, false);
-    tbi_add_hidden_finish(&s, &(tbi_finish){.columns = p->filters, .width = 1, .taken = link});
+    tbi_add_hidden_finish(&s,
+                          &(tbi_finish){.columns = p->filters, .width = 1, .taken = pair->link});
     tbi_gpu_turn_to(&s, q->job.kernel);
     tbi_gpu_epilogue(&s, &(tbi_gpu_epilogue_desc){.columns = q->filters, .width = 4});
     TBI_GPU_DEFINE(&s, {"WARPS", WARPS}, {"ROWS", p->rows}, {"DEPTH", p->channels},
@@ -43,33 +46,40 @@ static tb_status emit(const tbi_job *job, const tbi_product *p, const tbi_instr 
     tbi_step step;
     TBI_TRY(tbi_gpu_make_step(
         &s, &(tbi_geometry){.grid = {(uint32_t)blocks}, .block = {32 * WARPS}}, &step));
-    return tbi_add_job_step(job, &step);
+    return tbi_add_job_step(&job, &step);
 }
 
-tb_status tbi_try_squeeze(const tbi_product *p, bool *emitted) {
-    tbi_job job = p->job;
+bool tbi_find_narrow_pair(const tbi_product *first, tbi_narrow_pair *pair) {
+    tbi_job job = first->job;
     const tbi_kernel *next = tbi_next_kernel(&job);
     const tbi_instr *link = tbi_only_store(job.kernel);
-    *emitted = false;
-    if (!next || !link || link->dtype != p->dtype || !suits(p) || p->filters > MOST_HIDDEN)
-        return TB_OK;
+    if (!next || !link || link->dtype != first->dtype || !suits(first) ||
+        first->filters > MOST_HIDDEN)
+        return false;
     const tbi_access *stored = &job.kernel->accesses[link->access];
-    if (pads_rows(p, stored, next)) {
+    if (pads_rows(first, stored, next)) {
         stored = &next->accesses[next->instrs[1].access];
         job.absorbed++;
     }
-    tbi_product q;
-    if (!tbi_next_product(&job, &q) || !suits(&q) || q.rows != p->rows || q.filters % 4 ||
-        q.channels != tbi_round_up(p->filters, 8) || tbi_meet(job.kernel, q.job.kernel) ||
-        tbi_names(q.job.kernel, stored->buffer) ||
-        !tbi_passes_between(job.plan, stored, &q.job.kernel->operands[0]) ||
-        !tbi_plan_ends_with(job.plan, stored->buffer, q.job.kernel))
+    *pair = (tbi_narrow_pair){.first = *first, .link = link, .absorbed = job.absorbed + 1};
+    const tbi_product *q = &pair->second;
+    return tbi_next_product(&job, &pair->second) && suits(q) && q->rows == first->rows &&
+           q->channels == tbi_round_up(first->filters, 8) && !tbi_meet(job.kernel, q->job.kernel) &&
+           !tbi_names(q->job.kernel, stored->buffer) &&
+           tbi_passes_between(job.plan, stored, &q->job.kernel->operands[0]) &&
+           tbi_plan_ends_with(job.plan, stored->buffer, q->job.kernel);
+}
+
+tb_status tbi_try_squeeze(const tbi_product *p, bool *emitted) {
+    tbi_narrow_pair pair;
+    *emitted = false;
+    if (!tbi_find_narrow_pair(p, &pair) || pair.second.filters % 4)
         return TB_OK;
-    const int64_t blocks = tbi_ceil_div(p->rows, 8) * tbi_ceil_div(q.filters, (int64_t)32 * WARPS);
+    const int64_t blocks =
+        tbi_ceil_div(p->rows, 8) * tbi_ceil_div(pair.second.filters, (int64_t)32 * WARPS);
     const int64_t fragments =
         tbi_ceil_div(p->filters, 32) * tbi_ceil_div(p->channels, (int64_t)16 * WARPS) +
         tbi_ceil_div(p->filters, 16);
-    *emitted = blocks <= job.target->device->cores && 8 * fragments <= WEIGHT_REGISTERS;
-    job.absorbed++;
-    return *emitted ? emit(&job, p, link, &q, blocks) : TB_OK;
+    *emitted = blocks <= p->job.target->device->cores && 8 * fragments <= WEIGHT_REGISTERS;
+    return *emitted ? emit(&pair, blocks) : TB_OK;
 }

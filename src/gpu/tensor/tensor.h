@@ -64,6 +64,12 @@ bool tbi_meet(const tbi_kernel *a, const tbi_kernel *b);
 const tbi_instr *tbi_only_store(const tbi_kernel *kernel);
 /* The store of the job's kernel that is the first operand of `next`, unless the two meet. */
 const tbi_instr *tbi_link_between(const tbi_job *job, const tbi_kernel *next);
+/* What a kernel loads, if it does nothing with that but sum it; else NULL. */
+const tbi_access *tbi_summed_access(const tbi_kernel *kernel);
+/* Whether every store writes rows of `columns` neighbours that start on multiples of `unit`. */
+bool tbi_stores_rows(const tbi_kernel *kernel, int64_t columns, int64_t unit);
+/* Emits a reduction and the kernels after it as one step, if they are a squeeze-and-excite. */
+tb_status tbi_try_excite(tbi_job job, bool *emitted);
 /* Whether one of the merged step's variants should take less than `apart` seconds. */
 bool tbi_worth_merging(const void *variants, int count, size_t size, double apart);
 
