@@ -39,20 +39,24 @@ CONVOLUTIONS = (
     (3, 1, 1, 144, 144, 144, 56),
     (7, 1, 1, 96, 96, 96, 56),
 )
-# m, n, k: a large square, and ViT-B/16's four products at batch 64.
+# m, n, k: a large square, ViT-B/16's four products at batch 64, and GPT-2's vocabulary.
 MATMULS = (
     (8192, 8192, 8192),
     (12608, 2304, 768),
     (12608, 768, 768),
     (12608, 3072, 768),
     (12608, 768, 3072),
+    (4096, 50257, 768),
 )
-# Batch, heads, tokens, depth, and whether it is causal. The first is ViT-B/16's at batch 64.
+# Batch, heads, tokens, depth, and which keys a query sees. The first is ViT-B/16's at batch 64.
+# Exporters write causal attention with a mask.
 ATTENTIONS = (
-    (64, 12, 197, 64, False),
-    (4, 6, 1500, 64, False),
-    (2, 16, 2048, 128, False),
-    (2, 16, 2048, 128, True),
+    (64, 12, 197, 64, ""),
+    (4, 6, 1500, 64, ""),
+    (2, 16, 2048, 128, ""),
+    (2, 16, 2048, 128, "causal"),
+    (2, 16, 2048, 128, "masked"),
+    (16, 12, 256, 64, "masked"),
 )
 TOLERANCE = 1e-2
 
@@ -126,22 +130,39 @@ def matmul(m: int, n: int, k: int) -> Case:
     return Case(graph, x, expected, {"cublas": partial(functional.linear, x, weight)})
 
 
-def attention(shape: list[int], causal: bool) -> Case:
+def attention(shape: list[int], seen: str) -> Case:
     """The argument is the queries, keys and values, stacked."""
     x = torch.randn(3, *shape, device="cuda").half()
     graph = tombac.Graph()
     stacked = graph.input("x", x.shape, "float16")
-    y = tombac.scaled_dot_product_attention(stacked[0], stacked[1], stacked[2], is_causal=causal)
+    mask = torch.full((shape[2], shape[2]), -math.inf).triu(1).half() if seen == "masked" else None
+    y = tombac.scaled_dot_product_attention(
+        stacked[0],
+        stacked[1],
+        stacked[2],
+        attn_mask=None if mask is None else mask.numpy(),
+        is_causal=seen == "causal",
+    )
     graph.output("y", y)
-    attend = partial(functional.scaled_dot_product_attention, is_causal=causal)
+    attend = partial(
+        functional.scaled_dot_product_attention,
+        attn_mask=None if mask is None else mask.cuda(),
+        is_causal=seen == "causal",
+    )
 
     def peer(backend: SDPBackend) -> torch.Tensor:
         with sdpa_kernel(backend):
             return attend(*x)
 
-    backends = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
+    backends = {"cudnn": SDPBackend.CUDNN_ATTENTION}
+    if mask is None:
+        backends["flash"] = SDPBackend.FLASH_ATTENTION
+    else:
+        backends["efficient"] = SDPBackend.EFFICIENT_ATTENTION
     peers: dict[str, Run] = {name: partial(peer, backend) for name, backend in backends.items()}
-    return Case(graph, x, attend(*x.float()), peers)
+    return Case(
+        graph, x, functional.scaled_dot_product_attention(*x.float(), is_causal=bool(seen)), peers
+    )
 
 
 def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
@@ -154,9 +175,9 @@ def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
         rows[label] = partial(convolution, sizes)
     for m, n, k in MATMULS:
         rows[f"matmul {m}x{n}x{k}"] = partial(matmul, m, n, k)
-    for *sides, causal in ATTENTIONS:
-        label = "attention " + "x".join(map(str, sides)) + " causal" * causal
-        rows[label] = partial(attention, sides, causal)
+    for *sides, seen in ATTENTIONS:
+        label = f"attention {'x'.join(map(str, sides))} {seen}".strip()
+        rows[label] = partial(attention, sides, seen)
     return rows
 
 

@@ -1,6 +1,5 @@
 /* The host side of tensor_excite.cu. */
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/sizing.h"
@@ -179,6 +178,6 @@ tb_status tbi_try_excite(tbi_job job, bool *emitted) {
     if (!fits(&e))
         e.gated = NULL;
     e.job.absorbed += e.gated != NULL;
-    *emitted = fits(&e) && !getenv("NO_EXCITE");
+    *emitted = fits(&e);
     return *emitted ? emit(&e) : TB_OK;
 }
