@@ -1,4 +1,4 @@
-/* Fusion: groups.c decides which nodes share a kernel, and kernels.c describes those kernels. */
+/* Fusion: live.c and groups.c decide which nodes share a kernel, and kernels.c describes it. */
 #ifndef TOMBAC_PASSES_FUSION_H
 #define TOMBAC_PASSES_FUSION_H
 
@@ -70,8 +70,20 @@ typedef enum tbi_read {
     TBI_READ_BROADCAST /* likewise, if it is one of that kernel's reduced values */
 } tbi_read;
 
+static inline bool tbi_is_anchor(const tbi_node *node) {
+    return node->impl != NULL;
+}
+
+static inline bool tbi_fills_own_buffer(const tbi_node *node) {
+    return node->op == OP_CONCAT || (tbi_is_anchor(node) && !node->impl->epilogue);
+}
+
+/* A number or an index, which a kernel has without a load. */
+bool tbi_is_inline_leaf(const tbi_fusion *f, tb_value value);
 tbi_read tbi_read_of(const tbi_fusion *f, const tbi_node *node, int operand, tb_value *source);
 
+/* Starts the members. `copies` receives the outputs that no node can store. */
+tb_status tbi_find_live(tbi_fusion *f, const tbi_view *output_views, tbi_sink **copies);
 /* Fills `f`, of which `target` and `graph` are set. `output_views` has an entry an output. */
 tb_status tbi_find_groups(tbi_fusion *f, const tbi_view *output_views);
 /* Adds the groups' buffers and kernels to `plan`, whose graph is that of `f`. */

@@ -1,7 +1,7 @@
 /* Which nodes share a kernel, in three linear sweeps:
  *
- * 1. Backwards, to find what is live, and to hand outputs and concats' slices to the nodes that
- *    compute them.
+ * 1. Backwards (live.c), to find what is live, and to hand outputs and concats' slices to the nodes
+ * that compute them.
  * 2. Forwards: an anchor or a reduction opens a group, and a scalar op joins the last group that
  *    it depends on if it reads that group's values in place. Else it floats.
  * 3. Backwards: a floating node joins the first group that reads it, or opens one just before. A
@@ -12,214 +12,6 @@
 
 #include "base/ints.h"
 #include "passes/fusion.h"
-
-enum { MAX_SINKS = 4, MAX_INLINE = 8, FEW_ELEMENTS = 1 << 18 };
-
-static bool is_anchor(const tbi_node *node) {
-    return node->impl != NULL;
-}
-
-static bool fills_own_buffer(const tbi_node *node) {
-    return node->op == OP_CONCAT || (is_anchor(node) && !node->impl->epilogue);
-}
-
-static bool is_in_memory(const tbi_fusion *f, tb_value value) {
-    return tbi_node_of(f->graph, value)->op == OP_INPUT || tbi_is_given(f->target, f->graph, value);
-}
-
-static bool is_number(const tbi_fusion *f, tb_value value) {
-    const tbi_node *node = tbi_node_of(f->graph, value);
-    return node->op == OP_PARAM || node->op == OP_IOTA ||
-           (node->count == 1 && tbi_is_given(f->target, f->graph, value));
-}
-
-tbi_read tbi_read_of(const tbi_fusion *f, const tbi_node *node, int operand, tb_value *source) {
-    tbi_view view;
-    *source = tbi_source(f->graph, node->inputs[operand], &view);
-    if (is_anchor(node) || (tbi_ops[node->op].op_class == TBI_LOOKUP && operand == 0))
-        return TBI_READ_MEMORY;
-    if (is_number(f, *source))
-        return TBI_READ_INLINE;
-    if (is_in_memory(f, *source))
-        return TBI_READ_MEMORY;
-    if (tbi_is_dense(f->graph, node->inputs[operand]))
-        return TBI_READ_SAME;
-    return f->members[*source].inline_cost ? TBI_READ_INLINE : TBI_READ_BROADCAST;
-}
-
-static int inline_cost(const tbi_fusion *f, const tbi_node *node) {
-    tbi_dtype_rule rule = tbi_ops[node->op].rule;
-    if (tbi_ops[node->op].op_class != TBI_SCALAR || node->op == OP_CHECK || node->op == OP_COPY ||
-        f->target->no_fusion || (node->count > 1 && (rule == TBI_FLOATS || node->op == OP_POW)))
-        return 0;
-    int cost = 1;
-    for (int i = 0; i < node->input_count; i++) {
-        tbi_view view;
-        tb_value source = tbi_source(f->graph, node->inputs[i], &view);
-        bool leaf = is_in_memory(f, source) || is_number(f, source);
-        /* Any view composes with one of a single axis. */
-        if (tbi_view_coalesce(&view).shape.rank > 1 || (!leaf && !f->members[source].inline_cost))
-            return 0;
-        cost += leaf ? 1 : f->members[source].inline_cost;
-    }
-    return cost <= MAX_INLINE ? cost : 0;
-}
-
-/* Sweep 1 */
-
-static void need(tbi_fusion *f, tb_value value) {
-    f->members[value].role = is_in_memory(f, value) ? TBI_IN_MEMORY : TBI_COMPUTED;
-}
-
-/* A GPU reduces rows with neighbouring threads along them, and would scatter a transposed store. */
-static bool would_scatter(const tbi_fusion *f, tb_value source, const tbi_view *place) {
-    tbi_view simple = tbi_view_coalesce(place);
-    return f->target->device->kind != TB_DEVICE_CPU && f->members[source].normalised &&
-           tbi_shape_count(&simple.shape) > FEW_ELEMENTS &&
-           simple.strides[simple.shape.rank - 1] != 1;
-}
-
-static bool is_normalised(const tbi_fusion *f, const tbi_node *node) {
-    tb_value newest = TB_NO_VALUE;
-    for (int i = 0; tbi_ops[node->op].op_class == TBI_SCALAR && i < node->input_count; i++) {
-        tbi_view view;
-        tb_value source = tbi_source(f->graph, node->inputs[i], &view);
-        if (!is_in_memory(f, source))
-            newest = source > newest ? source : newest;
-    }
-    return node->op == OP_REDUCE || (node->op != OP_COPY && f->members[newest].normalised);
-}
-
-/* Moves a sink up through permutes and copies to the node that computes its elements. */
-static bool attach(tbi_fusion *f, tbi_sink *sink) {
-    tb_value value = sink->value, target = TB_NO_VALUE;
-    tbi_view place = sink->view;
-    for (;;) {
-        tbi_view view, inverse;
-        tb_value source = tbi_source(f->graph, value, &view);
-        const tbi_node *node = tbi_node_of(f->graph, source);
-        if (is_in_memory(f, source) || fills_own_buffer(node) ||
-            f->members[source].sink_count == MAX_SINKS)
-            break;
-        tbi_view moved = place;
-        if (!tbi_is_dense(f->graph, value) &&
-            (f->target->no_fusion || !tbi_view_invert(&view, node->count, &inverse) ||
-             !tbi_view_compose(&inverse, &place, &moved) || would_scatter(f, source, &moved)))
-            break;
-        place = moved;
-        target = source;
-        if (node->op != OP_COPY)
-            break;
-        value = node->inputs[0];
-    }
-    if (!target)
-        return false;
-    tbi_member *member = &f->members[target];
-    need(f, target);
-    *sink = (tbi_sink){member->sinks, target, sink->owner, sink->output, place};
-    member->sinks = sink;
-    member->sink_count++;
-    return true;
-}
-
-/* A sink that no node can take waits in `copies` for a kernel of its own. */
-static void add_sink(tbi_fusion *f, tbi_sink wanted, tbi_sink **copies) {
-    tbi_sink *sink = tbi_arena_copy(&f->arena, &wanted, sizeof wanted);
-    if (!sink || attach(f, sink))
-        return;
-    tbi_view view;
-    tb_value source = tbi_source(f->graph, sink->value, &view);
-    if (!is_number(f, source))
-        need(f, source);
-    sink->next = *copies;
-    *copies = sink;
-}
-
-static void sink_outputs(tbi_fusion *f, const tbi_view *views, tbi_sink **copies) {
-    for (int i = 0; i < f->graph->outputs.count; i++) {
-        tbi_view view;
-        tb_value value = f->graph->outputs.items[i].value;
-        tb_value source = tbi_source(f->graph, value, &view);
-        f->members[source].stands_alone = true;
-        if (tbi_node_of(f->graph, value)->count == 0)
-            continue;
-        if (fills_own_buffer(tbi_node_of(f->graph, source)) && !is_in_memory(f, source) &&
-            f->members[source].output < 0 && tbi_is_dense(f->graph, value) &&
-            tbi_view_is_dense(&views[i]) && views[i].offset == 0) {
-            need(f, source);
-            f->members[source].output = i;
-        } else {
-            add_sink(f, (tbi_sink){.value = value, .output = i, .view = views[i]}, copies);
-        }
-    }
-}
-
-static bool house(tbi_fusion *f, tb_value part, tb_value concat, const tbi_view *place) {
-    const tbi_node *node = tbi_node_of(f->graph, part);
-    tbi_member *member = &f->members[part];
-    if (node->op != OP_CONCAT || is_in_memory(f, part) || member->stands_alone || member->host ||
-        node->dtype != tbi_node_of(f->graph, concat)->dtype)
-        return false;
-    need(f, part);
-    member->host = f->members[concat].host ? f->members[concat].host : concat;
-    member->place = tbi_arena_copy(&f->arena, place, sizeof *place);
-    return true;
-}
-
-/* An assembled node computes nothing, so its `sinks` are the copies that it waits for. */
-static void sink_parts(tbi_fusion *f, tb_value concat) {
-    const tbi_node *node = tbi_node_of(f->graph, concat);
-    tbi_member *member = &f->members[concat];
-    tbi_view slice = member->place ? *member->place : tbi_view_dense(&node->shape);
-    int64_t axis = node->attr.along.axis;
-    for (int i = 0; i < node->input_count; i++) {
-        slice.shape = tbi_node_of(f->graph, node->inputs[i])->shape;
-        if (!house(f, node->inputs[i], concat, &slice))
-            add_sink(f, (tbi_sink){.value = node->inputs[i], .owner = concat, .view = slice},
-                     &member->sinks);
-        slice.offset += slice.shape.dims[axis] * slice.strides[axis];
-    }
-}
-
-/* Only a loop that reads a value element for element can take it with any strides. */
-static void note_demands(tbi_fusion *f, const tbi_node *node) {
-    tbi_op_class c = tbi_ops[node->op].op_class;
-    for (int i = 0; i < node->input_count; i++)
-        f->members[node->inputs[i]].stands_alone |=
-            c != TBI_SCALAR && c != TBI_REDUCTION && c != TBI_JOIN;
-}
-
-/* A copy of a permuted value is one more store in the kernel that computes it. */
-static bool sink_copy(tbi_fusion *f, tb_value copy) {
-    const tbi_node *node = tbi_node_of(f->graph, copy);
-    tbi_sink *sink = TBI_NEW(&f->arena, tbi_sink, 1);
-    if (sink)
-        *sink = (tbi_sink){
-            .value = node->inputs[0], .owner = copy, .view = tbi_view_dense(&node->shape)};
-    return sink && attach(f, sink);
-}
-
-static void find_live(tbi_fusion *f) {
-    for (tb_value v = f->graph->nodes.count - 1; v > 0; v--) {
-        const tbi_node *node = tbi_node_of(f->graph, v);
-        tbi_member *member = &f->members[v];
-        if (member->role != TBI_COMPUTED)
-            continue;
-        if (node->op == OP_CONCAT)
-            sink_parts(f, v);
-        if (node->op == OP_CONCAT || (node->op == OP_COPY && !member->sinks && sink_copy(f, v))) {
-            member->role = TBI_ASSEMBLED;
-            continue;
-        }
-        for (int i = 0; i < node->input_count; i++) {
-            tb_value source;
-            if (tbi_read_of(f, node, i, &source) != TBI_READ_INLINE) {
-                need(f, source);
-                f->members[source].readers++;
-            }
-        }
-    }
-}
 
 /* Sweep 2 */
 
@@ -289,7 +81,7 @@ static bool spreads_over_length(const tbi_fusion *f, tb_value operand, const tbi
 static bool can_follow(const tbi_fusion *f, const tbi_node *node, int index) {
     const tbi_group *group = &f->groups.items[index];
     tbi_group own = domain_of(f, node);
-    if (!group->fuses || is_anchor(node) ||
+    if (!group->fuses || tbi_is_anchor(node) ||
         (own.reduces &&
          (own.outer != group->outer || own.length != group->length || own.inner != group->inner)))
         return false;
@@ -322,11 +114,11 @@ static void place_forwards(tbi_fusion *f, tb_value value) {
     if (member->after >= 0 && can_follow(f, node, member->after) &&
         enter(f, value, member->after, false))
         return;
-    if (!is_anchor(node) && node->op != OP_REDUCE)
+    if (!tbi_is_anchor(node) && node->op != OP_REDUCE)
         return;
     tbi_group group = domain_of(f, node);
     group.base = f->groups.count;
-    group.fuses = !f->target->no_fusion && !fills_own_buffer(node);
+    group.fuses = !f->target->no_fusion && !tbi_fills_own_buffer(node);
     member->after = open_group(f, group);
     if (!f->arena.failed)
         enter(f, value, member->after, false);
@@ -419,7 +211,7 @@ static void find_stores(tbi_fusion *f) {
         for (const tbi_sink *sink = group->copies; sink; sink = sink->next) {
             tbi_view view;
             tb_value source = tbi_source(f->graph, sink->value, &view);
-            f->members[source].stored |= !is_number(f, source);
+            f->members[source].stored |= !tbi_is_inline_leaf(f, source);
         }
         for (tb_value v = group->first; v; v = f->members[v].next) {
             const tbi_node *node = tbi_node_of(f->graph, v);
@@ -433,20 +225,9 @@ static void find_stores(tbi_fusion *f) {
 }
 
 tb_status tbi_find_groups(tbi_fusion *f, const tbi_view *output_views) {
-    int count = f->graph->nodes.count;
-    f->members = TBI_NEW(&f->arena, tbi_member, count);
-    if (!f->members)
-        return tbi_out_of_memory();
-    for (tb_value v = 0; v < count; v++) {
-        f->members[v] = (tbi_member){.group = -1, .after = -1, .first_reader = -1, .output = -1};
-        f->members[v].inline_cost =
-            is_in_memory(f, v) ? 0 : inline_cost(f, tbi_node_of(f->graph, v));
-        f->members[v].normalised = is_normalised(f, tbi_node_of(f->graph, v));
-        note_demands(f, tbi_node_of(f->graph, v));
-    }
+    const int count = f->graph->nodes.count;
     tbi_sink *copies = NULL;
-    sink_outputs(f, output_views, &copies);
-    find_live(f);
+    TBI_TRY(tbi_find_live(f, output_views, &copies));
     for (tb_value v = 1; v < count && !f->arena.failed; v++)
         if (f->members[v].role >= TBI_COMPUTED)
             place_forwards(f, v);
