@@ -41,8 +41,6 @@ tbi_shape tbi_mps_declared_shape(const mps_blob *blob, int64_t id);
 tb_value tbi_mps_get(mps_blob *blob, int64_t id);
 /* The second operand of a binary op, which may be a Python number in disguise. */
 tb_value tbi_mps_get_second(mps_blob *blob, int64_t id);
-/* Whether the shapes differ at most in axes of size 1. */
-bool tbi_mps_fits(const tbi_shape *a, const tbi_shape *b);
 /* Checks that `value` fits the declared shape, and gives it that shape. */
 void tbi_mps_set(mps_blob *blob, int64_t id, tb_value value);
 /* A number from an f32 field, as a plain number that suits `dtype`. */

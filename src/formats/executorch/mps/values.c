@@ -103,7 +103,8 @@ static tbi_shape without_ones(const tbi_shape *shape) {
     return rest;
 }
 
-bool tbi_mps_fits(const tbi_shape *a, const tbi_shape *b) {
+/* Whether the shapes differ at most in axes of size 1. */
+static bool fits(const tbi_shape *a, const tbi_shape *b) {
     tbi_shape first = without_ones(a), second = without_ones(b);
     return tbi_shape_equal(&first, &second);
 }
@@ -111,7 +112,7 @@ bool tbi_mps_fits(const tbi_shape *a, const tbi_shape *b) {
 void tbi_mps_set(mps_blob *blob, int64_t id, tb_value value) {
     et_import *im = blob->im;
     tbi_shape declared = tbi_mps_declared_shape(blob, id), found = shape_in(im, value);
-    if (!tbi_mps_fits(&declared, &found))
+    if (!fits(&declared, &found))
         ET_REFUSE(im,
                   "it gives shape %s where the file declares %s, so the exporter lost an argument "
                   "or the file is damaged",
