@@ -150,8 +150,21 @@ static bool make_room_in_table(tb_graph *graph) {
     return true;
 }
 
+/* The builder allows TBI_MAX_COUNT elements, and a kernel's packing may pad that. This leaves room
+ * for it, while counts, strides and bytes still cannot overflow. */
+static bool is_countable(const tbi_shape *shape) {
+    double count = 1;
+    for (int i = 0; i < shape->rank; i++)
+        count *= shape->dims[i] ? (double)shape->dims[i] : 1;
+    return count <= 256.0 * (double)TBI_MAX_COUNT;
+}
+
 static tb_value append(tb_graph *graph, const tbi_node *node, bool constant, bool cheap,
                        tbi_hash key) {
+    if (!is_countable(&node->shape))
+        return tbi_graph_fail(graph, TB_ERROR_UNSUPPORTED,
+                              "an intermediate result of shape %s has more than 2^48 elements",
+                              tbi_dims_text(node->shape.rank, node->shape.dims).text);
     tbi_node *added = tbi_arena_copy(&graph->arena, node, sizeof *node);
     const tb_value *inputs =
         tbi_arena_copy(&graph->arena, node->inputs, (size_t)node->input_count * sizeof(tb_value));

@@ -187,6 +187,16 @@ static void printing(void **state) {
     tbi_graph_reset(g);
 }
 
+/* Passes and packings add nodes with none of the builder's checks. */
+static void an_inner_node_cannot_overflow_its_count(void **state) {
+    (void)state;
+    const int64_t huge = (int64_t)1 << 40;
+    assert_int_not_equal(tbi_pad_to(g, F32(huge, 256), 1, 4096), TB_NO_VALUE);
+    expect_refusal(tbi_pad_to(g, F32(huge, 1), 1, huge),
+                   "an intermediate result of shape [1099511627776, 1099511627776] has more than "
+                   "2^48 elements");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_leaves_and_maths),
@@ -195,6 +205,7 @@ int main(void) {
         cmocka_unit_test(promotion),
         cmocka_unit_test(long_graphs_and_huge_views_fold),
         cmocka_unit_test(a_huge_mean_pool_stores_nothing_for_each_output),
+        cmocka_unit_test(an_inner_node_cannot_overflow_its_count),
         cmocka_unit_test(printing),
     };
     g = tb_graph_create();

@@ -230,6 +230,15 @@ def test_what_never_runs_is_not_counted(nodes):
     np.testing.assert_array_equal(load(content)(X)[0], -X)
 
 
+def test_padding_that_is_far_larger_than_the_input():
+    """Stored with the input, it would take 16 TiB."""
+    far = 2**31 - 1
+    conv = node("Conv", ["x", "w"], ["y"], pads=[far, far], strides=[far])
+    x = np.arange(2048, dtype=np.float32).reshape(1024, 1, 2)
+    (y,) = load(model(graph([conv], [port("x", x.shape)], ["y"], w=np.float32([[[1, 2]]]))))(x)
+    np.testing.assert_array_equal(y, (x @ np.float32([[0, 1, 0], [0, 2, 0]])))
+
+
 def test_many_inputs_and_outputs():
     count = 3000
     nodes = [node("Neg", [f"x{i}"], [f"y{i}"]) for i in range(count)]

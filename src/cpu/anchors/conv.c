@@ -57,7 +57,8 @@ static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_v
     (void)target;
     tbi_window *w = &attr->conv.window;
     const tbi_node *x = tbi_node_of(graph, operands[0]);
-    if (taps_touch(attr) && w->channels < FEW_CHANNELS && w->pad[2] >= 0 && x->count)
+    bool little_padding = w->pad[2] >= 0 && tbi_max(w->pad[2], overhang(w)) <= w->size[2];
+    if (taps_touch(attr) && w->channels < FEW_CHANNELS && little_padding && x->count)
         operands[0] = with_padded_lines(graph, operands[0], w);
     operands[0] = tbi_with_dense_rows(graph, operands[0], tbi_product_dtype(x->dtype));
     tbi_pack_filters(graph, attr, operands);
