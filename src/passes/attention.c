@@ -148,7 +148,7 @@ static tb_value shrunk(tb_graph *g, tb_value mask, int steps) {
     tbi_node node = *tbi_node_of(g, tbi_source(g, mask, &view));
     if (!steps || node.constant || tbi_ops[node.op].op_class != TBI_SCALAR || node.op == OP_COPY)
         return mask;
-    tb_value inputs[3];
+    tb_value inputs[3] = {0};
     for (int i = 0; i < node.input_count; i++)
         inputs[i] = shrunk(g, node.inputs[i], steps - 1);
     node.inputs = inputs;

@@ -194,7 +194,7 @@ static tb_value add_in_parts(tbi_rewriter *r, const tbi_node *node, tb_value who
                              tb_value parts) {
     tb_graph *g = r->graph;
     const tbi_shape shape = tbi_node_of(g, parts)->shape;
-    tb_value inputs[3];
+    tb_value inputs[3] = {0};
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = node->inputs[i] == whole
                         ? parts

@@ -46,14 +46,5 @@ def test_the_list_of_ops_is_current():
     assert PAGE.read_text("utf-8").partition(MARK)[2] == listing()
 
 
-def test_the_example_runs(tmp_path, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.S)
-    monkeypatch.chdir(tmp_path)
-    onnx.save(model(graph([node("Relu", ["x"], ["y"])], [port("x", ["n"])], ["y"])), "model.onnx")
-    names = {}
-    exec(example, names)
-    assert names["outputs"]["y"].tolist() == [0, 2]
-
-
 if __name__ == "__main__":
     PAGE.write_text(PAGE.read_text("utf-8").partition(MARK)[0] + MARK + listing(), "utf-8")

@@ -32,7 +32,10 @@ static double share_of_direct(const tbi_attr *attr, int side) {
     return (each_weight * pairs + points * transforms) / (pixels * TAPS * pairs);
 }
 
+/* The larger tile magnifies rounding errors too much for a multiply-add that rounds twice. */
 static int best_side(const tbi_attr *attr) {
+    if (tbi_simd_in_use()->rounds_twice)
+        return 2;
     return share_of_direct(attr, 4) < share_of_direct(attr, 2) ? 4 : 2;
 }
 

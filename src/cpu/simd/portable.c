@@ -22,4 +22,4 @@ INLINE vec square_root(vec x) {
 
 #include "cpu/simd/kernels.h"
 
-const tbi_simd tbi_simd_portable = {.name = "portable", SIMD_KERNELS};
+const tbi_simd tbi_simd_portable = {.name = "portable", .rounds_twice = true, SIMD_KERNELS};
