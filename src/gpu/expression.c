@@ -40,6 +40,11 @@ static bool jumps(const tbi_instr *instr) {
     }
 }
 
+/* A norm subtracts it and scales up what is left, which for equal elements must be nothing. */
+static bool is_mean(const tbi_kernel *kernel, const tbi_instr *instr) {
+    return instr->op == OP_DIV && kernel->instrs[instr->in[0]].op == OP_REDUCE;
+}
+
 /* A value may be approximated if it only flows smoothly into stores of halves. */
 static void find_exact(const tbi_kernel *kernel, bool *exact) {
     for (int i = kernel->instr_count - 1; i >= 0; i--) {
@@ -49,6 +54,7 @@ static void find_exact(const tbi_kernel *kernel, bool *exact) {
         for (int j = 0; j < 3; j++)
             if (instr->in[j] >= 0)
                 exact[instr->in[j]] |= strict;
+        exact[i] |= is_mean(kernel, instr);
     }
 }
 

@@ -175,6 +175,24 @@ static void norms_worked_out_by_hand(void **state) {
     case_run(c);
 }
 
+/* With BERT's epsilon, the mean's last bit would come out as a few tenths. */
+static void equal_halves_normalise_to_zero(void **state) {
+    (void)state;
+    static const int64_t lengths[] = {72, 768};
+    for (int i = 0; i < 2 * TBI_COUNT(lengths); i++) {
+        tb_dtype dtype = i % 2 ? TB_BF16 : TB_F16;
+        test_case *c = case_begin("equal halves %d", i);
+        tb_graph *g = c->graph;
+        c->extended = i > 0;
+        tb_value x =
+            tb_expand(g, case_input(c, dtype, TB_DIMS(40, 1)), TB_DIMS(40, lengths[i / 2]));
+        case_check(c, tb_layer_norm(g, x, 0, 0, -1, 1e-12), EXACT, "layer");
+        x = tb_expand(g, case_input(c, dtype, TB_DIMS(9, 1)), TB_DIMS(9, lengths[i / 2]));
+        case_check(c, tb_group_norm(g, x, 2, 0, 0, 1e-12), EXACT, "group");
+        case_run(c);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reductions_in_every_dtype),
@@ -185,6 +203,7 @@ int main(void) {
         cmocka_unit_test(softmaxes),
         cmocka_unit_test(norms),
         cmocka_unit_test(norms_worked_out_by_hand),
+        cmocka_unit_test(equal_halves_normalise_to_zero),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
