@@ -140,14 +140,16 @@ test-simd: setup-simd tests
 test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)
 	$(WITH_NVRTC) $(TORCH_PYTHON) $(PYTEST) tests/frameworks
 
-# A program that ends with 77 has said why it is skipped.
+# The long programs run in four parts. One that ends with 77 has said why it is skipped.
+LONG = elementwise|moves|products|reductions|rewrites|tensor_attention|tensor_cores|windows
 test-gpu: export TOMBAC_TEST_DEVICES = cuda
 test-gpu: export TOMBAC_TEST_FULL ?= 1
 test-gpu: export TOMBAC_TEST_GRAPHS ?= 12
 test-gpu: $(if $(PREBUILT),,tests site)
 	PYTHONPATH=python $(PYTHON) -c 'import tombac; print(tombac.device("cuda").name)'
 	find $(BUILD)/tests/c -maxdepth 1 -type f -name 'test_*' -perm -u+x | \
-		$(WITH_NVRTC) xargs -P $(JOBS) -n 1 sh -c '$$0 || test $$? = 77'
+		awk '{ n = /test_($(LONG))$$/ ? 4 : 1; for (i = 0; i < n; i++) print $$0, i "/" n }' | \
+		$(WITH_NVRTC) xargs -P $(JOBS) -n 2 sh -c 'TOMBAC_TEST_SHARD=$$1 $$0 || test $$? = 77'
 	$(PYTHON) $(PYTEST) --dist worksteal -k cuda tests/python
 
 # Clean environments for the wheel and for pip's build from git, and Ray. They take minutes.
