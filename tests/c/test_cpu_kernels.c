@@ -31,7 +31,7 @@ static void winograd(void **state) {
         int64_t batch, height, width, channels, filters, pad;
     } shapes[] = {{1, 23, 26, 32, 32, 1}, {3, 9, 14, 37, 45, 1}, {1, 14, 150, 33, 35, 0},
                   {2, 11, 7, 48, 70, 2},  {6, 6, 2, 64, 67, 1},  {1, 12, 12, 96, 80, 1},
-                  {2, 40, 45, 17, 33, 1}};
+                  {2, 40, 45, 17, 97, 1}};
     for (int i = 0; i < TBI_COUNT(shapes); i++) {
         test_case *c = case_begin("winograd %d", i);
         int64_t n = shapes[i].batch, filters = shapes[i].filters, grown = 2 * shapes[i].pad - 2;

@@ -95,7 +95,7 @@ typedef void (*tbi_row_fold)(int64_t rows, int64_t columns, float *out, const fl
 
 typedef struct tbi_simd {
     const char *name;
-    int lanes, panel; /* floats in a vector, and columns in a panel of packed weights */
+    int lanes, panel;  /* floats in a vector, and columns in a panel of packed weights */
     bool rounds_twice; /* in a multiply-add */
     /* Where one of these is NULL, the plain loop serves. */
     tbi_routine routines[OP_COUNT], i32_routines[OP_COUNT], i64_routines[OP_COUNT];

@@ -4,11 +4,12 @@
  * TEAM warp groups take the block's tiles in turn, so one's epilogue runs under the next one's
  * products. The weights' warp does not wait for the kernel before, if they are constant.
  *
- *   HALO      along so many axes, of stride 1, the grid includes the padding, so each tap is the
- * same rows moved by a fixed number. They are loaded once, and the padding's are dropped. RESIDENT
- * a block keeps to one tile of columns, and loads its weights once PAIRED    two blocks work on
- * neighbouring rows, and each loads half of the weights for both SPLIT     that many blocks share
- * one tile's depth, and add up through each other's memory */
+ * Along HALO axes, of stride 1, the grid includes the padding, so each tap is the same rows moved
+ * by a fixed number. They are loaded once, and the padding's are dropped.
+ *
+ *   RESIDENT  a block keeps to one tile of columns, and loads its weights once
+ *   PAIRED    two blocks work on neighbouring rows, and each loads half of the weights for both
+ *   SPLIT     that many blocks share one tile's depth, and add up through each other's memory */
 
 constexpr int CONSUMERS = TEAMS * TEAM, CHUNKS = TILE_N / 32, TILE_M = 64 * FRAGMENTS * TEAM;
 constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
