@@ -122,7 +122,9 @@ def test_halves_round_where_pytorch_rounds(dtype):
 
 
 @pytest.mark.parametrize("name", UNARY.split())
-def test_unary_ops(name):
+def test_unary_ops(name, monkeypatch):
+    # With AVX-512, oneDNN gives NaN for gelu(inf), where PyTorch's own kernel gives inf.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     inputs = [x for x in map(edges, DTYPES) if takes(name, x)]
     assert len(inputs) >= 4
     for x in inputs:
