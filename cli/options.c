@@ -27,6 +27,7 @@ static const char usage[] =
     "      --tune              time the best candidates for each kernel, and remember the winners\n"
     "      --no-fusion         give each operation a kernel of its own\n"
     "      --ignore-saved-code run no GPU code from a .tombac file\n"
+    "      --timeout SECONDS   give up on loading the model, or on one run, after this long\n"
     "\n"
     "For run, bench and profile (the last two fill other inputs with random values):\n"
     "  -i, --input [NAME=]FILE a .npy file, or a JPEG or PNG picture\n"
@@ -58,6 +59,7 @@ enum {
     TUNE,
     NO_FUSION,
     IGNORE_SAVED_CODE,
+    TIMEOUT,
     CROP,
     RESIZE,
     MEAN,
@@ -91,6 +93,7 @@ static const struct {
     {"tune", TUNE, false, MODELS},
     {"no-fusion", NO_FUSION, false, MODELS},
     {"ignore-saved-code", IGNORE_SAVED_CODE, false, MODELS},
+    {"timeout", TIMEOUT, true, MODELS},
     {"input", 'i', true, RUNNERS},
     {"crop", CROP, true, RUNNERS},
     {"resize", RESIZE, true, RUNNERS},
@@ -115,6 +118,14 @@ static int parse_count(const char *name, const char *text, int most) {
     if (*end || value < 1 || value > most)
         fail_usage("--%s needs a whole number from 1 to %d, not '%s'", name, most, text);
     return (int)value;
+}
+
+static double parse_seconds(const char *name, const char *text) {
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value > 0))
+        fail_usage("--%s needs a number of seconds above 0, not '%s'", name, text);
+    return value;
 }
 
 static void parse_crop(const char *text, picture_options *p) {
@@ -171,6 +182,7 @@ static void apply(options *o, int key, const char *name, const char *value) {
     case TUNE: o->compile.tune = true; break;
     case NO_FUSION: o->compile.no_fusion = true; break;
     case IGNORE_SAVED_CODE: o->compile.ignore_saved_code = true; break;
+    case TIMEOUT: o->compile.timeout = parse_seconds(name, value); break;
     case CROP: parse_crop(value, p); break;
     case RESIZE: p->resize = parse_count(name, value, LARGEST_SIDE); break;
     case MEAN: p->mean_count = parse_channels(name, value, p->mean); break;

@@ -19,7 +19,7 @@
 #define TB_API __attribute__((visibility("default")))
 #endif
 
-#define TB_VERSION "0.3.0"
+#define TB_VERSION "0.4.0"
 #define TB_MAX_RANK 8
 
 /* Expands to the (count, array) pair that shapes and axes are passed as. C only. */
@@ -36,7 +36,8 @@ typedef enum tb_status {
     TB_ERROR_UNAVAILABLE = 6, /* no such device, driver or kernel compiler */
     TB_ERROR_DEVICE = 7,      /* the driver reported a failure */
     TB_ERROR_DATA = 8,        /* a kernel met a bad index or count in a tensor */
-    TB_ERROR_INTERNAL = 9
+    TB_ERROR_INTERNAL = 9,
+    TB_ERROR_TIMEOUT = 10 /* see tb_options */
 } tb_status;
 
 typedef enum tb_dtype {

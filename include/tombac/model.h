@@ -28,6 +28,9 @@ typedef struct tb_options {
     /* Told of `done` out of `total` during a long compile, by one thread at a time. */
     void (*progress)(void *user, const char *stage, int done, int total);
     void *user;
+    /* Seconds after which the call that makes the model, and each later one that prepares, runs or
+     * profiles it, gives up with TB_ERROR_TIMEOUT. Work on a GPU is not stopped. Zero: never. */
+    double timeout;
 } tb_options;
 
 /* The model does not need `graph` afterwards. */

@@ -226,6 +226,7 @@ class Options(Sized):
         (c_int, "precision threads"),
         (c_bool, "tune no_fusion ignore_saved_code"),
         (c_void_p, "progress user"),
+        (c_double, "timeout"),
     )
 
 

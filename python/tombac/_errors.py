@@ -33,12 +33,17 @@ class DataError(Error, IndexError):
     pass
 
 
+class OutOfTimeError(Error, TimeoutError):
+    pass
+
+
 _BY_STATUS: dict[int, type[Error]] = {
     1: ArgumentError,
     2: UnsupportedError,
     3: FileError,
     5: OutOfMemoryError,
     8: DataError,
+    10: OutOfTimeError,
 }
 
 

@@ -103,8 +103,8 @@ class Model(Owner):
 
     def _recipe(self) -> Callable[..., Model]:
         """A function that can be pickled, and makes the model again when given `device=`."""
-        threads, tune = self._options.threads, self._options.tune
-        return partial(compile, _pickling.content_of(self.save), threads=threads, tune=tune)
+        settings = {name: getattr(self._options, name) for name in ("threads", "tune", "timeout")}
+        return partial(compile, _pickling.content_of(self.save), **settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickling.restore, (self._recipe(), self.device.id)
@@ -270,16 +270,19 @@ def compile(
     *,
     tune: bool = False,
     ignore_saved_code: bool = False,
+    timeout: float | None = None,
 ) -> Model:
     """Compiles a model file's path or bytes, a Graph or a `torch.export` program for a device.
 
     `precision` is "fp32", "tf32", "fp16" or "bf16"; by default the model's own types are kept.
     With `tune`, the best candidates for each kernel are timed. With `ignore_saved_code`, the GPU
-    code in a .tombac file is not run but compiled afresh.
+    code in a .tombac file is not run but compiled afresh. With `timeout`, this call and each
+    run raise a TimeoutError after that many seconds.
     """
     target = open_device(device)
     options = make_options(target, precision, threads, tune)
     options.ignore_saved_code = ignore_saved_code
+    options.timeout = timeout or 0
     if isinstance(source, Graph):
         handle = create(lib.tb_compile, source._handle, byref(options))
         return Model(handle, target, options, source._borrowed)

@@ -81,7 +81,8 @@ class SourceModel(Model):
         if all(isinstance(size, int) for port in self.inputs for size in port.shape or ()):
             with contextlib.suppress(UnsupportedError):  # its graph depends on the data
                 return super()._recipe()
-        settings = {name: getattr(self._options, name) for name in ("precision", "threads", "tune")}
+        names = "precision", "threads", "tune", "timeout"
+        settings = {name: getattr(self._options, name) for name in names}
         return partial(_rebuild, *self._declared, settings)
 
     def _explain(self, error: Error) -> BaseException:
@@ -93,7 +94,7 @@ def _rebuild(
     inputs: Sequence[Port],
     outputs: Sequence[Port],
     build: Build,
-    settings: dict[str, int],
+    settings: dict[str, float],
     device: Device,
 ) -> Model:
     options = _api.Options(device=device._handle, **settings)

@@ -5,8 +5,8 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <time.h>
 
+#include "base/deadline.h"
 #include "base/ints.h"
 #include "base/thread.h"
 
@@ -30,6 +30,7 @@ typedef struct share {
 typedef struct job {
     tbi_task task;
     const void *context;
+    tbi_deadline deadline;
     int share_count, id_count;
     alignas(LINE) atomic_int left; /* workers */
     atomic_bool id_taken[MAX_WORKERS + 1];
@@ -62,17 +63,12 @@ static void wait_a_little(int round) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static void work_on(job *j, int id) {
     for (int i = 0; i < j->share_count; i++) {
         int number = (id + i) % j->share_count;
         share *s = &j->shares[number];
         while (atomic_load_explicit(&s->unclaimed, memory_order_relaxed) > 0 &&
+               !tbi_has_passed(&j->deadline) &&
                atomic_fetch_sub_explicit(&s->unclaimed, 1, memory_order_relaxed) > 0)
             j->task(j->context, number == id ? s->front++ : --s->back, id);
     }
@@ -89,8 +85,8 @@ static int take_id(job *j, const worker *self) {
 
 /* May return NULL, if the job was taken back. */
 static job *await_job(worker *self) {
-    int64_t deadline = nanoseconds() + AWAKE_NS;
-    for (int round = 0; round < PAUSES || nanoseconds() < deadline; round++) {
+    int64_t bedtime = tbi_nanoseconds() + AWAKE_NS;
+    for (int round = 0; round < PAUSES || tbi_nanoseconds() < bedtime; round++) {
         job *j = atomic_load(&self->mailbox);
         if (j)
             return j;
@@ -111,6 +107,7 @@ static void *serve(void *argument) {
         job *j = await_job(self);
         if (!j || !atomic_compare_exchange_strong(&self->mailbox, &j, &accepted))
             continue;
+        tbi_thread_deadline = j->deadline;
         work_on(j, take_id(j, self));
         atomic_store(&self->mailbox, NULL);
         atomic_fetch_add(&j->left, 1); /* the job may be gone after this */
@@ -166,14 +163,16 @@ static bool invite(worker *w, job *j) {
 
 void tbi_parallel(int threads, int64_t count, tbi_task task, const void *context) {
     int wanted = (int)tbi_min(tbi_min(threads, count) - 1, MAX_WORKERS);
+    const tbi_deadline deadline = tbi_thread_deadline;
     if (wanted <= 0) {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count && !tbi_has_passed(&deadline); i++)
             task(context, i, 0);
         return;
     }
     job j;
     j.task = task;
     j.context = context;
+    j.deadline = deadline;
     j.share_count = (int)tbi_min(wanted + 1, MAX_SHARES);
     j.id_count = wanted + 1;
     for (int id = 0; id < j.id_count; id++)

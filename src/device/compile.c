@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/deadline.h"
 #include "base/ints.h"
 #include "base/modes.h"
 #include "base/thread.h"
@@ -17,6 +18,7 @@ typedef struct batch {
     tbi_progress progress;
     void *user;
     pthread_t caller;
+    tbi_deadline deadline;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
@@ -72,6 +74,7 @@ static tb_status build(batch *b, const tbi_compile_job *job) {
 }
 
 static tb_status build_before_exit(batch *b, const tbi_compile_job *job) {
+    TBI_TRY(tbi_deadline_status());
     TBI_TRY(tbi_exit_delay(TBI_EXIT_COMPILE, b->caller));
     tb_status status = build(b, job);
     tbi_exit_allow(TBI_EXIT_COMPILE);
@@ -80,6 +83,7 @@ static tb_status build_before_exit(batch *b, const tbi_compile_job *job) {
 
 static void *work(void *user) {
     batch *b = user;
+    tbi_thread_deadline = b->deadline;
     /* Some compilers read "1.5" by the locale, and some change the thread's. */
     tbi_locale_scope locale = tbi_locale_enter();
     pthread_mutex_lock(&b->lock);
@@ -163,7 +167,11 @@ tb_status tbi_compile_functions(tb_device *device, int count, tbi_compile_job *j
         return tbi_device_check_runs(device);
     if (!device->driver->compile)
         return tbi_fail(TB_ERROR_UNSUPPORTED, "%s compiles no kernels", device->id);
-    batch b = {.device = device, .progress = progress, .user = user, .caller = pthread_self()};
+    batch b = {.device = device,
+               .progress = progress,
+               .user = user,
+               .caller = pthread_self(),
+               .deadline = tbi_thread_deadline};
     b.jobs = calloc((size_t)count, sizeof(tbi_compile_job *));
     if (!b.jobs)
         return tbi_out_of_memory();

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 #ifdef __APPLE__
 #include <sys/sysctl.h>
 #endif
 
+#include "base/deadline.h"
 #include "base/ints.h"
 #include "device/cores.h"
 #include "device/driver.h"
@@ -103,9 +103,7 @@ static tb_status open_stream(tb_stream *stream) {
 
 static tb_status record_event(tb_event *event, tb_stream *stream) {
     (void)stream;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    atomic_store(&event->nanoseconds, (int64_t)now.tv_sec * 1000000000 + now.tv_nsec);
+    atomic_store(&event->nanoseconds, tbi_nanoseconds());
     return TB_OK;
 }
 

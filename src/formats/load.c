@@ -1,4 +1,5 @@
 /* Opens a model file by what it holds, whatever its name. */
+#include "base/deadline.h"
 #include "base/modes.h"
 #include "formats/executorch/executorch.h"
 #include "formats/file.h"
@@ -27,9 +28,17 @@ static tb_status open_by_content(const char *path, tbi_file file, const tb_optio
 /* Takes `file` over, also when it fails. */
 static tb_status load(const char *path, tbi_file file, const tb_options *options,
                       tb_model **model) {
+    tb_options known;
+    tb_status status = tbi_struct_read(&known, sizeof known, options, "tb_options");
+    if (status != TB_OK) {
+        tbi_file_unmap(&file);
+        return status;
+    }
     fenv_t mode;
     tbi_float_mode_enter(&mode);
-    return tbi_float_mode_leave(&mode, open_by_content(path, file, options, model));
+    bool timed = tbi_deadline_begin(known.timeout);
+    status = tbi_deadline_end(timed, open_by_content(path, file, options, model));
+    return tbi_float_mode_leave(&mode, status);
 }
 
 tb_status tb_load(const char *path, const tb_options *options, tb_model **model) {

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/deadline.h"
+
 static const tbi_node no_node = {.count = 1};
 
 /* Stands in for a graph that could not be allocated. Nothing writes to a graph that has failed. */
@@ -196,6 +198,8 @@ tb_value tbi_add_node(tb_graph *graph, const tbi_node *node) {
     }
     if (graph->hooks.unkeyed)
         return append(graph, node, constant, cheap, (tbi_hash){0});
+    if (tbi_deadline_status() != TB_OK)
+        return tbi_graph_fail(graph, TB_ERROR_TIMEOUT, "%s", tb_last_error());
     if (!make_room_in_table(graph))
         return out_of_memory(graph);
     tbi_hash key = key_of(graph, node);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/deadline.h"
 #include "passes/fusion.h"
 
 typedef struct writer {
@@ -306,7 +307,9 @@ tb_status tbi_describe_kernels(tbi_fusion *f, const tbi_view *output_views, tbi_
     for (int i = 0; i < f->groups.count; i++)
         order[i] = &f->groups.items[i];
     qsort(order, (size_t)f->groups.count, sizeof(const tbi_group *), by_running_order);
-    for (int i = 0; i < f->groups.count; i++)
+    for (int i = 0; i < f->groups.count; i++) {
+        TBI_TRY(tbi_deadline_status());
         TBI_TRY(write_group(w, (int)(order[i] - f->groups.items)));
+    }
     return TB_OK;
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/deadline.h"
 #include "base/ints.h"
 
 int tbi_plan_add_buffer(tbi_plan *plan, tbi_buffer_kind kind, tb_dtype dtype, int64_t count) {
@@ -41,6 +42,7 @@ static void count_work(const tbi_plan *plan, const tbi_kernel *kernel, tbi_step 
 }
 
 tb_status tbi_plan_add_step(tbi_plan *plan, const tbi_kernel *kernel, const tbi_step *step) {
+    TBI_TRY(tbi_deadline_status());
     int index = (int)(kernel - plan->kernels.items);
     bool first = !plan->steps.count || plan->steps.items[plan->steps.count - 1].kernel != index;
     const tbi_step_arg *args =

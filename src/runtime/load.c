@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/deadline.h"
 #include "base/thread.h"
 #include "runtime/fold.h"
 #include "runtime/program.h"
@@ -39,6 +40,7 @@ static tb_status make_tensor(const tbi_engine *engine, tbi_folder *folder, tb_va
 }
 
 static tb_status load_constant(tbi_program *program, tbi_folder *folder, int index) {
+    TBI_TRY(tbi_deadline_status());
     tbi_engine *engine = program->engine;
     const tbi_buffer *buffer = &program->plan->buffers.items[index];
     const tbi_node *node = node_of_buffer(program->plan, index);
@@ -78,6 +80,7 @@ typedef struct constant_job {
     int count;
     int64_t bytes;
     bool reports;
+    tbi_deadline deadline;
     tb_status status;
     char message[1024]; /* since tb_last_error is another thread's */
 } constant_job;
@@ -91,6 +94,7 @@ static void evict_source(const tbi_engine *engine) {
  * largest come first, while the others take no room yet, which keeps the peak near the total. */
 static void *load_constants(void *argument) {
     constant_job *job = argument;
+    tbi_thread_deadline = job->deadline;
     const tbi_plan *plan = job->program->plan;
     const tbi_engine *engine = job->program->engine;
     tbi_folder folder = {
@@ -177,6 +181,7 @@ tb_status tbi_program_load(tbi_program *program, int count, const tbi_step *cons
     if (engine->runs)
         TBI_TRY(check_room(program));
     constant_job job = {.program = program,
+                        .deadline = tbi_thread_deadline,
                         .wanted =
                             calloc((size_t)program->plan->buffers.count + 1, sizeof *job.wanted)};
     if (!job.wanted)

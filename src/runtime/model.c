@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/deadline.h"
+
 enum { MAX_THREADS = 1024 };
 
 tb_status tbi_read_options(const tb_options *given, tb_options *options) {
@@ -12,16 +14,20 @@ tb_status tbi_read_options(const tb_options *given, tb_options *options) {
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return tbi_fail(TB_ERROR_ARGUMENT, "the number of threads is %d, but must be 0 to %d",
                         options->threads, MAX_THREADS);
+    if (!(options->timeout >= 0))
+        return tbi_fail(TB_ERROR_ARGUMENT, "the timeout is %g s, but must be 0 or more",
+                        options->timeout);
     return options->device ? TB_OK : tb_device_open("auto", &options->device);
 }
 
 static tb_status prepare(tb_model *model, const tb_port *shapes, tbi_program **program) {
     tb_tensor **inputs;
     TBI_TRY(tbi_model_stand_ins(model, shapes, &inputs));
+    bool timed = tbi_deadline_begin(model->timeout);
     tb_status status =
         tbi_model_select(model, &(tbi_query){.inputs = inputs, .shapes_only = true}, program);
     free(inputs);
-    return status;
+    return tbi_deadline_end(timed, status);
 }
 
 static tb_status start(tb_model *model) {
@@ -60,6 +66,7 @@ tb_status tbi_model_from_source(const tbi_model_source *source, const tb_options
         return status == TB_OK ? tbi_out_of_memory() : status;
     }
     *made = (tb_model){.source = *source,
+                       .timeout = options.timeout,
                        .cache.lock = PTHREAD_MUTEX_INITIALIZER,
                        .building = PTHREAD_MUTEX_INITIALIZER};
     tbi_fork_watch_begin(&made->cache_watch, &made->cache.lock, TBI_FORK_WAITS);

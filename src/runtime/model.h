@@ -8,6 +8,7 @@
 
 struct tb_model {
     tbi_engine engine;
+    double timeout;
     tbi_model_source source;
     tbi_arena arena;
     tb_port *outputs; /* the source's, with what compiling fixed shapes has added */

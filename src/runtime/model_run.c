@@ -1,6 +1,7 @@
 /* tb_run: decides where each output is computed, and runs the program that fits. */
 #include <stdlib.h>
 
+#include "base/deadline.h"
 #include "runtime/call_cache.h"
 #include "runtime/model.h"
 #include "runtime/operand.h"
@@ -108,7 +109,7 @@ static tb_status run_program(const model_run *r, tbi_program *program) {
     return TB_OK;
 }
 
-static tb_status run_model(const model_run *r) {
+static tb_status select_and_run(const model_run *r) {
     tbi_program *program;
     TBI_TRY(select_program(r, &program));
     tb_status status = run_program(r, program);
@@ -120,6 +121,11 @@ static tb_status run_model(const model_run *r) {
             tb_tensor_free(r->targets[i]);
     }
     return status;
+}
+
+static tb_status run_model(const model_run *r) {
+    bool timed = tbi_deadline_begin(r->model->timeout);
+    return tbi_deadline_end(timed, select_and_run(r));
 }
 
 tb_status tb_run(tb_model *model, int input_count, tb_tensor *const *inputs, int output_count,

@@ -1,13 +1,14 @@
 /* tb_model_profile. */
 #include <stdlib.h>
 
+#include "base/deadline.h"
 #include "runtime/model.h"
 #include "runtime/timing.h"
 
 enum { MAX_REPEATS = 100000 };
 
 typedef struct profile {
-    const tbi_program *program;
+    tbi_program *program;
     int repeats;
     double *seconds; /* an entry a step */
 } profile;
@@ -18,14 +19,15 @@ static tb_status time_on_cpu(const profile *p, const tbi_binding *binding) {
     double *samples = calloc(steps * repeats + 1, sizeof *samples);
     if (!samples)
         return tbi_out_of_memory();
+    tb_status status = TB_OK;
     for (size_t run = 0; run < repeats; run++)
-        for (size_t i = 0; i < steps; i++)
-            samples[i * repeats + run] = tbi_time_call(p->program->choices[i].step, binding,
-                                                       p->program->engine->target.threads);
+        for (size_t i = 0; i < steps && status == TB_OK; i++)
+            status = tbi_time_call(p->program->choices[i].step, binding,
+                                   p->program->engine->target.threads, &samples[i * repeats + run]);
     for (size_t i = 0; i < steps; i++)
         p->seconds[i] = tbi_median(p->repeats, samples + i * repeats);
     free(samples);
-    return TB_OK;
+    return status;
 }
 
 static tb_status time_steps(void *user, const tbi_binding *binding, tb_stream *stream) {
@@ -55,6 +57,19 @@ static void report_steps(const profile *p, void (*report)(void *, const tb_kerne
     }
 }
 
+static tb_status measure(profile *p, tb_model *model, tb_tensor *const *inputs) {
+    TBI_TRY(tbi_model_select(model, &(tbi_query){.inputs = inputs}, &p->program));
+    p->seconds = calloc((size_t)p->program->plan->steps.count + 1, sizeof(double));
+    tb_tensor **outputs = calloc((size_t)p->program->output_count + 1, sizeof(tb_tensor *));
+    tbi_run run = {.inputs = inputs, .inspect = time_steps, .user = p};
+    tb_status status = p->seconds && outputs ? tbi_run_with_new_outputs(p->program, run, outputs)
+                                             : tbi_out_of_memory();
+    for (int i = 0; outputs && i < p->program->output_count; i++)
+        tb_tensor_free(outputs[i]);
+    free(outputs);
+    return status;
+}
+
 tb_status tb_model_profile(tb_model *model, int input_count, tb_tensor *const *inputs, int repeats,
                            void (*report)(void *user, const tb_kernel_time *), void *user) {
     TBI_TRY(tbi_model_check_inputs(model, input_count, inputs, NULL));
@@ -63,19 +78,12 @@ tb_status tb_model_profile(tb_model *model, int input_count, tb_tensor *const *i
                         repeats, MAX_REPEATS);
     if (!report)
         return tbi_fail(TB_ERROR_ARGUMENT, "the function to report to is NULL");
-    tbi_program *program;
-    TBI_TRY(tbi_model_select(model, &(tbi_query){.inputs = inputs}, &program));
-    profile p = {program, repeats, calloc((size_t)program->plan->steps.count + 1, sizeof(double))};
-    tb_tensor **outputs = calloc((size_t)program->output_count + 1, sizeof(tb_tensor *));
-    tbi_run run = {.inputs = inputs, .inspect = time_steps, .user = &p};
-    tb_status status = p.seconds && outputs ? tbi_run_with_new_outputs(program, run, outputs)
-                                            : tbi_out_of_memory();
+    profile p = {.repeats = repeats};
+    bool timed = tbi_deadline_begin(model->timeout);
+    tb_status status = tbi_deadline_end(timed, measure(&p, model, inputs));
     if (status == TB_OK)
         report_steps(&p, report, user);
-    for (int i = 0; outputs && i < program->output_count; i++)
-        tb_tensor_free(outputs[i]);
-    free(outputs);
     free(p.seconds);
-    tbi_program_release(program);
+    tbi_program_release(p.program);
     return status;
 }

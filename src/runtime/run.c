@@ -112,7 +112,8 @@ static tb_status run_steps(const frame *f) {
         if (f->stream)
             TBI_TRY(tbi_step_queue(&program->choices[i], &f->binding, f->stream));
         else
-            tbi_step_call(program->choices[i].step, &f->binding, program->engine->target.threads);
+            TBI_TRY(tbi_step_call(program->choices[i].step, &f->binding,
+                                  program->engine->target.threads));
     }
     return TB_OK;
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/deadline.h"
+
 static tbi_address address_of(const tbi_step_arg *arg, const tbi_binding *binding) {
     tbi_address address = binding->locate(binding, arg->index);
     address.offset += (size_t)arg->offset;
@@ -32,7 +34,7 @@ tbi_launch tbi_step_launch(const tbi_choice *choice, const tbi_arg *args) {
     return (tbi_launch){choice->function, choice->step->geometry, choice->step->arg_count, args};
 }
 
-void tbi_step_call(const tbi_step *step, const tbi_binding *binding, int threads) {
+tb_status tbi_step_call(const tbi_step *step, const tbi_binding *binding, int threads) {
     void *args[TBI_MAX_ARGS];
     for (int i = 0; i < step->arg_count; i++) {
         const tbi_step_arg *arg = &step->args[i];
@@ -45,6 +47,7 @@ void tbi_step_call(const tbi_step *step, const tbi_binding *binding, int threads
         }
     }
     step->run(step->state, args, threads);
+    return tbi_deadline_status();
 }
 
 tb_status tbi_step_queue(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream) {

@@ -14,8 +14,8 @@ typedef struct tbi_binding {
 bool tbi_step_bind(const tbi_step *step, const tbi_binding *binding, tbi_arg *args);
 /* The launch of a step, whose `args` have been bound. */
 tbi_launch tbi_step_launch(const tbi_choice *choice, const tbi_arg *args);
-/* Runs a CPU step to its end. */
-void tbi_step_call(const tbi_step *step, const tbi_binding *binding, int threads);
+/* Runs a CPU step to its end, or until the deadline. */
+tb_status tbi_step_call(const tbi_step *step, const tbi_binding *binding, int threads);
 /* Queues a GPU step. */
 tb_status tbi_step_queue(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream);
 

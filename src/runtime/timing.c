@@ -1,24 +1,20 @@
 #include "runtime/timing.h"
 
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/deadline.h"
 #include "base/ints.h"
 
 /* A sample lasts about this long. The gap between two replays is a few microseconds. */
 #define SAMPLE_SECONDS 600e-6
 enum { MAX_COPIES = 256 };
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-double tbi_time_call(const tbi_step *step, const tbi_binding *binding, int threads) {
-    double start = now();
-    tbi_step_call(step, binding, threads);
-    return now() - start;
+tb_status tbi_time_call(const tbi_step *step, const tbi_binding *binding, int threads,
+                        double *seconds) {
+    int64_t start = tbi_nanoseconds();
+    TBI_TRY(tbi_step_call(step, binding, threads));
+    *seconds = 1e-9 * (double)(tbi_nanoseconds() - start);
+    return TB_OK;
 }
 
 static int ascending(const void *left, const void *right) {
@@ -75,6 +71,7 @@ static tb_status measure(stopwatch *w, const tbi_launch *launch, double *seconds
 
 tb_status tbi_time_launch(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream,
                           int count, double *seconds) {
+    TBI_TRY(tbi_deadline_status());
     tbi_arg args[TBI_MAX_ARGS] = {0};
     tbi_step_bind(choice->step, binding, args);
     tbi_launch launch = tbi_step_launch(choice, args);

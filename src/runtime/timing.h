@@ -5,7 +5,8 @@
 #include "runtime/step.h"
 
 /* The seconds that one call of a CPU step takes. */
-double tbi_time_call(const tbi_step *step, const tbi_binding *binding, int threads);
+tb_status tbi_time_call(const tbi_step *step, const tbi_binding *binding, int threads,
+                        double *seconds);
 /* The median seconds a launch, over `count` samples. Each replays a recording that repeats the
  * launch, so that the host and the events weigh little even against a kernel of 2 us. A step that
  * updates a buffer in place leaves nonsense there; faults that follow from that are dropped. */

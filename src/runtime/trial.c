@@ -63,7 +63,7 @@ static tb_status time_candidate(tbi_trial *trial, const tbi_choice *choice, doub
         return tbi_time_launch(choice, &binding.binding, stream, SAMPLES, seconds);
     double samples[SAMPLES];
     for (int i = 0; i < SAMPLES; i++)
-        samples[i] = tbi_time_call(step, &binding.binding, engine->target.threads);
+        TBI_TRY(tbi_time_call(step, &binding.binding, engine->target.threads, &samples[i]));
     *seconds = tbi_median(SAMPLES, samples);
     return TB_OK;
 }

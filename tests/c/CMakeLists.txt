@@ -25,6 +25,7 @@ add_custom_command(TARGET test_host_threads POST_BUILD
     COMMAND localedef -i tr_TR -f ISO-8859-9 ${CMAKE_CURRENT_BINARY_DIR}/tr_TR)
 target_compile_definitions(test_host_threads PRIVATE TEST_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_options(test_opencl_limits PRIVATE LINKER:--export-dynamic-symbol=cl*)
+target_link_options(test_timeouts PRIVATE LINKER:--wrap=clock_gettime)
 add_dependencies(test_host_process tombac)
 target_compile_definitions(test_host_process PRIVATE TEST_LIBRARY="$<TARGET_FILE:tombac>")
 foreach(function malloc calloc realloc posix_memalign realpath free mmap munmap fsync

@@ -179,3 +179,74 @@ CASES = {
         "more than 524288 primitive ops",
     ),
 }
+
+
+def each_round(*step, **weights):
+    """A loop whose nodes take `n`, which is `size` plus the number of the round."""
+    body = [node("Add", ["size", "i"], ["n"]), *step, NEG]
+    return main([loop(body, "rounds")], rounds=10000, **weights)
+
+
+def shapes_from_sums():
+    return each_round(
+        node("Range", ["one", "n", "one"], ["r"]),
+        node("ReduceMin", ["r"], ["least"]),
+        node("Reshape", ["one", "least"], ["unused"]),
+        size=2**20,
+        one=1,
+    )
+
+
+def waiting_for_the_input(*step, **weights):
+    """It goes on while the input is below 1."""
+    test = [node("ReduceMax", ["w"], ["most"], keepdims=0), node("Less", ["most", "one"], ["more"])]
+    body = graph([*step, *test], ["i", "go", "v"], ["more", "w"])
+    nodes = [node("Loop", ["", "yes", "x"], ["y"], body=body)]
+    return main(nodes, one=np.float32(1), yes=True, **weights)
+
+
+def of_a_large_square(op, side, **attributes):
+    operands = ["square"] * (2 if op == "MatMul" else 1)
+    nodes = [
+        node("ReduceSum", ["x"], ["one"]),
+        node("Expand", ["one", "n"], ["square"]),
+        node(op, operands, ["large"], **attributes),
+        node("ReduceMax", ["large"], ["y"]),
+    ]
+    return main(nodes, n=[1, 1, side, side])
+
+
+def resizing(mode):
+    step = [node("Unsqueeze", ["n", "zero"], ["sizes"])]
+    step += [node("Resize", ["v", "", "", "sizes"], ["unused"], mode=mode)]
+    return each_round(*step, size=2**23, zero=[0])
+
+
+# These take seconds to hours to come to a limit or to their end, so only a timeout refuses them
+# soon. They are run on zeros.
+SLOW = {
+    "loop of shapes from sums": shapes_from_sums,
+    "one shape from a long sum": lambda: main(
+        [
+            *sum_of("Expand", "one", "n", result="size"),
+            node("Range", ["one", "size", "one"], ["y"]),
+        ],
+        one=1,
+        n=[2**29],
+    ),
+    "loop of windows": lambda: each_round(node("HannWindow", ["n"], ["unused"]), size=2**23),
+    "loop of Fourier matrices": lambda: each_round(
+        node("Expand", ["v", "shape"], ["signal"]),
+        node("DFT", ["signal", "n"], ["unused"]),
+        size=2048,
+        shape=[1, 2048, 2],
+    ),
+    "loop of nearest resizes": lambda: resizing("nearest"),
+    "loop of cubic resizes": lambda: resizing("cubic"),
+    "endless loop on the input": lambda: waiting_for_the_input(NEG),
+    "endless loop of a large op": lambda: waiting_for_the_input(node("Sum", ["v"] * 200, ["w"])),
+    "a long sum of constants": lambda: main(sum_of("Range", "one", "n", "one"), one=1, n=2**37),
+    "a long sum of the input": lambda: of_a_large_square("Sin", 2**20),
+    "a large product": lambda: of_a_large_square("MatMul", 12000),
+    "a large window": lambda: of_a_large_square("MaxPool", 4000, kernel_shape=[1000, 1000]),
+}

@@ -3,6 +3,7 @@
  * alone, so results do not change with the number of threads. */
 #include <string.h>
 
+#include "base/deadline.h"
 #include "base/ints.h"
 #include "cpu/loop/loop.h"
 #include "cpu/loop/program.h"
@@ -52,6 +53,9 @@ static void sweep(const reduction *r, const tbi_stage *stage, int64_t first, int
                                     : (tbi_tile){start, size, r->inner, width};
         frame->continues = at > first;
         tbi_tile_program_run(&r->program, stage, frame);
+        /* A sum over a broadcast is as long as a file likes. */
+        if (at > first && tbi_is_overdue())
+            return;
     }
 }
 

@@ -1,4 +1,5 @@
 /* What a translation may spend. docs/limits.md lists the numbers. */
+#include "base/deadline.h"
 #include "formats/onnx/call.h"
 #include "graph/graph.h"
 
@@ -12,6 +13,8 @@ enum {
 void tbi_onnx_check(const onnx_call *c) {
     if (tb_graph_status(c->graph) != TB_OK)
         longjmp(c->translation->escape, 1);
+    if (tbi_deadline_status() != TB_OK)
+        tbi_onnx_fail(c, TB_ERROR_TIMEOUT, "%s", tb_last_error());
     const onnx_model *model = c->translation->model;
     int most = (int)(MOST_PRIMITIVES * model->room);
     if (c->graph->nodes.count > most)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/deadline.h"
 #include "base/hash.h"
 #include "base/ints.h"
 #include "base/output.h"
@@ -51,6 +52,7 @@ static tb_status check_sum(const tbi_file *file, int threads) {
     tbi_parallel(threads, count, hash_chunk, &c);
     tbi_hash sum = tbi_hash_bytes(c.hashes, (size_t)count * sizeof *c.hashes);
     free(c.hashes);
+    TBI_TRY(tbi_deadline_status());
     return memcmp(&sum, c.data + c.size, sizeof sum) != 0
                ? tbi_damaged("its checksum does not match")
                : TB_OK;

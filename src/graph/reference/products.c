@@ -82,6 +82,7 @@ void tbi_reference_pool(const tbi_task *task) {
     for (int64_t i = 0; i < node->count; i++) {
         tbi_scalar total = tbi_reduce_identity((tb_reduce_op)op, node->dtype);
         for (int64_t tap = 0; tap < tbi_window_taps(window); tap++) {
+            tbi_leave_if_overdue(task->escape);
             int64_t source = pixel_under(window, i / channels, tap);
             if (source >= 0)
                 total = tbi_reference_combine(

@@ -27,6 +27,7 @@ typedef struct evaluation {
     TBI_LIST(tb_value) heap; /* the uses not yet counted, greatest value first */
     TBI_LIST(slot) slots;    /* the dense values that are needed, in falling order */
     uint32_t fault;
+    jmp_buf *escape;
 } evaluation;
 
 static tb_value source_of(const evaluation *e, tb_value value) {
@@ -87,7 +88,8 @@ static slot *slot_under(const evaluation *e, tb_value value) {
 
 static tbi_operand operand_of(const evaluation *e, tb_value value) {
     tbi_operand operand = {.node = tbi_node_of(e->graph, value),
-                           .data = slot_under(e, value)->data};
+                           .data = slot_under(e, value)->data,
+                           .escape = e->escape};
     operand.view = source_of(e, value) == value ? tbi_view_dense(&operand.node->shape)
                                                 : operand.node->attr.view;
     if (operand.node->count)
@@ -114,6 +116,15 @@ static void run_task(const tbi_task *task) {
     }
 }
 
+static tb_status run_until_deadline(const tbi_task *task) {
+    if (task->escape) {
+        if (setjmp(*task->escape))
+            return tbi_deadline_status();
+    }
+    run_task(task);
+    return TB_OK;
+}
+
 static size_t bytes_of(const tbi_node *node) {
     return (size_t)node->count * tb_dtype_size(node->dtype);
 }
@@ -133,7 +144,7 @@ static tb_status compute(evaluation *e, slot *result, const tbi_node *node) {
     for (int i = 0; i < node->input_count; i++)
         in[i] = operand_of(e, node->inputs[i]);
     if (node->count)
-        run_task(&(tbi_task){node, in, out, &e->fault, &e->scratch});
+        TBI_TRY(run_until_deadline(&(tbi_task){node, in, out, &e->fault, &e->scratch, e->escape}));
     if (e->scratch.failed)
         return tbi_out_of_memory();
     tbi_arena_reset(&e->scratch);
@@ -166,23 +177,30 @@ static tb_status fill(evaluation *e, slot *result) {
     return TB_OK;
 }
 
-static void copy_out(const evaluation *e, tb_value value, char *result) {
+static tb_status copy_out(const evaluation *e, tb_value value, char *result) {
     tbi_operand operand = operand_of(e, value);
     int64_t size = (int64_t)tb_dtype_size(operand.node->dtype);
-    for (int64_t i = 0; i < operand.node->count; i++)
+    for (int64_t i = 0; i < operand.node->count; i++) {
+        if (e->escape)
+            TBI_TRY(tbi_deadline_status());
         memcpy(result + i * size, (const char *)operand.data + tbi_view_at(&operand.view, i) * size,
                (size_t)size);
+    }
+    return TB_OK;
 }
 
 static tb_status evaluate(evaluation *e, int count, const tb_value *values, void *const *results) {
     tb_status status = e->arena.failed ? tbi_out_of_memory() : TB_OK;
+    jmp_buf escape;
+    e->escape = tbi_thread_deadline.timeout > 0 ? &escape : NULL;
     fenv_t mode;
     tbi_float_mode_enter(&mode);
     for (int i = e->slots.count - 1; i >= 0 && status == TB_OK; i--)
         status = fill(e, &e->slots.items[i]);
     tbi_float_mode_leave(&mode, status);
     for (int i = 0; i < count && status == TB_OK; i++)
-        copy_out(e, values[i], results[i]);
+        status = copy_out(e, values[i], results[i]);
+    e->escape = NULL;
     for (int i = 0; i < e->slots.count; i++)
         free(e->slots.items[i].owned);
     tbi_arena_free(&e->scratch);

@@ -2,13 +2,24 @@
 #ifndef TOMBAC_GRAPH_REFERENCE_TASK_H
 #define TOMBAC_GRAPH_REFERENCE_TASK_H
 
+#include <setjmp.h>
+
+#include "base/deadline.h"
 #include "graph/reference.h"
+
+/* Leaves a task that has run past the deadline, which is safe since it owns no memory. `escape` is
+ * NULL if there is none. */
+static inline void tbi_leave_if_overdue(jmp_buf *escape) {
+    if (escape && tbi_is_overdue())
+        longjmp(*escape, 1);
+}
 
 /* Views are read where their source lies, and so take no memory. */
 typedef struct tbi_operand {
     const tbi_node *node;
     const void *data;
     tbi_view view;
+    jmp_buf *escape;
 } tbi_operand;
 
 /* The node has elements, though its operands may have none. */
@@ -18,13 +29,16 @@ typedef struct tbi_task {
     void *out;
     uint32_t *fault;
     tbi_arena *arena; /* emptied after the node */
+    jmp_buf *escape;
 } tbi_task;
 
 static inline tbi_scalar tbi_operand_get(const tbi_operand *operand, int64_t index) {
+    tbi_leave_if_overdue(operand->escape);
     return tbi_scalar_load(operand->node->dtype, operand->data, tbi_view_at(&operand->view, index));
 }
 
 static inline void tbi_task_put(const tbi_task *task, int64_t index, tbi_scalar value) {
+    tbi_leave_if_overdue(task->escape);
     tbi_scalar_store(task->node->dtype, task->out, index, value);
 }
 

@@ -70,6 +70,7 @@ static tb_value take_nearest(onnx_call *c, const method *m, const resized_axis *
     int64_t *places = SCRATCH(c, int64_t, a->out);
     bool repeated = repeats && a->in && a->out % a->in == 0;
     for (int64_t i = 0; i < a->out; i++) {
+        tbi_onnx_check_at(c, i);
         places[i] = nearest(m, a, i);
         repeated = repeated && places[i] == i / (a->out / a->in);
     }
@@ -114,6 +115,7 @@ static tb_value interpolate(onnx_call *c, const method *m, const resized_axis *a
         int64_t first = clamped(floor(centre), -taps, a->in + taps) - reach + 1;
         for (int64_t t = 0; t < taps; t++) {
             int64_t place = places[t * out + i] = tbi_min(tbi_max(first + t, 0), a->in - 1);
+            tbi_onnx_check_at(c, i * taps + t);
             if (place == first + t || !m->exclude_outside)
                 total += weights[t * out + i] = filter(m, ((double)(first + t) - centre) / stretch);
         }
@@ -135,6 +137,7 @@ static tb_value extrapolate(onnx_call *c, const method *m, const resized_axis *a
                             int axis) {
     double *outside = SCRATCH(c, double, a->out);
     for (int64_t i = 0; i < a->out; i++) {
+        tbi_onnx_check_at(c, i);
         double place = (float)source_of(m, a, i);
         outside[i] = place < 0 || place > (double)(a->in - 1);
     }

@@ -13,6 +13,7 @@ static tb_value window(onnx_call *c) {
     double *values = SCRATCH(c, double, size);
     double period = (double)tbi_max(size - !attr_int(c, "periodic", 1), 1);
     for (int64_t i = 0; i < size; i++) {
+        tbi_onnx_check_at(c, i);
         double angle = 2 * M_PI * (double)i / period;
         values[i] = a[0] - a[1] * cos(angle) + a[2] * cos(2 * angle);
     }
@@ -28,6 +29,7 @@ static tb_value mel_weight_matrix(onnx_call *c) {
     double high = log10(1 + tbi_onnx_fetch_real(c, input(c, 4)) / 700);
     int64_t bins = length / 2 + 1, *edges = SCRATCH(c, int64_t, bands + 2);
     for (int64_t i = 0; i < bands + 2; i++) {
+        tbi_onnx_check_at(c, i);
         double hertz = 700 * (pow(10, low + (high - low) * (double)i / (double)(bands + 2)) - 1);
         double bin = floor((double)(length + 1) * hertz / (double)rate);
         REQUIRE(c, bin >= 0 && bin < (double)bins, "%g Hz is outside the spectrum", hertz);
@@ -37,6 +39,7 @@ static tb_value mel_weight_matrix(onnx_call *c) {
     for (int64_t band = 0; band < bands; band++) {
         int64_t peak = edges[band + 1];
         for (int64_t bin = edges[band]; bin <= edges[band + 2]; bin++) {
+            tbi_onnx_check_at(c, bin);
             int64_t foot = edges[bin < peak ? band : band + 2];
             weights[bin * bands + band] =
                 bin == peak ? 1 : (double)(bin - foot) / (double)(peak - foot);
@@ -64,6 +67,7 @@ static tb_value fourier(onnx_call *c, tb_value x, int64_t length, bool inverse, 
             (to_reals && n > 0 && 2 * n < length ? 2 : 1) / (inverse ? (double)length : 1);
         for (int64_t part = 0; part < parts; part++)
             for (int64_t k = 0; k < bins; k++) {
+                tbi_onnx_check_at(c, n * bins + k);
                 double angle =
                     (inverse ? 2 : -2) * M_PI * (double)(n * k % length) / (double)length;
                 *entry++ = weight * (part ? -sin(angle) : cos(angle));
