@@ -89,6 +89,16 @@ static void scatters(test_case *c, tb_dtype dtype) {
                tb_scatter(c->graph, x, indices, case_input(c, dtype, TB_DIMS(5, 21, 7)), 1,
                           TB_REDUCE_NONE),
                EXACT, "the last update wins");
+    /* Few and many whole rows, the second time into rows that are not aligned. */
+    for (int i = 0; i < 2; i++) {
+        int64_t rows = i ? 40 : 3;
+        x = tb_slice(c->graph, case_input(c, dtype, TB_DIMS(2, 9, 32)), 2, 2 * i, 2 * i + 24, 1);
+        indices = tb_expand(c->graph, case_integers(c, TB_I64, -9, 8, TB_DIMS(2, rows, 1)),
+                            TB_DIMS(2, rows, 24));
+        tb_value updates = case_input(c, dtype, TB_DIMS(2, rows, 24));
+        case_check(c, tb_scatter(c->graph, x, indices, updates, 1, TB_REDUCE_NONE), EXACT,
+                   "%d rows", (int)rows);
+    }
 }
 
 static void moves_in_every_dtype(void **state) {

@@ -4,6 +4,19 @@
 /* With this few updates on a line, each element can look through them all. */
 enum { MOST_UNSORTED = 32 };
 
+/* Where whole rows are scattered, as into a cache of keys, most of the work is a copy. */
+static int width_of(const tbi_kernel *kernel, int64_t inner) {
+    int width = tbi_power_dividing(inner, tbi_min(16 / tbi_gpu_size_of(kernel->anchor->dtype), 8));
+    for (; width > 1; width /= 2) {
+        tbi_gpu_domain domain = {.rank = 1, .width = width};
+        tbi_gpu_lanes indices = tbi_gpu_lanes_of(&domain, &kernel->operands[1].view);
+        if (indices.even && !indices.stride &&
+            tbi_gpu_lanes_of(&domain, &kernel->operands[0].view).aligned == width)
+            break;
+    }
+    return width;
+}
+
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     const tbi_node *node = kernel->anchor;
     const tbi_shape *shape = &kernel->operands[1].view.shape;
@@ -25,11 +38,14 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         tbi_gpu_buffer(&s, "order", order, 0, false);
     tbi_gpu_use(&s, "position", TB_DTYPE_NONE);
     tbi_gpu_combiner(&s, "join", (tb_reduce_op)node->attr.along.op, node->dtype);
-    TBI_GPU_DEFINE(&s, {"SORTED", updates > MOST_UNSORTED}, {"COUNT", node->count},
-                   {"LENGTH", axis.length}, {"INNER", axis.inner}, {"UPDATES", updates},
-                   {"BAD_INDEX", TBI_FAULT_INDEX});
+    int width = width_of(kernel, axis.inner);
+    tbi_gpu_print(&s, "typedef %s piece;\n",
+                  tbi_gpu_piece_type(width * tbi_gpu_size_of(node->dtype)));
+    TBI_GPU_DEFINE(&s, {"WIDTH", width}, {"SORTED", updates > MOST_UNSORTED},
+                   {"COUNT", node->count}, {"LENGTH", axis.length}, {"INNER", axis.inner},
+                   {"UPDATES", updates}, {"BAD_INDEX", TBI_FAULT_INDEX});
     int threads = tbi_gpu_threads(target, 256);
-    return tbi_gpu_launch(&s, "scatter.cl", tbi_ceil_div(node->count, threads), threads);
+    return tbi_gpu_launch(&s, "scatter.cl", tbi_ceil_div(node->count / width, threads), threads);
 }
 
 const tbi_impl tbi_gpu_scatter = {"scatter", OP_SCATTER, false, tbi_gpu_streaming_cost, NULL, emit};

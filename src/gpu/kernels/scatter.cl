@@ -1,5 +1,6 @@
-/* A thread makes one element of (outer, LENGTH, INNER) from the UPDATES on its line. If they are
- * SORTED by position, its own are neighbours in `order`, and any out of range come last. */
+/* A thread makes WIDTH neighbours of (outer, LENGTH, INNER), which have the same indices, from the
+ * UPDATES on their lines. If they are SORTED by position, its own are neighbours in `order`, and
+ * any out of range come last. */
 #if SORTED
 #define UPDATE(rank) (line + (tb_index)order[line + (rank)*INNER] * INNER)
 #else
@@ -10,21 +11,27 @@
 
 TB_KERNEL(THREADS) {
     TB_PROLOGUE;
-    tb_index at = (tb_index)TB_BLOCK * THREADS + TB_THREAD;
+    tb_index at = ((tb_index)TB_BLOCK * THREADS + TB_THREAD) * WIDTH;
     if (at >= COUNT)
         return;
+    TB_VECTOR(x_type, WIDTH, piece) v;
+    TB_READ(v, piece, x + x_at(at));
     ulong own = at / INNER % LENGTH;
     tb_index line = at / INNER / LENGTH * UPDATES * INNER + at % INNER, rank = 0;
     for (tb_index left = SORTED ? UPDATES : 0; left > 0; left /= 2)
         rank += POSITION(rank + (left - 1) / 2) < own ? (left + 1) / 2 : 0;
-    x_type_value element = x_type_load(x[x_at(at)]);
+    x_type_value elements[WIDTH];
+    TB_EACH(l, WIDTH) elements[l] = x_type_load(TB_LANE(x_type, v, l));
     for (; rank < UPDATES; rank++) {
         if (POSITION(rank) == own) {
-            updates_type update = updates[updates_at(UPDATE(rank))];
-            element = join(element, updates_type_load(update));
+            TB_EACH(l, WIDTH) {
+                updates_type update = updates[updates_at(UPDATE(rank) + l)];
+                elements[l] = join(elements[l], updates_type_load(update));
+            }
         } else if (SORTED) {
             break;
         }
     }
-    result[at] = x_type_store(element);
+    TB_EACH(l, WIDTH) v.lane[l] = x_type_store(elements[l]);
+    TB_WRITE(result + at, piece, v);
 }
