@@ -59,6 +59,14 @@ static void rewrite_node(tbi_rewriter *r, const tbi_pass *pass) {
     carry_readers(r, old, r->map[r->old]);
 }
 
+void tbi_keep_constants(tbi_rewriter *r) {
+    static const tbi_pass keeping = {.rule = tbi_keep};
+    for (r->old = 1; r->old < r->from->nodes.count && !r->arena.failed && !r->graph->status;
+         r->old++)
+        if (r->readers[r->old] && tbi_node_of(r->from, r->old)->constant)
+            rewrite_node(r, &keeping);
+}
+
 static tb_status run(tbi_rewriter *r, const tbi_pass *pass, int count, const tb_value *outputs) {
     TBI_TRY(tb_graph_status(r->graph));
     r->graph->parent = tbi_graph_retain(r->from->parent ? r->from->parent : r->from);
@@ -72,7 +80,7 @@ static tb_status run(tbi_rewriter *r, const tbi_pass *pass, int count, const tb_
     if (pass->start)
         pass->start(r);
     for (r->old = 1; r->old < values && !r->arena.failed && !r->graph->status; r->old++)
-        if (r->readers[r->old] || tbi_node_of(r->from, r->old)->op == OP_INPUT)
+        if (!r->map[r->old] && (r->readers[r->old] || tbi_node_of(r->from, r->old)->op == OP_INPUT))
             rewrite_node(r, pass);
     if (r->arena.failed)
         return tbi_out_of_memory();

@@ -37,6 +37,8 @@ tb_status tbi_rewrite(tb_graph **graph, const tbi_target *target, const tbi_pass
 tb_status tbi_rewrite_request(const tbi_request *request, const tbi_target *target,
                               const tbi_pass *pass, tb_graph **graph);
 
+/* For `start`: copies all constant nodes ahead of the others. */
+void tbi_keep_constants(tbi_rewriter *r);
 /* The rule that changes nothing. */
 tb_value tbi_keep(tbi_rewriter *r, const tbi_node *node);
 /* Whether one node alone reads this value of the new graph. */

@@ -1,49 +1,93 @@
 /* Merges matmuls of one value by several constant weights, such as attention's three projections,
- * into one wider matmul. Only those that attention reads are merged: it takes slices as they lie,
- * where anything elementwise would lose its place in the epilogue. */
+ * into one wider matmul. Only those that lead to attention are merged: it takes slices as they lie,
+ * and so does a rotary embedding, where an activation would lose its place in the epilogue. */
 #include "passes/linear.h"
 #include "passes/rewrite.h"
 
-enum { MAX_SIBLINGS = 3 };
+enum { MAX_SIBLINGS = 3, MOST_VISITS = 32 };
 
 typedef struct family {
     int count;
     tb_value members[MAX_SIBLINGS]; /* values of the old graph */
     tbi_linear linears[MAX_SIBLINGS];
+    tb_value merged; /* in the new one, once it is there */
 } family;
+
+/* The latest linear that `value` comes from through a few other nodes, such as a rotary embedding,
+ * a norm or a cache; or TB_NO_VALUE. */
+static tb_value latest_linear(const tb_graph *graph, tb_value value, tbi_linear *linear) {
+    tb_value pending[MOST_VISITS] = {value};
+    for (int visited = 0, count = 1; visited < count; visited++) {
+        for (int i = visited + 1; i < count; i++)
+            if (pending[i] > pending[visited]) {
+                tb_value later = pending[i];
+                pending[i] = pending[visited];
+                pending[visited] = later;
+            }
+        if (tbi_match_linear(graph, pending[visited], linear))
+            return pending[visited];
+        const tbi_node *node = tbi_node_of(graph, pending[visited]);
+        if (tbi_node_products(node) > 0)
+            break;
+        for (int i = 0; i < node->input_count && count < MOST_VISITS; i++) {
+            tbi_view view;
+            tb_value source = tbi_source(graph, node->inputs[i], &view);
+            bool known = tbi_node_of(graph, source)->constant;
+            for (int j = 0; j < count; j++)
+                known |= pending[j] == source;
+            if (!known)
+                pending[count++] = source;
+        }
+    }
+    return TB_NO_VALUE;
+}
+
+/* The matmul behind an operand of attention, if it may be merged. */
+static tb_value find_member(const tbi_rewriter *r, tb_value operand, tbi_linear *linear) {
+    tbi_view view;
+    tb_value member = latest_linear(r->from, tbi_source(r->from, operand, &view), linear);
+    if (!member)
+        return TB_NO_VALUE;
+    const tbi_node *product = tbi_node_of(r->from, linear->product);
+    bool suits = product->op == OP_MATMUL &&
+                 product->dtype == tbi_node_of(r->from, member)->dtype &&
+                 (member == linear->product || r->readers[linear->product] == 1);
+    return suits ? member : TB_NO_VALUE;
+}
+
+static tb_value input_of(const tbi_rewriter *r, const tbi_linear *linear) {
+    return tbi_node_of(r->from, linear->product)->inputs[0];
+}
 
 /* Gives `r->user` the family of each old value that is in one. */
 static void find_families(tbi_rewriter *r) {
     const tb_graph *from = r->from;
     family **families = r->user = TBI_NEW(&r->arena, family *, from->nodes.count);
+    bool any = false;
     for (tb_value v = 1; families && v < from->nodes.count; v++) {
         const tbi_node *node = tbi_node_of(from, v);
         if (node->op != OP_ATTENTION || !r->readers[v])
             continue;
         family found = {0};
-        tb_value input = TB_NO_VALUE;
         /* Keys and values come last, and share their input even where queries do not. */
         for (int i = MAX_SIBLINGS - 1; i >= 0; i--) {
-            tbi_view view;
-            tb_value member = tbi_source(from, node->inputs[i], &view);
             tbi_linear *linear = &found.linears[found.count];
-            if (r->readers[member] != 1 || !tbi_match_linear(from, member, linear) ||
-                r->readers[linear->product] != 1)
-                continue;
-            const tbi_node *product = tbi_node_of(from, linear->product);
-            if (product->op == OP_MATMUL && product->dtype == tbi_node_of(from, member)->dtype &&
-                (!input || input == product->inputs[0])) {
-                input = product->inputs[0];
+            tb_value member = find_member(r, node->inputs[i], linear);
+            if (member && !families[member] && member != found.members[0] &&
+                member != found.members[1] && input_of(r, linear) == input_of(r, found.linears))
                 found.members[found.count++] = member;
-            }
         }
         family *kept = found.count > 1 ? tbi_arena_copy(&r->arena, &found, sizeof found) : NULL;
         for (int i = 0; kept && i < kept->count; i++)
             families[kept->members[i]] = kept;
+        any |= kept != NULL;
     }
+    /* The first member of a family needs the weights of the others. */
+    if (any)
+        tbi_keep_constants(r);
 }
 
-/* The merged product with its bias. The members' weights are all in the new graph by now. */
+/* The merged product with its bias. */
 static tb_value merge(tbi_rewriter *r, const family *f) {
     tb_graph *g = r->graph;
     tb_value weights[MAX_SIBLINGS], biases[MAX_SIBLINGS];
@@ -61,25 +105,18 @@ static tb_value merge(tbi_rewriter *r, const family *f) {
 }
 
 static tb_value merge_siblings(tbi_rewriter *r, const tbi_node *node) {
-    if (node->op != OP_ATTENTION)
+    family *f = ((family *const *)r->user)[r->old];
+    if (!f)
         return tbi_keep(r, node);
-    family *const *families = r->user;
-    const tbi_node *old = tbi_node_of(r->from, r->old);
-    tb_value inputs[4];
-    for (int i = 0; i < node->input_count; i++) {
-        tbi_view view;
-        tb_value member = tbi_source(r->from, old->inputs[i], &view);
-        const family *f = families[member];
-        inputs[i] = node->inputs[i];
-        for (int64_t j = 0, start = 0; f && j < f->count; start += f->linears[j++].channels)
-            if (f->members[j] == member)
-                inputs[i] = tbi_view_of(
-                    r->graph, tbi_slice(r->graph, merge(r, f), 1, start, f->linears[j].channels, 1),
-                    &view);
-    }
-    tbi_node merged = *node;
-    merged.inputs = inputs;
-    return tbi_add_node(r->graph, &merged);
+    if (!f->merged)
+        f->merged = merge(r, f);
+    int own = 0;
+    int64_t start = 0;
+    while (f->members[own] != r->old)
+        start += f->linears[own++].channels;
+    return tbi_reshape(r->graph,
+                       tbi_slice(r->graph, f->merged, 1, start, f->linears[own].channels, 1),
+                       node->shape);
 }
 
 const tbi_pass tbi_siblings_pass = {.rule = merge_siblings, .start = find_families};

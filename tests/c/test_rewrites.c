@@ -245,6 +245,25 @@ static tb_value halves(tb_graph *g, tb_value x, int axis, int64_t cut, bool nega
         axis);
 }
 
+/* The projections reach attention through rotations and caches, and one is an output too. */
+static void decoder_layer(test_case *c, tb_dtype dtype) {
+    tb_graph *g = c->graph;
+    tb_value x = case_input(c, dtype, TB_DIMS(2, 11, 64)), in[3];
+    for (int i = 0; i < 3; i++) {
+        in[i] = heads_of(c, x);
+        if (i < 2)
+            in[i] =
+                add(g, in[i],
+                    mul(g, halves(g, in[i], 3, 16, true), case_input(c, dtype, TB_DIMS(11, 32))));
+        else
+            case_check(c, in[i], LAYERS, "values");
+        if (i)
+            in[i] = tb_concat(g, 2,
+                              (tb_value[]){case_input(c, dtype, TB_DIMS(2, 2, 130, 32)), in[i]}, 2);
+    }
+    case_check(c, tb_attention(g, in[0], in[1], in[2], TB_NO_VALUE, 0, false), LAYERS, "y");
+}
+
 /* These concats take no kernel of their own, and keep the sign of each zero. */
 static void concats_of_slices(void **state) {
     (void)state;
@@ -293,6 +312,7 @@ static void patterns(void **state) {
                {"expanded mask", expanded_mask},
                {"group norm by reshaping", group_norm_by_reshaping},
                {"enlarged output", enlarged_output},
+               {"decoder layer", decoder_layer},
                {"steps from a stored value", steps_from_a_stored_value}};
     for (int i = 0; i < TBI_COUNT(all); i++)
         for (int mode = 0; mode < FLOAT_MODES; mode++) {

@@ -140,3 +140,15 @@ def test_precision_keeps_the_ports(device):
     graph.output("y", graph.input("x", (8, 8)) @ (WEIGHT / 3))
     (y,) = tombac.compile(graph, device, precision="fp16")(X)
     assert_allclose(y, X @ (WEIGHT / 3), atol=0.03, strict=True)
+
+
+def test_projections_are_one_product_under_a_rotary_embedding():
+    graph = tombac.Graph()
+    x = graph.input("x", (1, 1, 3, 8), "float32")
+    q, k, v = (tombac.linear(x, np.eye(8, dtype=np.float32) * (i + 1)) for i in range(3))
+    q, k = (y + tombac.cat([-y[..., 4:], y[..., :4]], -1) for y in (q, k))
+    graph.output("y", tombac.scaled_dot_product_attention(q, k, v))
+    model = tombac.compile(graph)
+    assert "matmul f32 [3, 24]" in model.describe("plan")
+    row = np.arange(8, dtype=np.float32)
+    assert_allclose(model(np.tile(row, (1, 1, 3, 1)))[0][0, 0, 2], 3 * row, rtol=1e-6)
