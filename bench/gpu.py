@@ -57,7 +57,16 @@ ATTENTIONS = (
     (2, 16, 2048, 128, "causal"),
     (2, 16, 2048, 128, "masked"),
     (16, 12, 256, 64, "masked"),
+    (2, 8, 2048, 256, "causal"),
 )
+# Batch, heads, heads of the keys, keys and depth for one query. The layers' caches overflow the L2.
+DECODINGS = (
+    (1, 12, 12, 1024, 64),
+    (1, 32, 8, 4096, 128),
+    (1, 32, 8, 32768, 128),
+    (16, 32, 8, 2048, 128),
+)
+DECODED_LAYERS = 32
 TOLERANCE = 1e-2
 
 
@@ -165,6 +174,35 @@ def attention(shape: list[int], seen: str) -> Case:
     )
 
 
+def decoding(batch: int, heads: int, key_heads: int, keys: int, depth: int) -> Case:
+    """The argument is each layer's keys and values. One layer's result is the next one's query."""
+
+    def layers(attend: Callable[..., Any], caches: Any) -> Any:
+        y = caches[0, :, :, : heads // key_heads].reshape(batch, heads, 1, depth)
+        for i in range(DECODED_LAYERS):
+            y = attend(y, caches[2 * i], caches[2 * i + 1], enable_gqa=True)
+        return y
+
+    def peer(backend: SDPBackend) -> Any:
+        with sdpa_kernel(backend):
+            return layers(functional.scaled_dot_product_attention, x)
+
+    def exact(*operands: torch.Tensor, enable_gqa: bool) -> torch.Tensor:
+        wide = (operand.float() for operand in operands)
+        return functional.scaled_dot_product_attention(*wide, enable_gqa=enable_gqa)
+
+    shape = (2 * DECODED_LAYERS, batch, key_heads, keys, depth)
+    x = torch.randn(shape, device="cuda", dtype=torch.half)
+    graph = tombac.Graph()
+    caches = graph.input("x", shape, "float16")
+    graph.output("y", layers(tombac.scaled_dot_product_attention, caches))
+    peers: dict[str, Run] = {
+        "cudnn": partial(peer, SDPBackend.CUDNN_ATTENTION),
+        "flash": partial(peer, SDPBackend.FLASH_ATTENTION),
+    }
+    return Case(graph, x, layers(exact, x), peers)
+
+
 def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
     rows: dict[str, Callable[[], Case]] = {}
     for name in options.models:
@@ -178,6 +216,10 @@ def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
     for *sides, seen in ATTENTIONS:
         label = f"attention {'x'.join(map(str, sides))} {seen}".strip()
         rows[label] = partial(attention, sides, seen)
+    for sizes in DECODINGS:
+        rows["decoding batch {} heads {}/{} keys {} depth {}".format(*sizes)] = partial(
+            decoding, *sizes
+        )
     return rows
 
 

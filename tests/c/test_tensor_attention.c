@@ -1,5 +1,7 @@
 /* The attention kernels, each under many tilings. Other devices decompose attention, so they get
  * only the first case of each kind. */
+#include <math.h>
+
 #include "support/tilings.h"
 
 static void attention(void **state) {
@@ -14,6 +16,8 @@ static void attention(void **state) {
         {TB_F16, TB_DTYPE_NONE, 150, 150, 128, 128, true},
         {TB_F16, TB_BOOL, 17, 3, 32, 32, false},
         {TB_BF16, TB_DTYPE_NONE, 300, 410, 80, 72, true},
+        {TB_F16, TB_F16, 90, 150, 256, 256, false},
+        {TB_BF16, TB_DTYPE_NONE, 140, 140, 160, 200, true},
     };
     for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
         for (int tiling = 0; tiling < tiling_count(); tiling++) {
@@ -90,6 +94,14 @@ static void masks(void **state) {
     }
 }
 
+/* `heads` of them, repeated for all of `all`. */
+static tb_value shared_by_heads(test_case *c, tb_dtype dtype, int64_t heads, int64_t all,
+                                int64_t keys, int64_t depth) {
+    tb_value x = case_input(c, dtype, TB_DIMS(2, heads, 1, keys, depth));
+    x = tb_expand(c->graph, x, TB_DIMS(2, heads, all / heads, keys, depth));
+    return tb_reshape(c->graph, x, TB_DIMS(2, all, keys, depth));
+}
+
 /* Keys and values that groups of heads share. */
 static void grouped_heads(void **state) {
     (void)state;
@@ -97,19 +109,61 @@ static void grouped_heads(void **state) {
         test_case *c = case_tiled("grouped heads", 0, tiling, TB_F16);
         tb_graph *g = c->graph;
         tb_value shared[2];
-        for (int i = 0; i < 2; i++) {
-            tb_value x = case_input(c, TB_F16, TB_DIMS(2, 2 + i, 1, 70, 16));
-            x = tb_expand(g, x, TB_DIMS(2, 2 + i, 3 - i, 70, 16));
-            shared[i] = tb_reshape(g, x, TB_DIMS(2, 6, 70, 16));
-        }
+        for (int i = 0; i < 2; i++)
+            shared[i] = shared_by_heads(c, TB_F16, 2 + i, 6, 70, 16);
         tb_value q = case_input(c, TB_F16, TB_DIMS(2, 6, 9, 16));
         case_check(c, tb_attention(g, q, shared[0], shared[1], TB_NO_VALUE, 0, false), SUMS, "y");
         case_run(c);
     }
 }
 
+/* As when a language model decodes. */
+static void few_queries(void **state) {
+    (void)state;
+    enum { NONE, FILLED, BY_HEAD, RANDOM };
+    static const struct {
+        tb_dtype dtype;
+        int mask;
+        int64_t heads, key_heads, value_heads, queries, keys, depth, value_depth;
+    } cases[] = {
+        {TB_F16, FILLED, 8, 2, 2, 1, 700, 128, 128},   {TB_BF16, NONE, 3, 3, 3, 1, 1500, 64, 64},
+        {TB_F16, BY_HEAD, 12, 2, 4, 7, 333, 40, 24},   {TB_F16, RANDOM, 4, 1, 1, 3, 129, 8, 136},
+        {TB_BF16, FILLED, 2, 1, 1, 16, 512, 256, 256}, {TB_F16, NONE, 5, 1, 1, 1, 9001, 16, 8},
+    };
+    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            tb_dtype dtype = cases[i].dtype;
+            int64_t heads = cases[i].heads, queries = cases[i].queries, keys = cases[i].keys;
+            test_case *c = case_tiled("few queries", i, tiling, dtype);
+            tb_graph *g = c->graph;
+            tb_value q = case_input(c, dtype, TB_DIMS(2, queries, heads, cases[i].depth));
+            tb_value k = shared_by_heads(c, dtype, cases[i].key_heads, heads, keys, cases[i].depth);
+            tb_value v =
+                shared_by_heads(c, dtype, cases[i].value_heads, heads, keys, cases[i].value_depth);
+            /* The first query of the first sequence has no key. */
+            tb_value mask = TB_NO_VALUE,
+                     ends = tb_reshape(g, tb_arange(g, queries), TB_DIMS(-1, 1));
+            if (cases[i].mask == FILLED || cases[i].mask == BY_HEAD) {
+                tb_value filled = cases[i].mask == FILLED
+                                      ? case_numbers(c, TB_I64, NUMBERS(0, (double)keys - 100),
+                                                     TB_DIMS(2, 1, 1, 1))
+                                      : case_integers(c, TB_I64, 1, keys, TB_DIMS(heads, 1, 1));
+                mask = tb_binary(g, TB_LT, tb_arange(g, keys), tb_binary(g, TB_ADD, ends, filled));
+            } else if (cases[i].mask == RANDOM) {
+                mask = case_input(c, dtype, TB_DIMS(2, heads, queries, keys));
+            }
+            /* Scores so far apart that each part of the keys has a peak of its own. */
+            q = tb_permute(g, q, TB_DIMS(0, 2, 1, 3));
+            case_check(c, tb_attention(g, q, k, v, mask, 6 / sqrt((double)cases[i].depth), false),
+                       SUMS, "y");
+            case_run(c);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(attention), cmocka_unit_test(many_heads),
-                                       cmocka_unit_test(masks), cmocka_unit_test(grouped_heads)};
+                                       cmocka_unit_test(masks), cmocka_unit_test(grouped_heads),
+                                       cmocka_unit_test(few_queries)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

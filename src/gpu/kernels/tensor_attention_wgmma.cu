@@ -158,7 +158,8 @@ TB_KERNEL(THREADS) {
 #if M_STAGES
                 read_mask(scores, in, warp, keys.masks(tile));
 #else
-                rows.load_mask<true>(scores, tile * TILE_K, mask, it.matrix, keys.masks(tile));
+                auto mask_row = [&](int query) { return mask_row_of(it.matrix, query); };
+                rows.load_mask<true>(scores, tile * TILE_K, mask, mask_row, keys.masks(tile));
 #endif
             };
 

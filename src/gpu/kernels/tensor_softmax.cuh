@@ -5,6 +5,7 @@ constexpr float LOG2_E = 1.4426950408889634f;
 #define LOWEST __uint_as_float(0xff800000u)
 /* Without a mask, a positive scale is applied inside the exponent. */
 constexpr bool SCALES_LATE = !MASK_ROWS && SCALE > 0;
+constexpr float TO_EXPONENT = SCALES_LATE ? SCALE * LOG2_E : LOG2_E;
 constexpr int DEPTH_STEPS = ceiling(DEPTH, 16), VALUE_STEPS = ceiling(VALUE_DEPTH, 16);
 /* Each warp turns its results around in eight rows of this many floats. */
 constexpr int TURN_PITCH = 40, TURN_BYTES = 8 * TURN_PITCH * 4;
@@ -60,6 +61,15 @@ DEVICE void add_mask(float (&scores)[COUNT], bool masks, Read read) {
     }
 }
 
+DEVICE long long mask_row_of(int matrix, int query) {
+    return (long long)MASK_MATRIX(matrix) * MASK_ROWS + least(query, MASK_ROWS - 1);
+}
+
+/* A query that may look at no key gives zeros. */
+DEVICE float share_of(float total) {
+    return total == 0 ? 0 : __fdividef(1, total);
+}
+
 struct softmax {
     int query; /* of the first row */
     float peak[2] = {LOWEST, LOWEST}, total[2] = {0, 0};
@@ -69,13 +79,12 @@ struct softmax {
         return first_key + i / 4 * 8 + 2 * (threadIdx.x % 4) + i % 2;
     }
 
-    /* From global memory. RAGGED: some keys may lie past the end. */
-    template <bool RAGGED, int COUNT>
-    DEVICE void load_mask(float (&scores)[COUNT], int first_key, const void *mask, int matrix,
+    /* From global memory, in the row mask_row(query). RAGGED: some keys may lie past the end. */
+    template <bool RAGGED, int COUNT, typename Row>
+    DEVICE void load_mask(float (&scores)[COUNT], int first_key, const void *mask, Row mask_row,
                           bool masks) const {
-        const long long first_row = (long long)MASK_MATRIX(matrix) * MASK_ROWS;
         add_mask(scores, masks, [&](int r, int j) {
-            const long long row = first_row + least(query + 8 * r, MASK_ROWS - 1);
+            const long long row = mask_row(query + 8 * r);
             const int key = key_of(first_key, 4 * j);
             packed<MASK_KIND, 2> pair;
             pair.load_or_zero((const char *)mask + (row * MASK_PITCH + key) * pair.SIZE,
@@ -113,7 +122,7 @@ struct softmax {
             most = fmaxf(most, __shfl_xor_sync(~0u, most, 1));
             most = fmaxf(most, __shfl_xor_sync(~0u, most, 2));
             const float base = most == LOWEST ? 0 : most;
-            const float unit = SCALES_LATE ? SCALE * LOG2_E : LOG2_E;
+            constexpr float unit = TO_EXPONENT;
             shrink[r] = power_of_two((peak[r] - base) * unit);
             peak[r] = most;
             total[r] *= shrink[r];
@@ -130,15 +139,18 @@ struct softmax {
         UNROLL for (int i = 0; i < 8 * VALUE_STEPS; i++) sums[i] *= shrink[i / 2 % 2];
     }
 
-    /* Calls emit(query, column, eight results). A query that may look at no key gives zeros. */
+    DEVICE float whole_total(int r) const {
+        const float half = total[r] + __shfl_xor_sync(~0u, total[r], 1);
+        return half + __shfl_xor_sync(~0u, half, 2);
+    }
+
+    /* Calls emit(query, column, eight results). */
     template <typename Emit>
     DEVICE void finish(const float (&sums)[8 * VALUE_STEPS], char *turn, Emit emit) const {
         float *row = (float *)turn + threadIdx.x % 32 / 4 * TURN_PITCH;
         const int member = threadIdx.x % 4;
         UNROLL for (int r = 0; r < 2; r++) {
-            float all = total[r] + __shfl_xor_sync(~0u, total[r], 1);
-            all += __shfl_xor_sync(~0u, all, 2);
-            const float share = all == 0 ? 0 : __fdividef(1, all);
+            const float share = share_of(whole_total(r));
             UNROLL for (int first = 0; first < VALUE_DEPTH; first += 32) {
                 __syncwarp();
                 UNROLL for (int at = first; at < least(first + 32, VALUE_DEPTH); at += 8) {

@@ -1,11 +1,11 @@
-/* The registry row for attention, and the choice between its two kernels. */
+/* The registry row for attention, and the choice between its kernels. */
 #include "gpu/tensor/attention.h"
 
 #include <math.h>
 
 #include "gpu/spelling.h"
 
-enum { MAX_DEPTH = 128, MAX_GROUP = 64 };
+enum { MAX_DEPTH = 256, MAX_GROUP = 64 };
 
 static double attention_cost(const tbi_target *target, const tb_graph *graph,
                              const tbi_node *node) {
@@ -67,7 +67,9 @@ void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attent
     TBI_GPU_DEFINE(s, {"K_GROUP", a->attention.heads / job->kernel->operands[1].view.shape.dims[1]},
                    {"V_GROUP", a->attention.heads / job->kernel->operands[2].view.shape.dims[1]});
     tbi_define_mask(s, job);
-    tbi_gpu_epilogue(s, &(tbi_gpu_epilogue_desc){.columns = a->attention.value_depth, .width = 8});
+    if (!t->leaves_parts)
+        tbi_gpu_epilogue(s,
+                         &(tbi_gpu_epilogue_desc){.columns = a->attention.value_depth, .width = 8});
     TBI_GPU_DEFINE(s, {"CAUSAL", a->attention.causal}, {"HEADS", a->attention.heads},
                    {"QUERIES", a->attention.queries}, {"KEYS", a->attention.keys},
                    {"DEPTH", a->attention.depth}, {"VALUE_DEPTH", a->attention.value_depth},
@@ -80,6 +82,16 @@ void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attent
     tbi_gpu_include(s, "tensor_softmax.cuh");
 }
 
+void tbi_add_warp_attention(tbi_gpu_source *s, const tbi_job *job, const tbi_attention_tiling *t) {
+    tbi_gpu_operand(s, "q", 0);
+    tbi_gpu_operand(s, "k", 1);
+    tbi_gpu_operand(s, "v", 2);
+    if (tbi_mask_of(job).rows)
+        tbi_gpu_operand(s, "mask", 3);
+    TBI_GPU_DEFINE(s, {"WARPS", t->warps}, {"FRAGMENTS", t->fragments});
+    tbi_gpu_include(s, "tensor_attend.cuh");
+}
+
 static tb_status make_step(const void *job, const tbi_variant *variant, tbi_step *step) {
     const tbi_attention_tiling *t = (const tbi_attention_tiling *)variant;
     return (t->hopper ? tbi_make_attention_wgmma : tbi_make_attention_mma)(job, t, step);
@@ -88,6 +100,8 @@ static tb_status make_step(const void *job, const tbi_variant *variant, tbi_step
 static tb_status emit_attention(const tbi_target *target, tbi_plan *plan,
                                 const tbi_kernel *kernel) {
     tbi_job job = tbi_job_of(target, plan, kernel);
+    if (tbi_has_few_queries(&kernel->anchor->attr))
+        return tbi_emit_split_attention(&job);
     tbi_attention_tiling tilings[2 * TBI_ATTENTION_TILINGS];
     int count = tbi_list_attention_mma(&job, tilings);
     count += tbi_list_attention_wgmma(&job, tilings + count);

@@ -1,4 +1,4 @@
-/* What the host sides of the two attention kernels share. */
+/* What the host sides of the attention kernels share. */
 #ifndef TOMBAC_GPU_TENSOR_ATTENTION_H
 #define TOMBAC_GPU_TENSOR_ATTENTION_H
 
@@ -11,6 +11,8 @@ typedef struct tbi_attention_tiling {
     bool hopper;
     int warps, fragments, tile_k, stages;
     int query_stages, mask_stages, blocks, blocks_a_core; /* on Hopper */
+    int splits;        /* blocks that share the keys of the same queries */
+    bool leaves_parts; /* so a second step has the epilogue */
 } tbi_attention_tiling;
 
 /* A packed mask is dense [matrices, rows, pitch]. It has one row if all queries share it, and none
@@ -25,9 +27,20 @@ void tbi_pack_mask(tb_graph *g, const tbi_attr *a, tb_value *operands);
 tbi_mask tbi_mask_of(const tbi_job *job);
 void tbi_define_mask(tbi_gpu_source *s, const tbi_job *job);
 
-/* Starts a source with all that both kernels need but their operands q, k, v and mask. */
+/* Starts a source with all that the kernels need but their operands q, k, v and mask. */
 void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attention_tiling *t,
                          const char *name);
+
+/* Adds those operands, and tensor_attend.cuh. */
+void tbi_add_warp_attention(tbi_gpu_source *s, const tbi_job *job, const tbi_attention_tiling *t);
+/* Of a row of keys or values, as that file lays them out. */
+static inline int64_t tbi_attention_pitch(int64_t depth) {
+    return 2 * tbi_round_up(depth, 16) + 16;
+}
+
+/* Whether tbi_emit_split_attention, which divides the keys, is the one to use. */
+bool tbi_has_few_queries(const tbi_attr *a);
+tb_status tbi_emit_split_attention(const tbi_job *job);
 
 /* The lists return how many tilings they wrote. */
 int tbi_list_attention_mma(const tbi_job *job, tbi_attention_tiling *tilings);

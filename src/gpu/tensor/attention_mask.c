@@ -1,4 +1,4 @@
-/* Brings attention's mask into the form that both kernels read, and finds the keys that matter. */
+/* Brings attention's mask into the form that the kernels read, and finds the keys that matter. */
 #include "gpu/indexing.h"
 #include "gpu/tensor/attention.h"
 

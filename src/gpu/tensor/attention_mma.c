@@ -3,12 +3,12 @@
 
 #include "gpu/tensor/attention.h"
 
-enum { TILE_K = 64, MOST_WARPS = 8 };
+enum { MOST_WARPS = 8 };
 
 static int64_t shared_bytes(const tbi_attr *a, const tbi_attention_tiling *t) {
-    int64_t key = 2 * tbi_round_up(a->attention.depth, 16) + 16;
-    int64_t value = 2 * tbi_round_up(a->attention.value_depth, 16) + 16;
-    return tbi_max((int64_t)t->stages * TILE_K * (key + value) +
+    int64_t key = tbi_attention_pitch(a->attention.depth);
+    int64_t value = tbi_attention_pitch(a->attention.value_depth);
+    return tbi_max((int64_t)t->stages * t->tile_k * (key + value) +
                        (int64_t)16 * t->fragments * t->warps * key,
                    (int64_t)t->warps * TBI_TURN_BYTES);
 }
@@ -20,7 +20,7 @@ static int64_t blocks_of(const tbi_attr *a, const tbi_attention_tiling *t) {
 
 static double estimate(const tbi_target *target, const tbi_attr *a, const tbi_attention_tiling *t) {
     const double depth = (double)(a->attention.depth + a->attention.value_depth);
-    const double keys = (double)tbi_round_up(a->attention.keys, 16), tiles = ceil(keys / TILE_K);
+    const double keys = (double)tbi_round_up(a->attention.keys, 16), tiles = ceil(keys / t->tile_k);
     const double blocks = ceil((double)blocks_of(a, t) / target->device->cores);
     const double registers = 40 + t->fragments * (32 + depth * 3 / 8);
     const double resident =
@@ -36,12 +36,13 @@ static double estimate(const tbi_target *target, const tbi_attr *a, const tbi_at
 
 int tbi_list_attention_mma(const tbi_job *job, tbi_attention_tiling *tilings) {
     const tbi_attr *a = &job->kernel->anchor->attr;
-    const int64_t key_tiles = tbi_ceil_div(a->attention.keys, TILE_K);
+    const int tile_k = a->attention.depth + a->attention.value_depth > 256 ? 32 : 64;
+    const int64_t key_tiles = tbi_ceil_div(a->attention.keys, tile_k);
     int count = 0;
     for (int i = 0; i < 4 * MOST_WARPS; i++) {
         tbi_attention_tiling t = {.warps = 1 + i / 4,
                                   .fragments = 1 + i % 2,
-                                  .tile_k = TILE_K,
+                                  .tile_k = tile_k,
                                   .stages = (int)tbi_min(i % 4 < 2 ? 2 : 4, key_tiles)};
         if (shared_bytes(a, &t) > job->target->device->max_shared ||
             (i % 4 >= 2 && key_tiles <= 2) ||
@@ -60,13 +61,8 @@ tb_status tbi_make_attention_mma(const tbi_job *job, const tbi_attention_tiling 
     tbi_attention_begin(&s, job, t,
                         tbi_arena_printf(&job->plan->arena, "attention_warps%dx%d_stages%d",
                                          t->warps, t->fragments, t->stages));
-    tbi_gpu_operand(&s, "q", 0);
-    tbi_gpu_operand(&s, "k", 1);
-    tbi_gpu_operand(&s, "v", 2);
-    if (tbi_mask_of(job).rows)
-        tbi_gpu_operand(&s, "mask", 3);
-    TBI_GPU_DEFINE(&s, {"WARPS", t->warps}, {"FRAGMENTS", t->fragments},
-                   {"SHARED_BYTES", shared_bytes(a, t)});
+    tbi_add_warp_attention(&s, job, t);
+    tbi_gpu_define(&s, "SHARED_BYTES", shared_bytes(a, t));
     tbi_gpu_include(&s, "tensor_attention_mma.cu");
     tbi_geometry geometry = {
         .grid = {(uint32_t)blocks_of(a, t)},
