@@ -76,6 +76,18 @@ static tb_value attention(tb_graph *g, tb_value x) {
     return tb_attention(g, x, x, x, TB_NO_VALUE, 0.0625, false);
 }
 
+static tb_value few_queries(tb_graph *g, tb_value x) {
+    tb_value y = tb_attention(g, tb_slice(g, x, 2, 0, 2, 1), x, x, TB_NO_VALUE, 0.0625, false);
+    return tb_concat(g, 2, (tb_value[]){x, y}, 2);
+}
+
+static tb_value scatter_rows(tb_graph *g, tb_value x) {
+    tb_value updates = tb_slice(g, x, 1, 7, 9, 1);
+    tb_value rows =
+        tb_expand(g, tb_reshape(g, tb_arange(g, 2), TB_DIMS(2, 1)), 3, tb_value_shape(g, updates));
+    return tb_scatter(g, x, rows, updates, 1, TB_SUM);
+}
+
 static tb_value convolve(tb_graph *g, tb_value x, int64_t groups, int64_t row_padding) {
     int64_t channels = tb_value_shape(g, x)[3];
     tb_conv_desc desc = {.size = sizeof desc,
@@ -120,6 +132,8 @@ static const layer layers[] = {
     {"matmul", matmul, TB_F16, 2, {0, 32}, "mma_", 0},
     {"batched", batched_matmul, TB_F16, 3, {0, 32, 32}, "mma_", 0},
     {"attention", attention, TB_F16, 4, {0, 2, 16, 32}, "attention_", 0},
+    {"decoding", few_queries, TB_F16, 4, {0, 2, 144, 32}, "attention_split", 0},
+    {"scatter", scatter_rows, TB_I8, 3, {0, 256, 32}, NULL, 0},
     {"convolution", convolution, TB_F16, 4, {0, 16, 16, 16}, "mma_", 0},
     {"tall", one_tall_picture, TB_F16, 3, {0, 64, 16}, "mma_", 2},
     {"stem", convolution, TB_F16, 4, {0, 32, 32, 4}, "stem", 0},
