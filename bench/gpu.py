@@ -57,6 +57,8 @@ ATTENTIONS = (
     (2, 16, 2048, 128, "causal"),
     (2, 16, 2048, 128, "masked"),
     (16, 12, 256, 64, "masked"),
+    (2, 8, 4096, 40, ""),
+    (2, 8, 2048, 256, ""),
     (2, 8, 2048, 256, "causal"),
 )
 # Batch, heads, heads of the keys, keys and depth for one query. The layers' caches overflow the L2.
@@ -216,10 +218,9 @@ def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
     for *sides, seen in ATTENTIONS:
         label = f"attention {'x'.join(map(str, sides))} {seen}".strip()
         rows[label] = partial(attention, sides, seen)
-    for sizes in DECODINGS:
-        rows["decoding batch {} heads {}/{} keys {} depth {}".format(*sizes)] = partial(
-            decoding, *sizes
-        )
+    for cache in DECODINGS:
+        label = "decoding batch {} heads {}/{} keys {} depth {}".format(*cache)
+        rows[label] = partial(decoding, *cache)
     return rows
 
 
