@@ -40,15 +40,22 @@ static void attention(void **state) {
 /* More heads than blocks, which all share their keys and values. */
 static void many_heads(void **state) {
     (void)state;
-    for (int tiling = 0; tiling < tiling_count(); tiling++) {
-        test_case *c = case_tiled("many heads", 0, tiling, TB_F16);
-        tb_value q = case_input(c, TB_F16, TB_DIMS(2, case_count(450), 3, 8)), shared[2];
-        for (int i = 0; i < 2; i++)
-            shared[i] = tb_expand(c->graph, case_input(c, TB_F16, TB_DIMS(2, 1, 90, 8)),
-                                  TB_DIMS(2, case_count(450), 90, 8));
-        case_check(c, tb_attention(c->graph, q, shared[0], shared[1], TB_NO_VALUE, 0, false), SUMS,
-                   "y");
-        case_run(c);
+    static const struct {
+        int heads, queries, keys, depth;
+    } cases[] = {{450, 3, 90, 8}, {140, 17, 400, 8}, {70, 17, 140, 256}};
+    for (int i = 0; i < case_count(TBI_COUNT(cases)); i++) {
+        for (int tiling = 0; tiling < tiling_count(); tiling++) {
+            int64_t heads = case_count(cases[i].heads), keys = cases[i].keys;
+            int64_t depth = cases[i].depth;
+            test_case *c = case_tiled("many heads", i, tiling, TB_F16);
+            tb_graph *g = c->graph;
+            tb_value q = case_input(c, TB_F16, TB_DIMS(2, heads, cases[i].queries, depth)), in[2];
+            for (int j = 0; j < 2; j++)
+                in[j] = tb_expand(g, case_input(c, TB_F16, TB_DIMS(2, 1, keys, depth)),
+                                  TB_DIMS(2, heads, keys, depth));
+            case_check(c, tb_attention(g, q, in[0], in[1], TB_NO_VALUE, 0, false), SUMS, "y");
+            case_run(c);
+        }
     }
 }
 

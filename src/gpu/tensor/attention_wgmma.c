@@ -75,6 +75,20 @@ static bool copies_can_follow(const tbi_view *view) {
            (view->strides[2] > 0 || view->shape.dims[2] == 1);
 }
 
+/* As many stages as there is room for, for a block that takes `tiles` in all. */
+static bool fit_stages(const tbi_job *job, tbi_attention_tiling *t, int64_t tiles) {
+    for (t->stages = (int)tbi_min(MOST_STAGES, tiles); t->stages >= tbi_min(2, tiles);
+         t->stages--) {
+        /* One stage of the mask will do, since it is free again as soon as the scores are there. */
+        for (int fewer = 0; fewer < (t->stages > 2 ? 1 : t->stages); fewer++) {
+            t->mask_stages = tbi_mask_of(job).pitch > SMALL_MASK ? t->stages - fewer : 0;
+            if (shared_bytes(job, t) <= tbi_shared_share(job->target, t->blocks_a_core))
+                return true;
+        }
+    }
+    return false;
+}
+
 static bool fit(const tbi_job *job, tbi_attention_tiling *t) {
     const tbi_attr *a = &job->kernel->anchor->attr;
     const tbi_properties *device = job->target->device;
@@ -92,22 +106,15 @@ static bool fit(const tbi_job *job, tbi_attention_tiling *t) {
                           ? items
                           : tbi_min(items, (int64_t)device->cores * t->blocks_a_core));
     const int64_t turns = tbi_ceil_div(items, t->blocks);
-    t->query_stages = (int)tbi_min(turns, 2);
-    for (t->stages = (int)tbi_min(MOST_STAGES, turns * tiles);
-         t->stages >= tbi_min(2, turns * tiles); t->stages--) {
-        /* One stage of the mask will do, since it is free again as soon as the scores are there. */
-        for (int fewer = 0; fewer < (t->stages > 2 ? 1 : t->stages); fewer++) {
-            t->mask_stages = tbi_mask_of(job).pitch > SMALL_MASK ? t->stages - fewer : 0;
-            if (shared_bytes(job, t) <= tbi_shared_share(job->target, t->blocks_a_core))
-                return true;
-        }
-    }
+    for (t->query_stages = (int)tbi_min(turns, 2); t->query_stages; t->query_stages--)
+        if (fit_stages(job, t, turns * tiles))
+            return true;
     return false;
 }
 
 int tbi_list_attention_wgmma(const tbi_job *job, tbi_attention_tiling *tilings) {
     static const int groups[][2] = {{1, 2}, {1, 3}, {2, 1}, {2, 2}, {3, 1}, {4, 1}};
-    static const int widest[] = {64, 80, 128, 160, 256};
+    static const int widest[] = {64, 80, 96, 128, 160, 176, 256};
     const int64_t keys = job->kernel->anchor->attr.attention.keys;
     int count = 0;
     for (int i = 0; i < 3; i++)
