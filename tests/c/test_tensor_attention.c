@@ -37,6 +37,14 @@ static void attention(void **state) {
     }
 }
 
+/* `heads` of them, repeated for all of `all`. */
+static tb_value shared_by_heads(test_case *c, tb_dtype dtype, int64_t heads, int64_t all,
+                                int64_t keys, int64_t depth) {
+    tb_value x = case_input(c, dtype, TB_DIMS(2, heads, 1, keys, depth));
+    x = tb_expand(c->graph, x, TB_DIMS(2, heads, all / heads, keys, depth));
+    return tb_reshape(c->graph, x, TB_DIMS(2, all, keys, depth));
+}
+
 /* More heads than blocks, which all share their keys and values. */
 static void many_heads(void **state) {
     (void)state;
@@ -48,12 +56,10 @@ static void many_heads(void **state) {
             int64_t heads = case_count(cases[i].heads), keys = cases[i].keys;
             int64_t depth = cases[i].depth;
             test_case *c = case_tiled("many heads", i, tiling, TB_F16);
-            tb_graph *g = c->graph;
-            tb_value q = case_input(c, TB_F16, TB_DIMS(2, heads, cases[i].queries, depth)), in[2];
-            for (int j = 0; j < 2; j++)
-                in[j] = tb_expand(g, case_input(c, TB_F16, TB_DIMS(2, 1, keys, depth)),
-                                  TB_DIMS(2, heads, keys, depth));
-            case_check(c, tb_attention(g, q, in[0], in[1], TB_NO_VALUE, 0, false), SUMS, "y");
+            tb_value q = case_input(c, TB_F16, TB_DIMS(2, heads, cases[i].queries, depth));
+            tb_value k = shared_by_heads(c, TB_F16, 1, heads, keys, depth);
+            tb_value v = shared_by_heads(c, TB_F16, 1, heads, keys, depth);
+            case_check(c, tb_attention(c->graph, q, k, v, TB_NO_VALUE, 0, false), SUMS, "y");
             case_run(c);
         }
     }
@@ -99,14 +105,6 @@ static void masks(void **state) {
             case_run(c);
         }
     }
-}
-
-/* `heads` of them, repeated for all of `all`. */
-static tb_value shared_by_heads(test_case *c, tb_dtype dtype, int64_t heads, int64_t all,
-                                int64_t keys, int64_t depth) {
-    tb_value x = case_input(c, dtype, TB_DIMS(2, heads, 1, keys, depth));
-    x = tb_expand(c->graph, x, TB_DIMS(2, heads, all / heads, keys, depth));
-    return tb_reshape(c->graph, x, TB_DIMS(2, all, keys, depth));
 }
 
 /* Keys and values that groups of heads share. */
