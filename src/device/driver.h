@@ -190,7 +190,7 @@ struct tbi_driver {
     void (*unload)(tbi_function *function);
     tb_status (*launch)(tb_stream *stream, int count, const tbi_launch *launches);
 
-    /* Optional, all four. */
+    /* Optional, all four. `record` may also leave `native` NULL. */
     tb_status (*record)(tbi_recording *recording);
     tb_status (*update)(tbi_recording *recording, int index);
     tb_status (*replay)(tbi_recording *recording, tb_stream *stream);

@@ -74,6 +74,41 @@ DEVICE_TEST(a_recording_replays_and_takes_new_arguments, TEST_GPUS) {
     tb_stream_free(stream);
 }
 
+/* Metal replays long runs of launches that have not changed, and encodes the others again. */
+DEVICE_TEST(a_long_recording_takes_new_arguments_anywhere, TEST_GPUS) {
+    enum { COUNT = 110 };
+    tb_stream *stream = new_stream(device);
+    tbi_function *step = step_for(device);
+    tb_tensor *t = test_counting(device, 32, 0), *stepped = test_counting(device, 32, 0);
+    tbi_arg args[COUNT][3], own_args[3];
+    tbi_launch launches[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        launches[i] = test_step(step, t, t, (uint64_t)i, args[i]);
+    tbi_recording *recording;
+    test_assert_ok(tbi_recording_create(device, COUNT, launches, &recording));
+    const int changes[] = {20, 24, 0, COUNT - 1};
+    for (int round = 0; round <= TBI_COUNT(changes); round++) {
+        if (round) {
+            args[changes[round - 1]][2].value += 1000;
+            test_assert_ok(tbi_recording_update(recording, changes[round - 1]));
+        }
+        test_assert_ok(tbi_recording_replay(recording, stream));
+        for (int i = 0; i < COUNT; i++) {
+            tbi_launch own = test_step(step, stepped, stepped, args[i][2].value, own_args);
+            test_assert_ok(tbi_stream_launch(stream, &own));
+        }
+    }
+    tbi_recording_free(recording);
+    tbi_function_release(step);
+    uint32_t got[32], wanted[32];
+    test_assert_ok(tb_tensor_read(t, got, sizeof got, stream));
+    test_assert_ok(tb_tensor_read(stepped, wanted, sizeof wanted, stream));
+    assert_memory_equal(got, wanted, sizeof got);
+    assert_int_not_equal(got[1], 1);
+    tb_tensor_free(t), tb_tensor_free(stepped);
+    tb_stream_free(stream);
+}
+
 DEVICE_TEST(a_refused_launch_names_its_kernel, TEST_GPUS) {
     tb_stream *stream = new_stream(device);
     tbi_function *step = step_for(device);
@@ -283,6 +318,7 @@ int main(void) {
         cmocka_unit_test(launches_run_in_order_at_their_offsets),
         cmocka_unit_test(a_read_with_no_stream_waits_for_the_tensors_work),
         cmocka_unit_test(a_recording_replays_and_takes_new_arguments),
+        cmocka_unit_test(a_long_recording_takes_new_arguments_anywhere),
         cmocka_unit_test(a_refused_launch_names_its_kernel),
         cmocka_unit_test(a_stream_waits_for_a_tensors_work_on_a_stream_that_is_gone),
         cmocka_unit_test(an_event_orders_two_streams_and_times_the_work),

@@ -148,6 +148,7 @@ def methods() -> dict[tuple[str, str], list[Type]]:
     for prefix, text in headers():
         for owner, parameters, result, key in re.findall(pattern, text, re.M):
             parameters = re.sub(r"void \(\^\w+\)\(.*?\)", "^ block", parameters)
+            parameters = re.sub(r"(\w+)\[\]", r"*\1", parameters)
             spellings = [result, *re.findall(r"([^,]+?) ?\w+(?:, |$)", parameters)]
             if len(spellings) == 1 + selectors[key].count(":"):
                 types = [type_of(spelling, prefix) for spelling in spellings]

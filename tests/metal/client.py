@@ -80,7 +80,7 @@ class Gpu:
     def make(self, selector, *arguments):
         return send(send(self.device, selector, *arguments), "autorelease")
 
-    def compile(self, source, name="f", fast_math=False):
+    def compile(self, source, name="f", fast_math=False, indirect=False):
         options = send(new("MTLCompileOptions"), "autorelease")
         send(options, "setFastMathEnabled:", c_bool(fast_math))
         send(options, "setLanguageVersion:", constant("MTLLanguageVersion", "3_1"))
@@ -88,7 +88,11 @@ class Gpu:
             self.device, "newLibraryWithSource:options:error:", string(source), options
         )
         function = send(send(library, "newFunctionWithName:", string(name)), "autorelease")
-        return made_or_raised(self.device, "newComputePipelineStateWithFunction:error:", function)
+        form = send(new("MTLComputePipelineDescriptor"), "autorelease")
+        send(form, "setComputeFunction:", function)
+        send(form, "setSupportIndirectCommandBuffers:", c_bool(indirect))
+        selector = "newComputePipelineStateWithDescriptor:options:reflection:error:"
+        return made_or_raised(self.device, selector, form, 0, 0)
 
     def buffer(self, array):
         """A buffer with the array's elements, and an array that looks into it."""

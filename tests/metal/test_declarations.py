@@ -24,8 +24,8 @@ CODES = {
 # Other classes have selectors of the same names, with other types.
 CLASSES = re.compile(
     "NS(Object|String|Array|Number|Error|ProcessInfo)|MTL(Device|CompileOptions|Library|Resource|"
-    "Buffer|Texture(Descriptor)?|ComputePipelineState|Command(Queue|Buffer)|"
-    "(Compute|Blit)?CommandEncoder)"
+    "Buffer|Texture(Descriptor)?|ComputePipeline(State|Descriptor)|Command(Queue|Buffer)|"
+    "(Compute|Blit)?CommandEncoder|Indirect(CommandBuffer(Descriptor)?|ComputeCommand))"
 )
 
 

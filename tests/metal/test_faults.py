@@ -23,12 +23,15 @@ def fault(message):
     return register
 
 
-def compiled(gpu, body="x[i] = y[i] + 1;"):
-    return gpu.compile(f"""#include <metal_stdlib>
+def compiled(gpu, body="x[i] = y[i] + 1;", **options):
+    return gpu.compile(
+        f"""#include <metal_stdlib>
         using namespace metal;
         [[kernel, max_total_threads_per_threadgroup(64)]] void f(
             device float *x [[buffer(0)]], const device float *y [[buffer(1)]],
-            uint i [[thread_position_in_grid]]) {{ {body} }}""")
+            uint i [[thread_position_in_grid]]) {{ {body} }}""",
+        **options,
+    )
 
 
 def start(gpu, body="x[i] = y[i] + 1;", **options):
@@ -101,6 +104,53 @@ def value_outside_an_enum(gpu):
 @fault("which is no MTLResourceOptions")
 def member_of_another_enum(gpu):
     send(gpu.device, "newBufferWithLength:options:", 4, constant("MTLStorageMode", "Private"))
+
+
+# Indirect commands
+
+
+def replay(gpu, indirect=True, barrier=True, usage=("Read", "Write"), keep=True):
+    form = send(new("MTLIndirectCommandBufferDescriptor"), "autorelease")
+    send(form, "setCommandTypes:", constant("MTLIndirectCommandType", "ConcurrentDispatch"))
+    send(form, "setMaxKernelBufferBindCount:", 2)
+    commands = gpu.make(
+        "newIndirectCommandBufferWithDescriptor:maxCommandCount:options:", form, 2, 0
+    )
+    buffer = send(gpu.device, "newBufferWithLength:options:", 256, 0)
+    for index in 0, 1:
+        command = send(commands, "indirectComputeCommandAtIndex:", index)
+        send(command, "setComputePipelineState:", compiled(gpu, indirect=indirect))
+        for slot in 0, 1:
+            send(command, "setKernelBuffer:offset:atIndex:", buffer, 0, slot)
+        send(command, "concurrentD" + DISPATCH[1:], Size(1, 1, 1), Size(32, 1, 1))
+        if barrier:
+            send(command, "setBarrier")
+    with gpu.encoder() as encoder:
+        bits = sum(constant("MTLResourceUsage", each) for each in usage)
+        send(encoder, "useResources:count:usage:", (c_void_p * 1)(buffer), 1, bits)
+        send(encoder, "executeCommandsInBuffer:withRange:", commands, Range(0, 2))
+    send(buffer, "autorelease" if keep else "release")
+    gpu.wait()
+
+
+@fault("needs a pipeline with supportIndirectCommandBuffers")
+def ordinary_pipeline_in_an_indirect_command(gpu):
+    replay(gpu, indirect=False)
+
+
+@fault("no barrier run side by side")
+def indirect_commands_without_barriers(gpu):
+    replay(gpu, barrier=False)
+
+
+@fault("useResources did not name")
+def undeclared_write(gpu):
+    replay(gpu, usage=["Read"])
+
+
+@fault("an indirect command: the MTLBuffer was released")
+def buffer_released_under_an_indirect_command(gpu):
+    replay(gpu, keep=False)
 
 
 # References

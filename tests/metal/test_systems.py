@@ -1,4 +1,4 @@
-"""The driver on each version of macOS that the stand-in can pass for."""
+"""The driver on each version of macOS and each GPU that the stand-in can pass for."""
 
 import os
 import subprocess
@@ -12,16 +12,17 @@ print(tombac.device().id, tombac.tanh(tombac.asarray([100.0], device="metal")).n
 """
 
 
-def run_on(version, tmp_path):
+def run_on(version, tmp_path, family=9):
     variables = {"TOMBAC_METAL_MACOS": str(version), "TOMBAC_CACHE_DIR": str(tmp_path)}
+    variables["TOMBAC_METAL_FAMILY"] = str(family)
     variables["PYTHONPATH"] = os.pathsep.join(sys.path)
     command = [sys.executable, "-c", PROGRAM]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("version", [14, 15])
-def test_auto_takes_metal_and_maths_is_exact(version, tmp_path):
-    result = run_on(version, tmp_path)
+@pytest.mark.parametrize(("version", "family"), [(14, 7), (15, 9)])
+def test_auto_takes_metal_and_maths_is_exact(version, family, tmp_path):
+    result = run_on(version, tmp_path, family)
     assert (result.returncode, result.stdout) == (0, "metal:0 [1.]\n"), result.stderr
 
 

@@ -28,6 +28,7 @@ typedef struct tbi_ns_version {
 /* clang-format off */
 #define TBI_METAL_CONSTANTS(X) \
     X(MTLGPUFamilyApple7, 1007) \
+    X(MTLGPUFamilyApple9, 1009) \
     X(MTLGPUFamilyApple10, 1010) \
     X(MTLGPUFamilyMetal4, 5002) \
     X(MTLLanguageVersion3_1, 196609) \
@@ -35,6 +36,10 @@ typedef struct tbi_ns_version {
     X(MTLMathFloatingPointFunctionsPrecise, 1) \
     X(MTLStorageModeShared, 0) \
     X(MTLResourceStorageModeShared, 0) \
+    X(MTLResourceUsageRead, 1) \
+    X(MTLResourceUsageWrite, 2) \
+    X(MTLPipelineOptionNone, 0) \
+    X(MTLIndirectCommandTypeConcurrentDispatch, 32) \
     X(MTLCommandBufferStatusCompleted, 4) \
     X(MTLCommandBufferStatusError, 5) \
     X(MTLTextureType2DArray, 3) \
@@ -94,14 +99,21 @@ typedef struct tbi_ns_version {
     X(tbi_id, newTextureWithDescriptor, "newTextureWithDescriptor:", (TBI_SELF, tbi_id)) \
     X(tbi_id, newLibraryWithSource, "newLibraryWithSource:options:error:", \
       (TBI_SELF, tbi_id, tbi_id, tbi_id *)) \
-    X(tbi_id, newComputePipelineStateWithFunction, "newComputePipelineStateWithFunction:error:", \
-      (TBI_SELF, tbi_id, tbi_id *)) \
-    /* MTLCompileOptions, MTLLibrary and MTLComputePipelineState */ \
+    X(tbi_id, newComputePipelineStateWithDescriptor, \
+      "newComputePipelineStateWithDescriptor:options:reflection:error:", \
+      (TBI_SELF, tbi_id, size_t, tbi_id *, tbi_id *)) \
+    X(tbi_id, newIndirectCommandBufferWithDescriptor, \
+      "newIndirectCommandBufferWithDescriptor:maxCommandCount:options:", \
+      (TBI_SELF, tbi_id, size_t, size_t)) \
+    /* MTLCompileOptions, MTLLibrary, and MTLComputePipelineState with its descriptor */ \
     X(void, setLanguageVersion, "setLanguageVersion:", (TBI_SELF, size_t)) \
     X(void, setFastMathEnabled, "setFastMathEnabled:", (TBI_SELF, bool)) \
     X(void, setMathMode, "setMathMode:", (TBI_SELF, long)) \
     X(void, setMathFloatingPointFunctions, "setMathFloatingPointFunctions:", (TBI_SELF, long)) \
     X(tbi_id, newFunctionWithName, "newFunctionWithName:", (TBI_SELF, tbi_id)) \
+    X(void, setComputeFunction, "setComputeFunction:", (TBI_SELF, tbi_id)) \
+    X(void, setSupportIndirectCommandBuffers, "setSupportIndirectCommandBuffers:", \
+      (TBI_SELF, bool)) \
     X(size_t, maxTotalThreadsPerThreadgroup, "maxTotalThreadsPerThreadgroup", (TBI_SELF)) \
     X(size_t, threadExecutionWidth, "threadExecutionWidth", (TBI_SELF)) \
     X(size_t, staticThreadgroupMemoryLength, "staticThreadgroupMemoryLength", (TBI_SELF)) \
@@ -133,6 +145,16 @@ typedef struct tbi_ns_version {
     X(size_t, status, "status", (TBI_SELF)) \
     X(tbi_id, error, "error", (TBI_SELF)) \
     X(double, GPUEndTime, "GPUEndTime", (TBI_SELF)) \
+    /* MTLIndirectCommandBuffer, its descriptor and its commands */ \
+    X(void, setCommandTypes, "setCommandTypes:", (TBI_SELF, size_t)) \
+    X(void, setInheritBuffers, "setInheritBuffers:", (TBI_SELF, bool)) \
+    X(void, setInheritPipelineState, "setInheritPipelineState:", (TBI_SELF, bool)) \
+    X(void, setMaxKernelBufferBindCount, "setMaxKernelBufferBindCount:", (TBI_SELF, size_t)) \
+    X(tbi_id, indirectComputeCommandAtIndex, "indirectComputeCommandAtIndex:", (TBI_SELF, size_t)) \
+    X(void, setKernelBuffer, "setKernelBuffer:offset:atIndex:", (TBI_SELF, tbi_id, size_t, size_t)) \
+    X(void, concurrentDispatchThreadgroups, \
+      "concurrentDispatchThreadgroups:threadsPerThreadgroup:", (TBI_SELF, tbi_mtl_xyz, tbi_mtl_xyz)) \
+    X(void, setBarrier, "setBarrier", (TBI_SELF)) \
     /* MTLComputeCommandEncoder and MTLBlitCommandEncoder */ \
     X(void, waitForFence, "waitForFence:", (TBI_SELF, tbi_id)) \
     X(void, updateFence, "updateFence:", (TBI_SELF, tbi_id)) \
@@ -142,6 +164,9 @@ typedef struct tbi_ns_version {
     X(void, setBytes, "setBytes:length:atIndex:", (TBI_SELF, const void *, size_t, size_t)) \
     X(void, dispatchThreadgroups, "dispatchThreadgroups:threadsPerThreadgroup:", \
       (TBI_SELF, tbi_mtl_xyz, tbi_mtl_xyz)) \
+    X(void, useResources, "useResources:count:usage:", (TBI_SELF, const tbi_id *, size_t, size_t)) \
+    X(void, executeCommandsInBuffer, "executeCommandsInBuffer:withRange:", \
+      (TBI_SELF, tbi_id, tbi_ns_range)) \
     X(void, fillBuffer, "fillBuffer:range:value:", (TBI_SELF, tbi_id, tbi_ns_range, uint8_t)) \
     X(void, copyBufferToBuffer, "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", \
       (TBI_SELF, tbi_id, size_t, tbi_id, size_t, size_t)) \
@@ -186,6 +211,11 @@ static inline void tbi_mtl_close_pool(void **pool) {
 #define TBI_AUTORELEASE_POOL                                                      \
     __attribute__((cleanup(tbi_mtl_close_pool), unused)) void *autorelease_pool = \
         tbi_mtl.objc_autoreleasePoolPush()
+
+/* An object of a class, which the caller owns. */
+static inline tbi_id tbi_ns_new(const char *class_name) {
+    return TBI_SEND(tbi_mtl.objc_getClass(class_name), new);
+}
 
 /* These results last as long as the pool. */
 tbi_id tbi_ns_string(const char *text);

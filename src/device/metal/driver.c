@@ -1,8 +1,7 @@
 /* The Metal driver's table. */
 #include "device/metal/metal.h"
 
-/* It has no `load`: Metal gives out no compiled code, and keeps a disk cache of its own. Nor has it
- * `record`: a command buffer runs only once, so a replay encodes its launches again. */
+/* It has no `load`: Metal gives out no compiled code, and keeps a disk cache of its own. */
 const tbi_driver tbi_metal_driver = {
     .name = "metal",
     .kind = TB_DEVICE_METAL,
@@ -37,4 +36,8 @@ const tbi_driver tbi_metal_driver = {
     .compile = tbi_metal_compile,
     .unload = tbi_metal_unload,
     .launch = tbi_metal_launch,
+    .record = tbi_metal_record,
+    .update = tbi_metal_update,
+    .replay = tbi_metal_replay,
+    .forget = tbi_metal_forget,
 };

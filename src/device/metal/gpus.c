@@ -71,6 +71,8 @@ tb_status tbi_metal_find(tb_device *devices, int *count) {
     *count = (int)tbi_min((int64_t)TBI_SEND(all, count), TBI_MAX_DEVICES);
     for (int i = 0; i < *count; i++) {
         found[i].gpu = TBI_SEND(TBI_SEND(all, objectAtIndex, (size_t)i), retain);
+        found[i].has_indirect_commands =
+            TBI_SEND(found[i].gpu, supportsFamily, TBI_MTLGPUFamilyApple9);
         devices[i].native = &found[i];
         if (query(&devices[i], found[i].gpu) != TB_OK)
             tbi_device_rule_out(&devices[i]);

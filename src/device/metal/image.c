@@ -9,7 +9,7 @@ tb_status tbi_metal_create_image(tb_device *device, const tbi_image_form *form, 
         return tbi_fail(TB_ERROR_UNSUPPORTED, "Metal allows %d by %d with %d slices", MOST_PIXELS,
                         MOST_PIXELS, MOST_SLICES);
     TBI_AUTORELEASE_POOL;
-    tbi_id desc = TBI_SEND(tbi_mtl.objc_getClass("MTLTextureDescriptor"), new);
+    tbi_id desc = tbi_ns_new("MTLTextureDescriptor");
     TBI_SEND(desc, setTextureType, TBI_MTLTextureType2DArray);
     TBI_SEND(desc, setPixelFormat,
              form->dtype == TB_F32 ? TBI_MTLPixelFormatRGBA32Float : TBI_MTLPixelFormatRGBA16Float);

@@ -11,7 +11,7 @@ tb_status tbi_metal_compiler(tb_device *device, tbi_hash *version) {
 
 /* Metal's default is fast maths, which assumes that there are no infinities or NaNs. */
 static tbi_id new_options(void) {
-    tbi_id options = TBI_SEND(tbi_mtl.objc_getClass("MTLCompileOptions"), new);
+    tbi_id options = tbi_ns_new("MTLCompileOptions");
     TBI_SEND(options, setLanguageVersion, TBI_MTLLanguageVersion3_1);
     if (tbi_macos_is_at_least(15)) {
         TBI_SEND(options, setMathMode, TBI_MTLMathModeSafe);
@@ -27,8 +27,13 @@ static tb_status make_pipeline(tbi_function *function, tbi_id library) {
     tbi_id entry = TBI_SEND(library, newFunctionWithName, tbi_ns_string(function->name));
     if (!entry)
         return tbi_fail(TB_ERROR_INTERNAL, "its source has no such kernel");
-    tbi_id error = NULL, pipeline = TBI_SEND(tbi_metal_gpu(function->device),
-                                             newComputePipelineStateWithFunction, entry, &error);
+    const tbi_metal *metal = function->device->native;
+    tbi_id form = tbi_ns_new("MTLComputePipelineDescriptor"), error = NULL;
+    TBI_SEND(form, setComputeFunction, entry);
+    TBI_SEND(form, setSupportIndirectCommandBuffers, metal->has_indirect_commands);
+    tbi_id pipeline = TBI_SEND(metal->gpu, newComputePipelineStateWithDescriptor, form,
+                               TBI_MTLPipelineOptionNone, NULL, &error);
+    TBI_SEND(form, release);
     TBI_SEND(entry, release);
     if (!pipeline)
         return tbi_fail(TB_ERROR_INTERNAL, "%s", tbi_ns_error_text(error));
@@ -80,22 +85,28 @@ static tbi_address bindable(tbi_address address, tbi_id placeholder) {
     return is_empty ? (tbi_address){placeholder, 0} : address;
 }
 
-static void encode_launch(tbi_id encoder, const tbi_launch *launch, tbi_id placeholder) {
-    uint64_t values[TBI_MAX_ARGS];
-    size_t buffer_count = 0, value_count = 0;
-    TBI_SEND(encoder, setComputePipelineState, launch->function->entry);
+void tbi_metal_sort_arguments(const tbi_launch *launch, tbi_id placeholder,
+                              tbi_metal_arguments *sorted) {
+    sorted->buffer_count = sorted->value_count = 0;
     for (const tbi_arg *arg = launch->args; arg < launch->args + launch->arg_count; arg++) {
-        if (arg->kind == TBI_ARG_BUFFER) {
-            tbi_address address = bindable(arg->address, placeholder);
-            TBI_SEND(encoder, setBuffer, address.base, address.offset, buffer_count++);
-        } else {
-            values[value_count++] = arg->value;
-        }
+        if (arg->kind == TBI_ARG_BUFFER)
+            sorted->buffers[sorted->buffer_count++] = bindable(arg->address, placeholder);
+        else
+            sorted->values[sorted->value_count++] = arg->value;
     }
-    if (value_count)
-        TBI_SEND(encoder, setBytes, values, value_count * sizeof *values, TBI_METAL_BUFFERS);
-    TBI_SEND(encoder, dispatchThreadgroups, size_of(launch->geometry.grid),
-             size_of(launch->geometry.block));
+    sorted->grid = size_of(launch->geometry.grid);
+    sorted->group = size_of(launch->geometry.block);
+}
+
+static void encode_launch(tbi_id encoder, const tbi_launch *launch, tbi_id placeholder) {
+    tbi_metal_arguments a;
+    tbi_metal_sort_arguments(launch, placeholder, &a);
+    TBI_SEND(encoder, setComputePipelineState, launch->function->entry);
+    for (size_t i = 0; i < a.buffer_count; i++)
+        TBI_SEND(encoder, setBuffer, a.buffers[i].base, a.buffers[i].offset, i);
+    if (a.value_count)
+        TBI_SEND(encoder, setBytes, a.values, a.value_count * sizeof *a.values, TBI_METAL_BUFFERS);
+    TBI_SEND(encoder, dispatchThreadgroups, a.grid, a.group);
 }
 
 typedef struct batch {
@@ -120,16 +131,19 @@ static tb_status check_group(const tbi_launch *launch) {
     return TB_OK;
 }
 
-/* The GPU starts on one command buffer while the host fills the next. */
-tb_status tbi_metal_launch(tb_stream *stream, int count, const tbi_launch *launches) {
-    enum { LAUNCHES_A_BATCH = 48 };
+tb_status tbi_metal_check_groups(int count, const tbi_launch *launches) {
     for (int i = 0; i < count; i++)
         TBI_TRY(tbi_launch_context(check_group(&launches[i]), &launches[i]));
+    return TB_OK;
+}
+
+tb_status tbi_metal_launch(tb_stream *stream, int count, const tbi_launch *launches) {
+    TBI_TRY(tbi_metal_check_groups(count, launches));
     TBI_AUTORELEASE_POOL;
-    for (int first = 0; first < count; first += LAUNCHES_A_BATCH) {
-        batch b = {launches + first, (int)tbi_min(LAUNCHES_A_BATCH, count - first),
+    for (int first = 0; first < count; first += TBI_METAL_BATCH) {
+        batch b = {launches + first, (int)tbi_min(TBI_METAL_BATCH, count - first),
                    tbi_metal_scratch(stream)};
-        TBI_TRY(tbi_metal_compute(stream, encode_batch, &b));
+        TBI_TRY(tbi_metal_compute(stream, encode_batch, &b, NULL));
     }
     return TB_OK;
 }

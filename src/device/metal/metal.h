@@ -8,6 +8,8 @@
 /* A device's `native`. */
 typedef struct tbi_metal {
     tbi_id gpu; /* MTLDevice */
+    /* From the M3 on. tinygrad reports that they crash the GPUs before it. */
+    bool has_indirect_commands;
     /* Metal's text for the first command buffer that failed. What that work should have written
      * may be read through any stream, so all of the device's later calls fail with it. */
     _Atomic(const char *) failure;
@@ -26,8 +28,10 @@ tb_status tbi_metal_describe(const char *arch, tb_device *device);
 /* Adds commands to an encoder, which it neither begins nor ends. */
 typedef void (*tbi_metal_encode)(tbi_id encoder, const void *user);
 /* Each commits a command buffer with one encoder, which runs after all that the stream holds. The
- * caller has an autorelease pool. */
-tb_status tbi_metal_compute(tb_stream *stream, tbi_metal_encode encode, const void *user);
+ * caller has an autorelease pool. Unless `kept` is NULL, it trades its reference for one to that
+ * command buffer. */
+tb_status tbi_metal_compute(tb_stream *stream, tbi_metal_encode encode, const void *user,
+                            tbi_id *kept);
 tb_status tbi_metal_blit(tb_stream *stream, tbi_metal_encode encode, const void *user);
 /* A small MTLBuffer of the stream's, whose contents mean nothing. */
 tbi_id tbi_metal_scratch(const tb_stream *stream);
@@ -61,9 +65,31 @@ tb_status tbi_metal_copy_image(tb_stream *stream, const tbi_image_copy *copy);
 void tbi_metal_free_image(void *image);
 
 /* kernels.c */
+
+/* The most launches in one command buffer. The GPU starts on one while the host fills the next. */
+enum { TBI_METAL_BATCH = 48 };
+
+/* A launch as Metal takes it; see device/launch.h. */
+typedef struct tbi_metal_arguments {
+    size_t buffer_count, value_count;
+    tbi_address buffers[TBI_MAX_ARGS];
+    uint64_t values[TBI_MAX_ARGS];
+    tbi_mtl_xyz grid, group;
+} tbi_metal_arguments;
+
+/* `placeholder` is an MTLBuffer, which stands for any that is empty. */
+void tbi_metal_sort_arguments(const tbi_launch *launch, tbi_id placeholder,
+                              tbi_metal_arguments *sorted);
+tb_status tbi_metal_check_groups(int count, const tbi_launch *launches);
 tb_status tbi_metal_compiler(tb_device *device, tbi_hash *version);
 tb_status tbi_metal_compile(tbi_function *function, const char *source);
 void tbi_metal_unload(tbi_function *function);
 tb_status tbi_metal_launch(tb_stream *stream, int count, const tbi_launch *launches);
+
+/* replay.c */
+tb_status tbi_metal_record(tbi_recording *recording);
+tb_status tbi_metal_update(tbi_recording *recording, int index);
+tb_status tbi_metal_replay(tbi_recording *recording, tb_stream *stream);
+void tbi_metal_forget(tbi_recording *recording);
 
 #endif

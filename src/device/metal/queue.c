@@ -85,6 +85,7 @@ typedef struct pass {
     const void *user;
     const marker *awaited; /* of another stream, or NULL */
     marker *marks;         /* to be filled in, or NULL */
+    tbi_id *kept;          /* see tbi_metal_compute */
 } pass;
 
 /* The caller holds the lock. */
@@ -108,6 +109,10 @@ static tb_status commit(queue *q, tbi_id native, const pass *p) {
         *p->marks =
             (marker){q, q->committed, TBI_SEND(commands, retain), TBI_SEND(q->signal, retain)};
     }
+    if (p->kept) {
+        TBI_SEND(*p->kept, release);
+        *p->kept = TBI_SEND(commands, retain);
+    }
     TBI_SEND(commands, commit);
     return TB_OK;
 }
@@ -125,8 +130,9 @@ static tb_status submit(tb_stream *stream, const pass *p) {
     return status;
 }
 
-tb_status tbi_metal_compute(tb_stream *stream, tbi_metal_encode encode, const void *user) {
-    return submit(stream, &(pass){.computes = true, .encode = encode, .user = user});
+tb_status tbi_metal_compute(tb_stream *stream, tbi_metal_encode encode, const void *user,
+                            tbi_id *kept) {
+    return submit(stream, &(pass){.computes = true, .encode = encode, .user = user, .kept = kept});
 }
 
 tb_status tbi_metal_blit(tb_stream *stream, tbi_metal_encode encode, const void *user) {
@@ -147,7 +153,7 @@ static void touch_scratch(tbi_id encoder, const void *user) {
 }
 
 static tb_status submit_marker(tb_stream *stream, const marker *awaited, marker *marks) {
-    return submit(stream, &(pass){false, touch_scratch, stream->record, awaited, marks});
+    return submit(stream, &(pass){false, touch_scratch, stream->record, awaited, marks, NULL});
 }
 
 /* Streams */

@@ -114,6 +114,13 @@ static void spread(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "rows", tb_repeat_interleave(g, a, tb_argsort(g, b, 0, false), 0, 39 * 40 / 2));
 }
 
+/* Enough launches for a driver to record them, and each needs the one before. */
+static void chain(tb_graph *g, tb_value a, tb_value b) {
+    for (int i = 0; i < 12; i++)
+        a = tb_add(g, tb_scan(g, TB_MAX, a, i % 2), b, TB_NO_VALUE);
+    tb_output(g, "last", a);
+}
+
 const tbi_device_test tbi_device_tests[] = {
     {"arithmetic", arithmetic, TB_F32, .shapes = {{7, 148}, {148}}, .quick = true},
     {"softmax of open rows", softmax, TB_F32, .shapes = {{5, 3001}, {3001}}, .quick = true,
@@ -125,6 +132,7 @@ const tbi_device_test tbi_device_tests[] = {
      .quick = true},
     {"gather", gather, TB_BF16, .shapes = {{16, 24}, {51}}, .quick = true},
     {"a bad index", gather, TB_F32, .shapes = {{3, 24}, {51}}, .quick = true, .faults = true},
+    {"recorded launches", chain, TB_F32, .shapes = {{300, 200}, {300, 200}}, .quick = true},
     {"functions", functions, TB_F32, .shapes = {{1027}, {1027}}},
     {"functions in f16", functions, TB_F16, .shapes = {{1032}, {1032}}},
     {"i8", integers, TB_I8, .shapes = {{1040}, {1040}}},

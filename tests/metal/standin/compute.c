@@ -13,6 +13,9 @@ typedef struct compute_encoder {
     encoder base;
     object *pipeline;
     struct use bound[MAX_BUFFERS];
+    /* The buffers that indirect commands may use, with `writes` if they may write them. */
+    struct use *declared;
+    size_t declared_count;
 } compute_encoder;
 
 #define ENCODER ((compute_encoder *)self->state)
@@ -72,12 +75,13 @@ static struct use take_argument(const struct use *bound, const parameter *p, con
     return (struct use){hold(bound->buffer), bound->offset, .writes = p->writes};
 }
 
-METHOD(dispatch) {
-    require(ENCODER->pipeline, "a dispatch has no pipeline");
-    const pipeline *p = ENCODER->pipeline->state;
-    command *c = add_command(command_buffer_of(self), run_dispatch, ENCODER->pipeline);
+static command *add_dispatch(object *self, object *subject, const struct use *bound,
+                             const word *sizes) {
+    require(subject, "a dispatch has no pipeline");
+    const pipeline *p = subject->state;
+    command *c = add_command(command_buffer_of(self), run_dispatch, subject);
     for (int i = 0; i < 6; i++) {
-        c->numbers[i] = args[i].number;
+        c->numbers[i] = sizes[i].number;
         require(c->numbers[i] > 0 && c->numbers[i] <= (i < 3 ? UINT32_MAX : MAX_THREADS),
                 "a dispatch of %s has a size of %lu %s", p->name, c->numbers[i],
                 i < 3 ? "threadgroups" : "threads");
@@ -87,7 +91,55 @@ METHOD(dispatch) {
             "a threadgroup of %lu threads is past the limit of %ld for %s", threads,
             p->kernel.max_threads, p->name);
     for (const parameter *each = p->kernel.parameters; each->index >= 0; each++)
-        c->uses[each->index] = take_argument(&ENCODER->bound[each->index], each, p->name);
+        c->uses[each->index] = take_argument(&bound[each->index], each, p->name);
+    return c;
+}
+
+METHOD(dispatch) {
+    add_dispatch(self, ENCODER->pipeline, ENCODER->bound, args);
+    return NOTHING;
+}
+
+METHOD(use_resources) {
+    object *const *given = args[0].pointer;
+    size_t count = ENCODER->declared_count + args[1].number;
+    require(ENCODER->declared = reallocarray(ENCODER->declared, count, sizeof(struct use)),
+            "useResources got none, or too many");
+    for (; ENCODER->declared_count < count; given++) {
+        check_alive(*given, "useResources");
+        ENCODER->declared[ENCODER->declared_count++] =
+            (struct use){*given, .writes = args[2].number & constant("MTLResourceUsageWrite")};
+    }
+    return NOTHING;
+}
+
+static bool is_declared(const object *self, const struct use *use) {
+    for (size_t i = 0; i < ENCODER->declared_count; i++)
+        if (ENCODER->declared[i].buffer == use->buffer &&
+            ENCODER->declared[i].writes >= use->writes)
+            return true;
+    return false;
+}
+
+static void check_kept(const object *subject, const struct use *uses) {
+    check_alive(subject, "an indirect command");
+    for (const struct use *use = uses; use < uses + MAX_BUFFERS; use++)
+        if (use->buffer)
+            check_alive(use->buffer, "an indirect command");
+}
+
+METHOD(execute_commands) {
+    require(args[0].object, "the indirect command buffer is nil");
+    for (uint64_t i = 0; i < args[2].number; i++) {
+        const indirect_command *given = indirect_command_at(args[0].object, args[1].number + i);
+        require(given->waits || i == 0, "indirect commands with no barrier run side by side");
+        check_kept(given->pipeline, given->bound);
+        command *c = add_dispatch(self, given->pipeline, given->bound, given->sizes);
+        c->indirect = true;
+        for (const struct use *use = c->uses; use < c->uses + MAX_BUFFERS; use++)
+            require(!use->buffer || is_declared(self, use),
+                    "an indirect command uses a buffer in a way that useResources did not name");
+    }
     return NOTHING;
 }
 
@@ -112,6 +164,8 @@ static double thread_seconds(void) {
 
 void run_dispatch(const command *c) {
     pipeline *p = c->subject->state;
+    if (c->indirect)
+        check_kept(c->subject, c->uses);
     invocation at = {0};
     for (const parameter *each = p->kernel.parameters; each->index >= 0; each++) {
         const struct use *use = &c->uses[each->index];
@@ -140,6 +194,7 @@ static void destroy_compute_encoder(object *self) {
     for (int i = 0; i < MAX_BUFFERS; i++)
         unbind(self, i);
     drop(ENCODER->pipeline);
+    free(ENCODER->declared);
 }
 
 static const method compute_methods[] = {ENCODER_METHODS,
@@ -147,6 +202,8 @@ static const method compute_methods[] = {ENCODER_METHODS,
                                          {"setBuffer:offset:atIndex:", set_buffer},
                                          {"setBytes:length:atIndex:", set_bytes},
                                          {"dispatchThreadgroups:threadsPerThreadgroup:", dispatch},
+                                         {"useResources:count:usage:", use_resources},
+                                         {"executeCommandsInBuffer:withRange:", execute_commands},
                                          {0}};
 
 object *make_compute_encoder(object *command_buffer) {

@@ -1,4 +1,5 @@
-/* The one GPU, which answers as an M1 does, and its entry in IOKit's registry. */
+/* The one GPU, and its entry in IOKit's registry. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "metal.h"
@@ -17,11 +18,16 @@ GETTER(working_set, number, 2 * MAX_BUFFER_BYTES)
 GETTER(max_buffer, number, MAX_BUFFER_BYTES)
 GETTER(max_threadgroup_memory, number, MAX_THREADGROUP_BYTES)
 
+int gpu_family(void) {
+    const char *given = getenv("TOMBAC_METAL_FAMILY");
+    return given ? (int)strtol(given, NULL, 10) : 9;
+}
+
 METHOD(supports_family) {
     uint64_t family = args[0].number;
     return (word){
-        family <= constant("MTLGPUFamilyApple7") || family == constant("MTLGPUFamilyMac2") ||
-        family == constant("MTLGPUFamilyMetal3") ||
+        family < constant("MTLGPUFamilyApple1") + gpu_family() ||
+        family == constant("MTLGPUFamilyMac2") || family == constant("MTLGPUFamilyMetal3") ||
         (family >= constant("MTLGPUFamilyCommon1") && family <= constant("MTLGPUFamilyCommon3"))};
 }
 
@@ -37,7 +43,8 @@ static const method device_methods[] = {
     {"newBufferWithBytesNoCopy:length:options:deallocator:", new_buffer_without_copy},
     {"newTextureWithDescriptor:", new_texture},
     {"newLibraryWithSource:options:error:", new_library},
-    {"newComputePipelineStateWithFunction:error:", new_pipeline},
+    {"newComputePipelineStateWithDescriptor:options:reflection:error:", new_pipeline},
+    {"newIndirectCommandBufferWithDescriptor:maxCommandCount:options:", new_indirect_buffer},
     {"newCommandQueue", new_queue},
     {"newEvent", new_event},
     {"newFence", new_fence},

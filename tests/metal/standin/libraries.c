@@ -184,13 +184,38 @@ static const objc_class pipeline_class = {
                      {0}},
     .destroy = destroy_pipeline};
 
+typedef struct pipeline_form {
+    object *function; /* held */
+    bool allows_indirect;
+} pipeline_form;
+
+#define FORM ((pipeline_form *)self->state)
+
+GETTER(set_function, object, (drop(FORM->function), FORM->function = hold(args[0].object)))
+GETTER(allow_indirect, number, FORM->allows_indirect = args[0].number)
+
+static void destroy_form(object *self) {
+    drop(FORM->function);
+}
+
+const objc_class pipeline_descriptor_class = {
+    "MTLComputePipelineDescriptor", sizeof(pipeline_form),
+    (const method[]){{"setComputeFunction:", set_function},
+                     {"setSupportIndirectCommandBuffers:", allow_indirect},
+                     {0}},
+    .destroy = destroy_form, .short_lived = true};
+
 word new_pipeline(object *self, const word *args) {
-    require(args[0].object, "a pipeline's function is nil");
-    const pipeline *function = args[0].object->state;
+    require(args[0].object && !args[1].number && !args[2].pointer,
+            "a pipeline needs a descriptor, and reflection is not simulated");
+    const pipeline_form *form = args[0].object->state;
+    require(form->function, "a pipeline's function is nil");
+    const pipeline *function = form->function->state;
     self = new_program(&pipeline_class, function->path, function->name);
+    PIPELINE->allows_indirect = form->allows_indirect;
     load_kernel(PIPELINE);
     long bytes = threadgroup_bytes(&PIPELINE->kernel);
-    return unless_error(self, &args[1],
+    return unless_error(self, &args[3],
                         bytes <= MAX_THREADGROUP_BYTES
                             ? NULL
                             : new_text("%ld bytes of threadgroup memory are past the limit of %d",

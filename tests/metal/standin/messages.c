@@ -221,8 +221,12 @@ void *sel_registerName(const char *name) {
 /* Most of Metal's types are protocols, which have no class to ask for. */
 EXPORT object *objc_getClass(const char *name);
 object *objc_getClass(const char *name) {
-    static const objc_class *const classes[] = {&string_class, &process_info_class,
-                                                &compile_options_class, &texture_descriptor_class,
+    static const objc_class *const classes[] = {&string_class,
+                                                &process_info_class,
+                                                &compile_options_class,
+                                                &texture_descriptor_class,
+                                                &pipeline_descriptor_class,
+                                                &indirect_descriptor_class,
                                                 NULL};
     for (int i = 0; classes[i]; i++) {
         if (!strcmp(classes[i]->name, name)) {

@@ -9,6 +9,8 @@ enum { MAX_INLINE_BYTES = 4096, MAX_THREADGROUP_BYTES = 32768, MAX_COMMAND_BUFFE
 #define MAX_BUFFER_BYTES ((uint64_t)4 << 30)
 
 object *the_device(void);
+/* The number of the Apple family that is simulated: TOMBAC_METAL_FAMILY, or 9 for an M3. */
+int gpu_family(void);
 word get_device(object *self, const word *args);
 
 /* The methods of MTLDevice that make other objects. */
@@ -17,6 +19,7 @@ word new_buffer_without_copy(object *self, const word *args);
 word new_texture(object *self, const word *args);
 word new_library(object *self, const word *args);
 word new_pipeline(object *self, const word *args);
+word new_indirect_buffer(object *self, const word *args);
 word new_queue(object *self, const word *args);
 word new_event(object *self, const word *args);
 word new_fence(object *self, const word *args);
@@ -53,7 +56,7 @@ typedef struct pipeline {
     char *name;
     char *path; /* of its library in the cache, without a suffix */
     kernel kernel;
-    bool optimized;
+    bool optimized, allows_indirect;
     double seconds_run;
 } pipeline;
 
@@ -73,8 +76,19 @@ typedef struct command {
     } uses[MAX_BUFFERS];
     uint64_t numbers[12];
     bool signals;
+    bool indirect; /* then the program must keep those objects too, until it has run */
     struct command *next;
 } command;
+
+/* A dispatch in an indirect command buffer. */
+typedef struct indirect_command {
+    object *pipeline;
+    struct use bound[MAX_BUFFERS];
+    word sizes[6];
+    bool waits; /* for the commands before it */
+} indirect_command;
+
+indirect_command *indirect_command_at(object *indirect_buffer, uint64_t index);
 
 /* Appends a zeroed command. */
 command *add_command(object *command_buffer, void (*run)(const command *), object *subject);

@@ -91,6 +91,6 @@ object *new_number(int value);
 const char *string_text(const object *string);
 
 extern const objc_class string_class, process_info_class, compile_options_class,
-    texture_descriptor_class;
+    texture_descriptor_class, pipeline_descriptor_class, indirect_descriptor_class;
 
 #endif
