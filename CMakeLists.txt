@@ -19,11 +19,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+    -Wno-missing-field-initializers # tables leave their last fields zero
     $<$<BOOL:${TOMBAC_WERROR}>:-Werror>)
 # Unlike GCC in C11 mode, Clang would fuse a * b + c, which rounds once where the ops round twice.
-# It also objects to tables that leave their last fields zero.
 if(CMAKE_C_COMPILER_ID MATCHES Clang)
-    add_compile_options(-ffp-contract=off -Wno-missing-field-initializers)
+    add_compile_options(-ffp-contract=off)
 endif()
 
 find_package(Threads REQUIRED)

@@ -56,7 +56,11 @@ typedef enum tb_dtype {
     TB_BF16 = 11,
     TB_F32 = 12,
     TB_F64 = 13,
-    TB_C64 = 14 /* two f32; can be moved and repeated, not computed with */
+    TB_C64 = 14, /* two f32; can be moved and repeated, not computed with */
+    /* Floats of 8 bits, which can be moved, cast and dequantized. They are PyTorch's float8_e4m3fn,
+     * which goes up to 448 and has no infinity, and float8_e5m2, which goes up to 57,344. */
+    TB_F8_E4M3 = 15,
+    TB_F8_E5M2 = 16
 } tb_dtype;
 
 /* The version of the library that is loaded, which may be newer than TB_VERSION. */

@@ -338,13 +338,59 @@ typedef struct tb_quant_desc {
     /* For tb_quantize alone */
     int64_t low, high; /* a range within that of the dtype, unless both are zero */
     tb_dtype division; /* what x / scale is rounded to; none means x * (1 / scale), as in PyTorch */
+    /* For tb_dequantize alone. 4 promises that `x` and the zero points are 4-bit integers, or if
+     * they are TB_F8_E4M3, 4-bit floats (E2M1). Weights are then kept in that many bits. */
+    int64_t bits;
+    bool coarse_data; /* with a block size: as in tb_block_desc */
 } tb_quant_desc;
 
-/* round(x / scale) + zero_point, clamped to the integers of `dtype`. `zero_point` is optional. */
+/* round(x / scale) + zero_point, clamped to the integers of `dtype`. `zero_point` is optional. For
+ * an fp8 `dtype` it is the nearest finite number to x / scale + zero_point. */
 TB_API tb_value tb_quantize(tb_graph *graph, tb_value x, tb_value scale, tb_value zero_point,
                             tb_dtype dtype, const tb_quant_desc *desc);
-/* (x - zero_point) * scale, as the float `dtype`. */
+/* (x - zero_point) * scale, as the float `dtype`. With no `scale` and TB_I32 it is x - zero_point.
+ * A matmul or convolution of two such values multiplies their 8-bit elements, and weights keep
+ * their size. */
 TB_API tb_value tb_dequantize(tb_graph *graph, tb_value x, tb_value scale, tb_value zero_point,
                               tb_dtype dtype, const tb_quant_desc *desc);
+
+/* Block weights: a matrix of *codes* of a few bits, in whose rows each block has its own scale. */
+
+typedef enum tb_coding {
+    TB_CODES_INTEGER = 0, /* unsigned */
+    TB_CODES_E2M1,        /* floats of 4 bits */
+    TB_CODES_NF4,         /* QLoRA's 16 quantiles of the normal distribution */
+    TB_CODES_E4M3,        /* floats of 8 bits */
+    TB_CODES_E5M2
+} tb_coding;
+
+/* What is applied to an integer code besides its scale. */
+typedef enum tb_block_offset {
+    TB_OFFSET_NONE = 0,   /* scale * (code - 2^(bits - 1)) */
+    TB_OFFSET_ZERO_POINT, /* scale * (code - offset), where the offsets are u8 codes */
+    TB_OFFSET_MINIMUM     /* scale * code + offset, where the offsets have the scales' dtype */
+} tb_block_offset;
+
+typedef struct tb_block_desc {
+    size_t size;
+    int64_t block_size; /* 16, or a multiple of 32 */
+    tb_coding coding;
+    tb_block_offset offset;
+    tb_value offsets; /* in the shape of the scales, unless `offset` is TB_OFFSET_NONE */
+    /* Optional, as in GGUF's K-quants: f16 or f32 [rows, runs, 1], which multiply the i8 scales of
+     * each equal run of blocks. With minimums it is [rows, runs, 2], and the second is for those.
+     */
+    tb_value super_scales;
+    bool coarse_data; /* lets a matmul by these weights round its other operand to 8 bits a block */
+} tb_block_desc;
+
+/* Packs u8 `codes` [rows, columns], which have 4, 5, 6 or 8 `bits`, into u8 [rows, columns / 32,
+ * 4 * bits]. docs/quantization.md gives the order of the bits. */
+TB_API tb_value tb_pack_codes(tb_graph *graph, tb_value codes, int bits);
+/* The weights [rows, columns], as the float `dtype`, from packed `codes` and `scales` [rows,
+ * columns / block_size]. tb_matmul by their transpose, and tb_take of rows, read them as they are.
+ */
+TB_API tb_value tb_dequantize_blocks(tb_graph *graph, tb_value codes, tb_value scales,
+                                     tb_dtype dtype, const tb_block_desc *desc);
 
 #endif

@@ -1,4 +1,4 @@
-"""Element types. Python sees them as NumPy dtypes, with bfloat16 from ml_dtypes."""
+"""Element types. Python sees them as NumPy dtypes, with bfloat16 and fp8 from ml_dtypes."""
 
 import functools
 from typing import Any, TypeAlias
@@ -27,6 +27,8 @@ _ROWS: list[tuple[int, Any, int]] = [
     (_api.TB_F32, np.float32, 2),
     (_api.TB_F64, np.float64, 2),
     (_api.TB_C64, np.complex64, 5),
+    (_api.TB_F8_E4M3, ml_dtypes.float8_e4m3fn, 10),
+    (_api.TB_F8_E5M2, ml_dtypes.float8_e5m2, 12),
 ]
 DTYPES: dict[int, DType] = {code: np.dtype(scalar) for code, scalar, _ in _ROWS}
 TO_DLPACK = {code: (kind, DTYPES[code].itemsize * 8, 1) for code, _, kind in _ROWS}

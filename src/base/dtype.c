@@ -7,11 +7,12 @@ static const struct {
     const char *name;
     size_t size;
 } dtypes[TBI_DTYPE_COUNT] = {
-    [TB_DTYPE_NONE] = {"none", 0}, [TB_BOOL] = {"bool", 1}, [TB_U8] = {"u8", 1},
-    [TB_I8] = {"i8", 1},           [TB_U16] = {"u16", 2},   [TB_I16] = {"i16", 2},
-    [TB_U32] = {"u32", 4},         [TB_I32] = {"i32", 4},   [TB_U64] = {"u64", 8},
-    [TB_I64] = {"i64", 8},         [TB_F16] = {"f16", 2},   [TB_BF16] = {"bf16", 2},
-    [TB_F32] = {"f32", 4},         [TB_F64] = {"f64", 8},   [TB_C64] = {"c64", 8},
+    [TB_DTYPE_NONE] = {"none", 0}, [TB_BOOL] = {"bool", 1},      [TB_U8] = {"u8", 1},
+    [TB_I8] = {"i8", 1},           [TB_U16] = {"u16", 2},        [TB_I16] = {"i16", 2},
+    [TB_U32] = {"u32", 4},         [TB_I32] = {"i32", 4},        [TB_U64] = {"u64", 8},
+    [TB_I64] = {"i64", 8},         [TB_F16] = {"f16", 2},        [TB_BF16] = {"bf16", 2},
+    [TB_F32] = {"f32", 4},         [TB_F64] = {"f64", 8},        [TB_C64] = {"c64", 8},
+    [TB_F8_E4M3] = {"f8e4m3", 1},  [TB_F8_E5M2] = {"f8e5m2", 1},
 };
 
 size_t tb_dtype_size(tb_dtype dtype) {
@@ -63,6 +64,41 @@ uint16_t tbi_f32_to_bf16(float value) {
     return (uint16_t)((f.bits + 0x7fff + (f.bits >> 16 & 1)) >> 16);
 }
 
+float tbi_fp8_to_f32(tb_dtype dtype, uint8_t bits) {
+    if (dtype == TB_F8_E5M2)
+        return tbi_f16_to_f32((uint16_t)(bits << 8));
+    /* As an f16, the exponent is 8 short. */
+    const float value = 256 * tbi_f16_to_f32((uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7));
+    return (bits & 0x7f) == 0x7f ? copysignf(NAN, value) : value;
+}
+
+uint8_t tbi_f32_to_fp8(tb_dtype dtype, float value) {
+    const bool e4m3 = dtype == TB_F8_E4M3;
+    const uint32_t dropped = e4m3 ? 20 : 21, bias = e4m3 ? 7 : 15, overflow = e4m3 ? 0x7f : 0x7c;
+    const f32_bits f = {value};
+    const uint32_t sign = f.bits >> 24 & 0x80, size = f.bits & 0x7fffffff;
+    if (isnan(value))
+        return 0x7f;
+    if (size < (128 - bias) << 23)
+        return (uint8_t)(sign | (uint32_t)lrintf(fabsf(value) * (e4m3 ? 0x1p9f : 0x1p16f)));
+    const uint32_t rebased = size - ((127 - bias) << 23);
+    const uint32_t code =
+        (rebased + (1u << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped;
+    return (uint8_t)(sign | (code < overflow ? code : overflow));
+}
+
+double tbi_dtype_greatest(tb_dtype dtype) {
+    if (tbi_is_fp8(dtype))
+        return dtype == TB_F8_E4M3 ? 448 : 57344;
+    return ldexp(1, 8 * (int)dtypes[dtype].size - tbi_is_signed(dtype)) - 1;
+}
+
+double tbi_dtype_least(tb_dtype dtype) {
+    if (tbi_is_fp8(dtype))
+        return -tbi_dtype_greatest(dtype);
+    return tbi_is_signed(dtype) ? -tbi_dtype_greatest(dtype) - 1 : 0;
+}
+
 /* Elements pass through this by memcpy, so they need no alignment. */
 typedef union element {
     uint8_t u8;
@@ -82,6 +118,8 @@ tbi_scalar tbi_scalar_load(tb_dtype dtype, const void *data, int64_t index) {
     memcpy(&e, (const char *)data + index * (int64_t)size, size);
     switch (dtype) {
     case TB_BOOL: return (tbi_scalar){.u = e.u8 != 0};
+    case TB_F8_E4M3:
+    case TB_F8_E5M2:
     case TB_U8: return (tbi_scalar){.u = e.u8};
     case TB_I8: return (tbi_scalar){.i = (int64_t)e.i8};
     case TB_U16: return (tbi_scalar){.u = e.u16};
@@ -99,6 +137,8 @@ void tbi_scalar_store(tb_dtype dtype, void *data, int64_t index, tbi_scalar valu
     element e = {.u64 = value.u};
     switch (dtype) {
     case TB_BOOL: e.u8 = value.u != 0; break;
+    case TB_F8_E4M3:
+    case TB_F8_E5M2:
     case TB_U8:
     case TB_I8: e.u8 = (uint8_t)value.u; break;
     case TB_U16:
@@ -125,7 +165,15 @@ static tbi_scalar truncate_float(double value, tb_dtype to) {
 }
 
 tbi_scalar tbi_scalar_cast(tbi_scalar value, tb_dtype from, tb_dtype to) {
-    if (tbi_is_float(from) && to == TB_BOOL)
+    if (tbi_is_fp8(from) && from != to) {
+        value.f = tbi_fp8_to_f32(from, (uint8_t)value.u);
+        from = TB_F32;
+    }
+    if (tbi_is_fp8(to) && from != to)
+        value.u = tbi_f32_to_fp8(to, tbi_is_float(from)    ? (float)value.f
+                                     : tbi_is_signed(from) ? (float)value.i
+                                                           : (float)value.u);
+    else if (tbi_is_float(from) && to == TB_BOOL)
         value.u = value.f != 0;
     else if (tbi_is_float(from) && !tbi_is_float(to))
         value = truncate_float(value.f, to);
@@ -136,4 +184,11 @@ tbi_scalar tbi_scalar_cast(tbi_scalar value, tb_dtype from, tb_dtype to) {
     element e;
     tbi_scalar_store(to, &e, 0, value);
     return tbi_scalar_load(to, &e, 0);
+}
+
+tbi_scalar tbi_scalar_saturate(double value, tb_dtype to) {
+    if (!isnan(value))
+        value = fmin(fmax(value, tbi_dtype_least(to)), tbi_dtype_greatest(to));
+    return tbi_scalar_cast((tbi_scalar){.f = tbi_is_fp8(to) ? value : nearbyint(value)}, TB_F64,
+                           to);
 }

@@ -18,7 +18,7 @@
 
 static const char magic[6] = {'\x93', 'N', 'U', 'M', 'P', 'Y'};
 
-/* NumPy has no bf16. */
+/* NumPy has no bf16 or fp8, so those are saved as f32. */
 static const char *const codes[TBI_DTYPE_COUNT] = {
     [TB_BOOL] = "b1", [TB_U8] = "u1",  [TB_I8] = "i1",  [TB_U16] = "u2", [TB_I16] = "i2",
     [TB_U32] = "u4",  [TB_I32] = "i4", [TB_U64] = "u8", [TB_I64] = "i8", [TB_F16] = "f2",
@@ -241,17 +241,17 @@ static tb_status write_file(const char *path, tb_dtype dtype, const tbi_shape *s
 tb_status tb_tensor_save(const tb_tensor *tensor, const char *path) {
     if (!path || !tensor)
         return tbi_fail(TB_ERROR_ARGUMENT, "tb_tensor_save: an argument is NULL");
-    tb_dtype dtype = tensor->dtype == TB_BF16 ? TB_F32 : tensor->dtype;
+    tb_dtype dtype = !codes[tensor->dtype] ? TB_F32 : tensor->dtype;
     size_t count = (size_t)tb_tensor_count(tensor), bytes = count * tb_dtype_size(dtype);
     char *values = malloc(bytes + 1);
     if (!values)
         return tbi_out_of_memory();
     tb_status status = tb_tensor_read(tensor, values, count * tb_dtype_size(tensor->dtype), NULL);
-    /* A bf16 is the upper half of an f32. From the end, so that none is overwritten unread. */
-    for (size_t i = count; status == TB_OK && tensor->dtype == TB_BF16 && i-- > 0;) {
-        memmove(values + 4 * i + 2, values + 2 * i, 2);
-        memset(values + 4 * i, 0, 2);
-    }
+    /* From the end, so that no element is overwritten unread. */
+    for (int64_t i = (int64_t)count; status == TB_OK && dtype != tensor->dtype && i-- > 0;)
+        tbi_scalar_store(
+            dtype, values, i,
+            tbi_scalar_cast(tbi_scalar_load(tensor->dtype, values, i), tensor->dtype, dtype));
     if (status == TB_OK)
         status = write_file(path, dtype, &tensor->view.shape, values, bytes);
     free(values);

@@ -264,6 +264,8 @@ static const char *value_of(tbi_gpu_source *s, const tbi_gpu_part *part, int ind
         return tbi_gpu_widen(s, instr->dtype,
                              gather(s, &part->domain, index, uniform[instr->in[0]]));
     case OP_CAST: return tbi_gpu_cast(s, in[0], from, instr->dtype);
+    case OP_BITCAST: return tbi_gpu_format(s, "(%s)%s", tbi_gpu_value_type(s, instr->dtype), in[0]);
+    case OP_SATURATE: return tbi_gpu_saturate(s, in[0], instr->dtype);
     case OP_WHERE: return tbi_gpu_fill(s, "$0 ? $1 : $2", in);
     case OP_PHILOX:
         tbi_gpu_use(s, "philox", TB_DTYPE_NONE);

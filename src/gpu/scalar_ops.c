@@ -102,7 +102,7 @@ const char *tbi_gpu_scalar_op(tbi_gpu_source *s, tbi_op op, tb_dtype dtype, cons
     spelling chosen = tbi_is_float(dtype) ? spellings[op].real : spellings[op].integer;
     if (dtype == TB_BOOL && spellings[op].boolean)
         chosen.pattern = spellings[op].boolean;
-    if (!chosen.pattern || dtype == TB_C64) {
+    if (!chosen.pattern || !tbi_is_real(dtype)) {
         s->status = tbi_fail(TB_ERROR_UNSUPPORTED, "%s is not defined for %s", tbi_ops[op].name,
                              tb_dtype_name(dtype));
         return "";

@@ -41,6 +41,8 @@ const char *tbi_gpu_literal(tbi_gpu_source *s, tb_dtype dtype, tbi_scalar value)
 /* Fails the source if the device has no arithmetic in `dtype`. */
 void tbi_gpu_check_computes(tbi_gpu_source *s, tb_dtype dtype);
 const char *tbi_gpu_cast(tbi_gpu_source *s, const char *value, tb_dtype from, tb_dtype to);
+/* OP_SATURATE of the f32 variable `value`. */
+const char *tbi_gpu_saturate(tbi_gpu_source *s, const char *value, tb_dtype to);
 /* A unary or binary op on the variables `a` and `b` of `dtype`. With `quick`, the result need only
  * be good enough for a half. */
 const char *tbi_gpu_scalar_op(tbi_gpu_source *s, tbi_op op, tb_dtype dtype, const char *a,

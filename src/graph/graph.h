@@ -29,6 +29,20 @@ static inline int64_t tbi_window_taps(const tbi_window *window) {
     return window->size[0] * window->size[1] * window->size[2];
 }
 
+/* How far the last tap along `axis` lies past the end of the data; negative if it does not. */
+static inline int64_t tbi_window_overhang(const tbi_window *w, int axis) {
+    return (w->out[axis] - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] -
+           w->pad[axis] + 1 - w->in[axis];
+}
+
+/* Whether any tap lies outside the data. */
+static inline bool tbi_window_is_padded(const tbi_window *w) {
+    bool padded = false;
+    for (int i = 0; i < 3; i++)
+        padded |= w->pad[i] > 0 || tbi_window_overhang(w, i) > 0;
+    return padded;
+}
+
 /* Whether each result reads just the pixel in its own place. */
 static inline bool tbi_is_pointwise(const tbi_window *w) {
     bool pointwise = true;
@@ -45,6 +59,16 @@ typedef struct tbi_attention_attr {
     int64_t causal, window;
     double scale, softcap;
 } tbi_attention_attr;
+
+/* graph/blocks.h says what these mean. */
+typedef struct tbi_block_format {
+    int64_t bits, block, coding, offset, super, coarse_data;
+} tbi_block_format;
+
+/* graph/quantized.h says what these mean. */
+typedef struct tbi_quant_attr {
+    int64_t low, high, division, bits;
+} tbi_quant_attr;
 
 /* Only 8-byte fields, with unused ones zero: attributes are hashed and compared as bytes. */
 typedef union tbi_attr {
@@ -64,16 +88,20 @@ typedef union tbi_attr {
     } along; /* GATHER, CONCAT, SCAN, ARGSORT, SCATTER, SPREAD, SOFTMAX */
     struct {
         int64_t batch, m, n, k;
+        tbi_block_format format; /* BLOCK_MATMUL */
     } matmul;
     struct {
         tbi_window window;
         int64_t filters, groups;
+        int64_t fill; /* see tbi_narrow_conv */
     } conv;
     struct {
         tbi_window window;
         int64_t op;
     } pool;
     tbi_attention_attr attention;
+    tbi_quant_attr quant;    /* QUANTIZE, DEQUANTIZE */
+    tbi_block_format blocks; /* DEQUANTIZE_BLOCKS */
 } tbi_attr;
 
 /* An op's attributes lie within this many bytes. */
@@ -82,6 +110,10 @@ static inline size_t tbi_attr_bytes(tbi_op op) {
     switch (op) {
     case OP_VIEW: return sizeof a->view;
     case OP_PAD: return sizeof a->pad;
+    case OP_QUANTIZE:
+    case OP_DEQUANTIZE: return sizeof a->quant;
+    case OP_DEQUANTIZE_BLOCKS: return sizeof a->blocks;
+    case OP_BLOCK_MATMUL:
     case OP_MATMUL: return sizeof a->matmul;
     case OP_CONV: return sizeof a->conv;
     case OP_POOL: return sizeof a->pool;
@@ -259,8 +291,14 @@ tb_value tbi_dense(tb_graph *graph, tb_value x);
  * is in registers: only CAST and a store must round. Unused operands are TB_NO_VALUE. */
 tb_value tbi_scalar_op(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, tb_value b,
                        tb_value c);
-/* `x` itself if it has that dtype. */
+/* Adds a scalar op without the axes along which all its operands are broadcast, and expands it. */
+tb_value tbi_add_shrunk(tb_graph *graph, const tbi_node *node);
+/* `x` itself if it has that dtype. A CAST node converts fp8 only to and from f32 registers. */
 tb_value tbi_cast(tb_graph *graph, tb_value x, tb_dtype dtype);
+/* The same bits as another dtype. Both are u8, i8 or fp8. */
+tb_value tbi_bitcast(tb_graph *graph, tb_value x, tb_dtype dtype);
+/* tbi_scalar_saturate of `x`, which is computed in f32, to fp8 or an integer of up to 16 bits. */
+tb_value tbi_saturate(tb_graph *graph, tb_value x, tb_dtype dtype);
 /* `x`, raising a fault (graph/fault.h) wherever the bool `ok` is false. See tb_check. */
 tb_value tbi_check(tb_graph *graph, tb_value x, tb_value ok, const char *message);
 
@@ -302,14 +340,26 @@ tb_value tbi_matmul(tb_graph *graph, tb_value a, tb_value b);
 /* x [batch, spatial..., channels] with weights [filters, size..., channels / groups]. */
 tb_value tbi_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
                   int64_t groups);
+/* A *narrow* product has operands of one byte and a wider result: u8 or i8 data by i8 weights give
+ * exact i32 sums, and fp8 by fp8 gives f32. A tap outside the picture reads the integer `fill`. */
+tb_value tbi_narrow_matmul(tb_graph *graph, tb_value a, tb_value b);
+tb_value tbi_narrow_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
+                         int64_t groups, int64_t fill);
+/* For a node that has not been packed. */
+static inline bool tbi_is_narrow_product(const tb_graph *graph, const tbi_node *node) {
+    return (node->op == OP_MATMUL || node->op == OP_CONV) && tb_dtype_size(node->dtype) == 4 &&
+           tb_dtype_size(tbi_node_of(graph, node->inputs[TBI_DATA])->dtype) == 1;
+}
+
 /* TB_MAX or TB_SUM over x [batch, spatial..., channels]. */
 tb_value tbi_pool(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x,
                   const tbi_window *window);
 
-/* Composites. Attention is in graph/attention.h. */
+/* Composites. Attention is in graph/attention.h, and block weights are in graph/blocks.h. */
 
 tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis);
-/* Builds a composite from primitives. The node's inputs are values of `graph`. */
+/* Builds a composite, a narrow product or a BLOCK_MATMUL from plainer ops. The node's inputs are
+ * values of `graph`. */
 tb_value tbi_decompose(tb_graph *graph, const tbi_node *node);
 
 /* The multiply-adds of a matmul, convolution or attention; zero for any other node. */

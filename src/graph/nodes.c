@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/ints.h"
 #include "graph/attention.h"
 
 /* A node with the dtype and shape of its first input. */
@@ -37,10 +38,41 @@ tb_value tbi_scalar_op(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value a, t
     return tbi_add_node(graph, &node);
 }
 
+tb_value tbi_add_shrunk(tb_graph *graph, const tbi_node *node) {
+    tbi_node small = *node;
+    tb_value inputs[3];
+    for (int axis = 0; axis < small.shape.rank; axis++)
+        small.shape.dims[axis] = 1;
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = tbi_unbroadcast(graph, node->inputs[i], 0);
+        for (int axis = 0; axis < small.shape.rank; axis++)
+            small.shape.dims[axis] =
+                tbi_max(small.shape.dims[axis], tbi_node_of(graph, inputs[i])->shape.dims[axis]);
+    }
+    for (int i = 0; i < node->input_count; i++)
+        inputs[i] = tbi_expand(graph, inputs[i], &small.shape);
+    small.inputs = inputs;
+    return tbi_expand(graph, tbi_add_node(graph, &small), &node->shape);
+}
+
 tb_value tbi_cast(tb_graph *graph, tb_value x, tb_dtype dtype) {
+    const tb_dtype from = tbi_node_of(graph, x)->dtype;
+    if (from == dtype)
+        return x;
+    if ((tbi_is_fp8(from) && tbi_compute_dtype(dtype) != TB_F32) ||
+        (tbi_is_fp8(dtype) && tbi_compute_dtype(from) != TB_F32))
+        x = tbi_scalar_op(graph, OP_CAST, TB_F32, x, TB_NO_VALUE, TB_NO_VALUE);
+    return tbi_scalar_op(graph, OP_CAST, dtype, x, TB_NO_VALUE, TB_NO_VALUE);
+}
+
+tb_value tbi_bitcast(tb_graph *graph, tb_value x, tb_dtype dtype) {
     if (tbi_node_of(graph, x)->dtype == dtype)
         return x;
-    return tbi_scalar_op(graph, OP_CAST, dtype, x, TB_NO_VALUE, TB_NO_VALUE);
+    return tbi_scalar_op(graph, OP_BITCAST, dtype, x, TB_NO_VALUE, TB_NO_VALUE);
+}
+
+tb_value tbi_saturate(tb_graph *graph, tb_value x, tb_dtype dtype) {
+    return tbi_scalar_op(graph, OP_SATURATE, dtype, x, TB_NO_VALUE, TB_NO_VALUE);
 }
 
 tb_value tbi_check(tb_graph *graph, tb_value x, tb_value ok, const char *message) {
@@ -150,11 +182,12 @@ tbi_scalar tbi_reduce_identity(tb_reduce_op op, tb_dtype dtype) {
     return (tbi_scalar){.u = op == TB_MAX ? least : ~least};
 }
 
-tb_value tbi_matmul(tb_graph *graph, tb_value a, tb_value b) {
+static tb_value add_matmul(tb_graph *graph, tb_dtype dtype, tb_value a, tb_value b) {
     if (graph->status != TB_OK)
         return TB_NO_VALUE;
     tb_value inputs[] = {a, b};
     tbi_node node = like_first(graph, OP_MATMUL, 2, inputs);
+    node.dtype = dtype;
     int64_t last = node.shape.rank - 1;
     node.attr.matmul.batch = tbi_shape_span(&node.shape, 0, last - 1);
     node.attr.matmul.m = node.shape.dims[last - 1];
@@ -163,24 +196,49 @@ tb_value tbi_matmul(tb_graph *graph, tb_value a, tb_value b) {
     return tbi_add_node(graph, &node);
 }
 
+static tb_dtype narrow_sum_dtype(const tb_graph *graph, tb_value data) {
+    return tbi_is_fp8(tbi_node_of(graph, data)->dtype) ? TB_F32 : TB_I32;
+}
+
+tb_value tbi_matmul(tb_graph *graph, tb_value a, tb_value b) {
+    return add_matmul(graph, tbi_node_of(graph, a)->dtype, a, b);
+}
+
+tb_value tbi_narrow_matmul(tb_graph *graph, tb_value a, tb_value b) {
+    return add_matmul(graph, narrow_sum_dtype(graph, a), a, b);
+}
+
 static void take_window_shape(tbi_shape *shape, const tbi_window *window) {
     int64_t spatial = shape->rank - 2;
     for (int i = 0; i < spatial; i++)
         shape->dims[1 + i] = window->out[3 - spatial + i];
 }
 
-tb_value tbi_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
-                  int64_t groups) {
+static tb_value add_conv(tb_graph *graph, tb_dtype dtype, tb_value x, tb_value weights,
+                         const tbi_window *window, int64_t groups, int64_t fill) {
     if (graph->status != TB_OK)
         return TB_NO_VALUE;
     tb_value inputs[] = {x, weights};
     tbi_node node = like_first(graph, OP_CONV, 2, inputs);
+    node.dtype = dtype;
     take_window_shape(&node.shape, window);
     node.attr.conv.window = *window;
     node.attr.conv.groups = groups;
+    node.attr.conv.fill = fill;
     node.attr.conv.filters = tbi_node_of(graph, weights)->shape.dims[0];
     node.shape.dims[node.shape.rank - 1] = node.attr.conv.filters;
     return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
+                  int64_t groups) {
+    return add_conv(graph, tbi_node_of(graph, x)->dtype, x, weights, window, groups, 0);
+}
+
+tb_value tbi_narrow_conv(tb_graph *graph, tb_value x, tb_value weights, const tbi_window *window,
+                         int64_t groups, int64_t fill) {
+    return add_conv(graph, narrow_sum_dtype(graph, x), x, weights, window, groups,
+                    tbi_window_is_padded(window) ? fill : 0);
 }
 
 tb_value tbi_pool(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x,
@@ -242,6 +300,7 @@ double tbi_node_products(const tbi_node *node) {
     const tbi_attr *a = &node->attr;
     double results = (double)node->count;
     switch (node->op) {
+    case OP_BLOCK_MATMUL:
     case OP_MATMUL: return results * (double)a->matmul.k;
     case OP_CONV:
         return results * (double)tbi_window_taps(&a->conv.window) *

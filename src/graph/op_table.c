@@ -5,6 +5,11 @@ static const tbi_operand_role product_roles[] = {[TBI_DATA] = {"data", true},
                                                  [TBI_WEIGHTS] = {"weights", true},
                                                  [TBI_WEIGHT_FACTORS] = {"weight factors"},
                                                  [TBI_ADDEND] = {"addend"}};
+static const tbi_operand_role block_roles[TBI_MAX_ROLES] = {[TBI_DATA] = {"data", true},
+                                                            [TBI_CODES] = {"codes"},
+                                                            [TBI_SCALES] = {"scales"},
+                                                            [TBI_OFFSETS] = {"offsets"},
+                                                            [TBI_SUPER_SCALES] = {"super-scales"}};
 static const tbi_operand_role indexed_roles[] = {
     [TBI_DATA] = {"data", true}, [TBI_INDICES] = {"indices"}, [TBI_UPDATES] = {"updates", true}};
 static const tbi_operand_role spread_roles[] = {[TBI_DATA] = {"data", true}, [TBI_ENDS] = {"ends"}};

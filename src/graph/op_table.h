@@ -97,6 +97,10 @@ typedef enum tbi_dtype_rule {
 enum { TBI_DATA, TBI_WEIGHTS, TBI_WEIGHT_FACTORS /* CPU */, TBI_ADDEND /* GPU */ };
 enum { TBI_INDICES = 1, TBI_UPDATES };
 enum { TBI_ENDS = 1 };
+enum { TBI_SCALE = 1, TBI_ZERO_POINT };
+/* Of BLOCK_MATMUL, after its data. DEQUANTIZE_BLOCKS has none, so there each is one place earlier.
+ */
+enum { TBI_CODES = 1, TBI_SCALES, TBI_OFFSETS, TBI_SUPER_SCALES };
 enum {
     TBI_QUERIES,
     TBI_KEYS,
@@ -115,29 +119,35 @@ typedef struct tbi_operand_role {
 
 /* X(op, name, class, roles). graph.h says what each op means, at its constructor, and op_table.c
  * has the lists of roles. The operands of scalar ops and concats have none. */
-#define TBI_OTHER_OPS(X)                             \
-    X(INPUT, "input", TBI_LEAF, NULL)                \
-    X(CONSTANT, "constant", TBI_LEAF, NULL)          \
-    X(PARAM, "param", TBI_LEAF, NULL)                \
-    X(IOTA, "iota", TBI_LEAF, NULL)                  \
-    X(VIEW, "view", TBI_VIEW, NULL)                  \
-    X(COPY, "copy", TBI_SCALAR, NULL)                \
-    X(CAST, "cast", TBI_SCALAR, NULL)                \
-    X(WHERE, "where", TBI_SCALAR, NULL)              \
-    X(PHILOX, "philox", TBI_SCALAR, NULL)            \
-    X(CHECK, "check", TBI_SCALAR, NULL)              \
-    X(PAD, "pad", TBI_LOOKUP, data_roles)            \
-    X(GATHER, "gather", TBI_LOOKUP, indexed_roles)   \
-    X(REDUCE, "reduce", TBI_REDUCTION, data_roles)   \
-    X(CONCAT, "concat", TBI_JOIN, NULL)              \
-    X(MATMUL, "matmul", TBI_ANCHOR, product_roles)   \
-    X(CONV, "conv", TBI_ANCHOR, product_roles)       \
-    X(POOL, "pool", TBI_ANCHOR, data_roles)          \
-    X(SCAN, "scan", TBI_ANCHOR, data_roles)          \
-    X(ARGSORT, "argsort", TBI_ANCHOR, data_roles)    \
-    X(SCATTER, "scatter", TBI_ANCHOR, indexed_roles) \
-    X(SPREAD, "spread", TBI_ANCHOR, spread_roles)    \
-    X(SOFTMAX, "softmax", TBI_COMPOSITE, data_roles) \
+#define TBI_OTHER_OPS(X)                                                              \
+    X(INPUT, "input", TBI_LEAF, NULL)                                                 \
+    X(CONSTANT, "constant", TBI_LEAF, NULL)                                           \
+    X(PARAM, "param", TBI_LEAF, NULL)                                                 \
+    X(IOTA, "iota", TBI_LEAF, NULL)                                                   \
+    X(VIEW, "view", TBI_VIEW, NULL)                                                   \
+    X(COPY, "copy", TBI_SCALAR, NULL)                                                 \
+    X(CAST, "cast", TBI_SCALAR, NULL)                                                 \
+    X(WHERE, "where", TBI_SCALAR, NULL)                                               \
+    X(PHILOX, "philox", TBI_SCALAR, NULL)                                             \
+    X(CHECK, "check", TBI_SCALAR, NULL)                                               \
+    X(BITCAST, "bitcast", TBI_SCALAR, NULL)                                           \
+    X(SATURATE, "saturate", TBI_SCALAR, NULL)                                         \
+    X(QUANTIZE, "quantize", TBI_SCALAR, NULL)                                         \
+    X(DEQUANTIZE, "dequantize", TBI_SCALAR, NULL)                                     \
+    X(PAD, "pad", TBI_LOOKUP, data_roles)                                             \
+    X(GATHER, "gather", TBI_LOOKUP, indexed_roles)                                    \
+    X(REDUCE, "reduce", TBI_REDUCTION, data_roles)                                    \
+    X(CONCAT, "concat", TBI_JOIN, NULL)                                               \
+    X(MATMUL, "matmul", TBI_ANCHOR, product_roles)                                    \
+    X(CONV, "conv", TBI_ANCHOR, product_roles)                                        \
+    X(BLOCK_MATMUL, "block_matmul", TBI_ANCHOR, block_roles)                          \
+    X(POOL, "pool", TBI_ANCHOR, data_roles)                                           \
+    X(SCAN, "scan", TBI_ANCHOR, data_roles)                                           \
+    X(ARGSORT, "argsort", TBI_ANCHOR, data_roles)                                     \
+    X(SCATTER, "scatter", TBI_ANCHOR, indexed_roles)                                  \
+    X(SPREAD, "spread", TBI_ANCHOR, spread_roles)                                     \
+    X(DEQUANTIZE_BLOCKS, "dequantize_blocks", TBI_COMPOSITE, block_roles + TBI_CODES) \
+    X(SOFTMAX, "softmax", TBI_COMPOSITE, data_roles)                                  \
     X(ATTENTION, "attention", TBI_COMPOSITE, attention_roles)
 
 /* X(op, name): these stand only in kernel descriptions (plan/kernel.h). */

@@ -10,8 +10,8 @@ static void print_list(tbi_text *text, const char *name, int64_t count, const in
 }
 
 static void print_scalar(tbi_text *text, tb_dtype dtype, tbi_scalar value) {
-    if (tbi_is_float(dtype))
-        tbi_text_printf(text, "%.9g", value.f);
+    if (tbi_is_float(dtype) || tbi_is_fp8(dtype))
+        tbi_text_printf(text, "%.9g", tbi_scalar_cast(value, dtype, TB_F64).f);
     else if (tbi_is_signed(dtype))
         tbi_text_printf(text, "%" PRId64, value.i);
     else
@@ -34,6 +34,15 @@ static void print_attention(tbi_text *text, const tbi_attention_attr *a) {
     for (int role = TBI_MASK; role <= TBI_SINKS; role++)
         if (tbi_attention_has(a, role))
             tbi_text_printf(text, " with %s", tbi_ops[OP_ATTENTION].roles[role].name);
+}
+
+static void print_blocks(tbi_text *text, const tbi_block_format *f) {
+    static const char *const codings[] = {"", " e2m1", " nf4", " e4m3", " e5m2"};
+    static const char *const offsets[] = {"", " with zero points", " with minimums"};
+    tbi_text_printf(text, " bits=%" PRId64 "%s block=%" PRId64 "%s", f->bits, codings[f->coding],
+                    f->block, offsets[f->offset]);
+    if (f->super)
+        tbi_text_printf(text, " super=%" PRId64, f->super);
 }
 
 static void print_attr(tbi_text *text, const tbi_node *node) {
@@ -73,7 +82,14 @@ static void print_attr(tbi_text *text, const tbi_node *node) {
     case OP_CONV:
         print_window(text, &attr->conv.window);
         tbi_text_printf(text, " groups=%" PRId64, attr->conv.groups);
+        if (attr->conv.fill)
+            tbi_text_printf(text, " fill=%" PRId64, attr->conv.fill);
         break;
+    case OP_QUANTIZE:
+        tbi_text_printf(text, " low=%" PRId64 " high=%" PRId64, attr->quant.low, attr->quant.high);
+        break;
+    case OP_DEQUANTIZE_BLOCKS: print_blocks(text, &attr->blocks); break;
+    case OP_BLOCK_MATMUL: print_blocks(text, &attr->matmul.format); break;
     case OP_POOL:
         tbi_text_printf(text, " %s", reduce_names[attr->pool.op]);
         print_window(text, &attr->pool.window);

@@ -4,7 +4,8 @@
 
 #include "graph/graph.h"
 
-/* One scalar op (class TBI_SCALAR but CHECK) on operands of dtype `from`, giving a `to`. */
+/* One scalar op (class TBI_SCALAR, but with no attributes) on operands of dtype `from`, giving a
+ * `to`. */
 tbi_scalar tbi_reference_scalar(tbi_op op, tb_dtype from, tb_dtype to, const tbi_scalar *operands);
 
 /* Computes `count` values, and only what they need, into the caller's dense `results`. `inputs`

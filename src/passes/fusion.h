@@ -51,6 +51,7 @@ typedef struct tbi_member {
     int first_reader;      /* the earliest group that needs it; -1 for none */
     bool read_from_memory; /* by that group */
     bool normalised;       /* it would be computed in the kernel of a reduction */
+    bool widened;          /* it is a few cheap steps from a byte that a kernel computes */
     bool read_apart;       /* by several groups */
     bool read_later;       /* by a group other than its own */
     bool stored;           /* in a buffer of its own */

@@ -152,7 +152,8 @@ static void note_copies(tbi_fusion *f, int group) {
 }
 
 /* Whether a kernel would store both this value and the one that it is a cheap step from, such as
- * the square that a norm sums. The one kernel that reads it can take that step instead. */
+ * the square that a norm sums, or would store floats where bytes will do. The one kernel that reads
+ * it can take that step instead. */
 static bool is_needless_store(const tbi_fusion *f, tb_value value) {
     const tbi_node *node = tbi_node_of(f->graph, value);
     const tbi_member *member = &f->members[value];
@@ -161,7 +162,7 @@ static bool is_needless_store(const tbi_fusion *f, tb_value value) {
         member->first_reader == member->group || member->read_apart || member->read_from_memory ||
         member->sinks || !f->groups.items[member->first_reader].fuses)
         return false;
-    for (int i = 0; i < node->input_count; i++) {
+    for (int i = 0; i < node->input_count && !member->widened; i++) {
         tb_value source;
         tbi_read read = tbi_read_of(f, node, i, &source);
         if (read != TBI_READ_INLINE && f->members[source].group == member->group &&

@@ -29,7 +29,7 @@ static bool match_product(const tb_graph *graph, tb_value value, tbi_linear *lin
     if (node->op != OP_CONV && (node->op != OP_MATMUL || node->shape.rank != 2))
         return false;
     linear->channels = node->shape.dims[node->shape.rank - 1];
-    return tbi_is_float(node->dtype) && !node->constant &&
+    return tbi_is_float(node->dtype) && !node->constant && !tbi_is_narrow_product(graph, node) &&
            tbi_node_of(graph, node->inputs[TBI_WEIGHTS])->constant;
 }
 

@@ -69,6 +69,17 @@ static bool is_normalised(const tbi_fusion *f, const tbi_node *node) {
     return node->op == OP_REDUCE || (node->op != OP_COPY && f->members[newest].normalised);
 }
 
+static bool is_widened(const tbi_fusion *f, const tbi_node *node) {
+    if (node->op != OP_CAST && node->op != OP_SUB && node->op != OP_MUL && node->op != OP_ADD)
+        return false;
+    const tb_value first = f->members[node->inputs[0]].source;
+    const tb_dtype from = tbi_node_of(f->graph, first)->dtype;
+    if (node->op == OP_CAST && (tbi_is_int8(from) || tbi_is_fp8(from)))
+        return tb_dtype_size(node->dtype) > 1;
+    return f->members[first].widened &&
+           (node->op == OP_CAST || f->members[node->inputs[1]].read != TBI_READ_SAME);
+}
+
 /* Moves a sink up through permutes and copies to the node that computes its elements. */
 static bool attach(tbi_fusion *f, tbi_sink *sink) {
     tb_value value = sink->value, target = TB_NO_VALUE;
@@ -224,6 +235,7 @@ tb_status tbi_find_live(tbi_fusion *f, const tbi_view *output_views, tbi_sink **
         member->inline_cost = member->in_memory ? 0 : inline_cost(f, node);
         member->read = read_of(f, v);
         member->normalised = is_normalised(f, node);
+        member->widened = is_widened(f, node);
         note_demands(f, node);
     }
     sink_outputs(f, output_views, copies);

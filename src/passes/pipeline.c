@@ -16,6 +16,8 @@ static tb_status run_passes(const tbi_request *request, const tbi_target *target
         TBI_TRY(tbi_rewrite(*graph, request, target, &tbi_weights_pass));
         TBI_TRY(tbi_rewrite(*graph, request, target, &tbi_siblings_pass));
     }
+    TBI_TRY(tbi_rewrite(*graph, request, target, &tbi_quantized_pass));
+    TBI_TRY(tbi_rewrite(*graph, request, target, &tbi_lower_quantized_pass));
     if (target->precision != TB_PRECISION_DEFAULT)
         TBI_TRY(tbi_rewrite(*graph, request, target, &tbi_precision_pass));
     TBI_TRY(tbi_rewrite(*graph, request, target, &tbi_decompose_pass));

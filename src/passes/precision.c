@@ -19,10 +19,19 @@ static tb_value cast_operand(tb_graph *g, tb_value x, tb_dtype dtype) {
     return tbi_view_of(g, tbi_cast(g, source, dtype), &view);
 }
 
+/* The f32 sums of a narrow product stay as they are, and what is made of them changes. */
+static bool is_narrow_sum(const tb_graph *g, tb_value x) {
+    const tbi_node *node = tbi_node_of(g, tbi_source(g, x, NULL));
+    if (node->op == OP_CAST)
+        node = tbi_node_of(g, tbi_source(g, node->inputs[0], NULL));
+    return tbi_is_narrow_product(g, node);
+}
+
 static bool follows_a_change(const tbi_rewriter *r, const tbi_node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (tbi_node_of(r->graph, node->inputs[i])->dtype !=
-            tbi_node_of(r->from, r->old_inputs[i])->dtype)
+        if (is_narrow_sum(r->graph, node->inputs[i]) ||
+            tbi_node_of(r->graph, node->inputs[i])->dtype !=
+                tbi_node_of(r->from, r->old_inputs[i])->dtype)
             return true;
     return false;
 }
@@ -54,11 +63,13 @@ static tb_value set_precision(tbi_rewriter *r, const tbi_node *node) {
     tb_dtype to = dtype_of(r->target->precision);
     tbi_op_class c = tbi_ops[node->op].op_class;
     if (tbi_compute_dtype(node->dtype) != TB_F32 || c == TBI_LEAF || c == TBI_VIEW ||
-        node->op == OP_CAST || (c == TBI_JOIN && tbi_updates_tied_input(r, node)))
+        node->op == OP_CAST || tbi_is_narrow_product(r->graph, node) ||
+        (c == TBI_JOIN && tbi_updates_tied_input(r, node)))
         return tbi_keep(r, node);
     tbi_node changed = *node;
     switch (node->op) {
     case OP_MATMUL:
+    case OP_BLOCK_MATMUL:
     case OP_CONV: return with_operands_in(r, node, to);
     case OP_ATTENTION: return with_operands_in(r, node, attention_dtype(r, node, to));
     case OP_SCAN:

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/ints.h"
 #include "graph/copy.h"
 #include "graph/reference.h"
 
@@ -202,21 +201,4 @@ bool tbi_is_near(tb_graph *graph, tb_value value, double number) {
     tbi_scalar scalar;
     return tbi_is_float(dtype) && tbi_is_uniform(graph, value, &scalar) &&
            fabs(scalar.f - number) <= slack * fabs(number);
-}
-
-tb_value tbi_add_shrunk(tb_graph *g, const tbi_node *node) {
-    tbi_node small = *node;
-    tb_value inputs[3];
-    for (int axis = 0; axis < small.shape.rank; axis++)
-        small.shape.dims[axis] = 1;
-    for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = tbi_unbroadcast(g, node->inputs[i], 0);
-        for (int axis = 0; axis < small.shape.rank; axis++)
-            small.shape.dims[axis] =
-                tbi_max(small.shape.dims[axis], tbi_node_of(g, inputs[i])->shape.dims[axis]);
-    }
-    for (int i = 0; i < node->input_count; i++)
-        inputs[i] = tbi_expand(g, inputs[i], &small.shape);
-    small.inputs = inputs;
-    return tbi_expand(g, tbi_add_node(g, &small), &node->shape);
 }

@@ -67,17 +67,18 @@ bool tbi_is_uniform(tb_graph *graph, tb_value value, tbi_scalar *scalar);
 /* Whether the value is a uniform float within half precision's rounding of `number`. */
 bool tbi_is_near(tb_graph *graph, tb_value value, double number);
 
-/* Adds a scalar op without the axes along which all its operands are broadcast, and expands it. */
-tb_value tbi_add_shrunk(tb_graph *g, const tbi_node *node);
+/* How many matmuls tbi_siblings_pass joins into one. */
+enum { TBI_MOST_SIBLINGS = 3 };
 
 /* The passes, in the order in which they run. */
 extern const tbi_pass tbi_bind_pass, tbi_simplify_pass, tbi_layout_pass, tbi_weights_pass,
-    tbi_siblings_pass, tbi_precision_pass, tbi_decompose_pass, tbi_select_pass;
+    tbi_siblings_pass, tbi_quantized_pass, tbi_lower_quantized_pass, tbi_precision_pass,
+    tbi_decompose_pass, tbi_select_pass;
 
 /* Parts of tbi_simplify_pass. Each gives TB_NO_VALUE if the node is not the end of its pattern. */
 tb_value tbi_match_activation(tb_graph *graph, const tbi_node *node);
-/* Looks up rows of a narrow table, such as a quantized embedding, before widening them. Folded
- * first, the table would take several times the size of its file. */
+/* Looks up rows of a narrow table, such as an f16 embedding, before casting them. Folded first, the
+ * table would take several times the size of its file. */
 tb_value tbi_gather_before_widening(tb_graph *graph, const tbi_node *node);
 /* Rows at even steps, such as the embeddings of the first n positions, are a view of the table. */
 tb_value tbi_gather_as_view(tb_graph *graph, const tbi_node *node);

@@ -14,9 +14,11 @@ typedef struct choice {
 static const tbi_impl *cheapest(const tbi_target *target, const tb_graph *graph,
                                 const tbi_node *node) {
     const tbi_impl *best = NULL;
+    const bool narrow = tbi_is_narrow_product(graph, node);
     double least = 0;
     for (const tbi_impl *const *impl = target->backend->impls; *impl; impl++) {
-        double cost = (*impl)->op == node->op ? (*impl)->cost(target, graph, node) : -1;
+        const bool asked = (*impl)->op == node->op && ((*impl)->narrow || !narrow);
+        double cost = asked ? (*impl)->cost(target, graph, node) : -1;
         if (cost >= 0 && (!best || cost < least)) {
             best = *impl;
             least = cost;
@@ -26,7 +28,9 @@ static const tbi_impl *cheapest(const tbi_target *target, const tb_graph *graph,
 }
 
 static bool lacks_kernel(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
-    return tbi_ops[node->op].op_class == TBI_COMPOSITE && !cheapest(target, graph, node);
+    const bool decomposes = tbi_ops[node->op].op_class == TBI_COMPOSITE ||
+                            node->op == OP_BLOCK_MATMUL || tbi_is_narrow_product(graph, node);
+    return decomposes && !cheapest(target, graph, node);
 }
 
 static tb_value decompose(tbi_rewriter *r, const tbi_node *node) {
@@ -75,6 +79,7 @@ static tb_value select_kernel(tbi_rewriter *r, const tbi_node *node, const tb_va
     if (chosen.impl->pack)
         chosen.impl->pack(r->target, r->graph, &chosen.attr, operands);
     chosen.inputs = operands;
+    chosen.input_count = 0;
     while (chosen.input_count < TBI_MAX_ROLES && operands[chosen.input_count])
         chosen.input_count++;
     return tbi_add_node(r->graph, &chosen);

@@ -4,14 +4,14 @@
 #include "passes/linear.h"
 #include "passes/rewrite.h"
 
-enum { MAX_SIBLINGS = 3, MOST_VISITS = 32 };
+enum { MOST_VISITS = 32 };
 
 typedef struct family {
     int count;
-    tb_value members[MAX_SIBLINGS]; /* values of the old graph */
-    tbi_linear linears[MAX_SIBLINGS];
-    tb_value data, weights[MAX_SIBLINGS]; /* likewise, the products' operands */
-    tb_value merged;                      /* in the new one, once it is there */
+    tb_value members[TBI_MOST_SIBLINGS]; /* values of the old graph */
+    tbi_linear linears[TBI_MOST_SIBLINGS];
+    tb_value data, weights[TBI_MOST_SIBLINGS]; /* likewise, the products' operands */
+    tb_value merged;                           /* in the new one, once it is there */
 } family;
 
 /* The latest linear that `value` comes from through a few other nodes, such as a rotary embedding,
@@ -69,7 +69,7 @@ static void find_families(tbi_rewriter *r) {
             continue;
         family found = {0};
         /* Keys and values come last, and share their input even where queries do not. */
-        for (int i = MAX_SIBLINGS - 1; i >= 0; i--) {
+        for (int i = TBI_MOST_SIBLINGS - 1; i >= 0; i--) {
             tbi_linear *linear = &found.linears[found.count];
             tb_value member = find_member(r, node->inputs[i], linear);
             if (member && !families[member] && member != found.members[0] &&
@@ -92,7 +92,7 @@ static void find_families(tbi_rewriter *r) {
 /* The merged product with its bias. */
 static tb_value merge(tbi_rewriter *r, const family *f) {
     tb_graph *g = r->graph;
-    tb_value weights[MAX_SIBLINGS], biases[MAX_SIBLINGS];
+    tb_value weights[TBI_MOST_SIBLINGS], biases[TBI_MOST_SIBLINGS];
     const tbi_node *product = tbi_node_of(r->from, f->linears[0].product);
     for (int i = 0; i < f->count; i++) {
         const tbi_linear *linear = &f->linears[i];

@@ -32,7 +32,8 @@ static tb_value absorb_padding(tb_graph *g, const tbi_node *node) {
     const tbi_node *x = tbi_node_of(g, node->inputs[0]);
     int64_t rank = x->shape.rank, order[TBI_MAX_RANK] = {0};
     const tbi_node *pad = tbi_node_of(g, tbi_source(g, node->inputs[0], NULL));
-    if (pad->op != OP_PAD || pad->attr.pad.fill.u != 0 || pad->shape.rank != rank)
+    if (pad->op != OP_PAD || pad->attr.pad.fill.u != 0 || pad->shape.rank != rank ||
+        tbi_is_narrow_product(g, node))
         return TB_NO_VALUE;
     /* The padded value is channels-last already, or channels-first under a permute. */
     for (int i = 0; i < rank; i++)

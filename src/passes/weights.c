@@ -2,7 +2,7 @@
  * bias of the convolution or matmul before them. To reach those, and their epilogues, ops move
  * up through a concat of convolutions, as a transposed convolution ends with. */
 #include "passes/linear.h"
-#include "passes/rewrite.h"
+#include "passes/quantized.h"
 
 static tb_value scaled_product(tb_graph *g, tb_value product, tb_value scale) {
     tbi_node node = *tbi_node_of(g, product);
@@ -24,6 +24,10 @@ static tb_value fold(tbi_rewriter *r, const tbi_node *node, tb_value x, tb_value
     tbi_linear linear;
     if (!tbi_match_linear(g, x, &linear) || !tbi_read_once(r, x) ||
         !tbi_read_once(r, linear.product) || (node->op == OP_ADD && !linear.bias))
+        return TB_NO_VALUE;
+    /* Scaled, quantized weights would be floats. */
+    if (node->op == OP_MUL &&
+        tbi_is_dequantized(g, tbi_node_of(g, linear.product)->inputs[TBI_WEIGHTS]))
         return TB_NO_VALUE;
     tb_value vector = tbi_channel_vector(g, constant, linear.channels);
     if (!vector)

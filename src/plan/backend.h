@@ -47,10 +47,12 @@ typedef struct tbi_impl {
     /* Optional. Replaces `operands` by the form that the kernel reads, built from graph nodes
      * (pad, reshape, permute, cast, tbi_dense): so constants are packed once, and anything else by
      * a loop kernel in each run. It may restate `attr` as an equal problem with the same result.
-     * `operands` has a place for each role of the op, so it may also fill those of its back end.
+     * `operands` has a place for each role of the op, so it may also fill those of its back end,
+     * or drop the last ones.
      * An operand that it leaves alone arrives as a view with any strides. */
     void (*pack)(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands);
     tb_status (*emit)(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel);
+    bool narrow; /* it is asked about narrow products (graph/graph.h) too */
 } tbi_impl;
 
 typedef struct tbi_backend {

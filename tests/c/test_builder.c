@@ -181,12 +181,13 @@ static void bad_transforms_matrices_and_scales(void **state) {
     expect_refusal(tb_quantize(g, F32(2, 3), F32(3), 0, TB_I8, NULL),
                    "quantize: the scale must have shape [2], not [3]");
     expect_refusal(tb_quantize(g, F32(2), F32(1), 0, TB_F16, NULL),
-                   "quantize: f16 is no integer type");
+                   "quantize: f16 is no integer type, nor fp8");
     expect_refusal(tb_quantize(g, F32(2), F32(1), 0, TB_U8, QUANT(.low = -8, .high = 7)),
                    "quantize: -8 to 7 is no range of u8");
-    expect_refusal(tb_dequantize(g, I64(2, 5), F32(2, 3), I64(2, 2), TB_F32,
-                                 QUANT(.axis = 1, .block_size = 2)),
-                   "dequantize: the zero point must have shape [2, 3], not [2, 2]");
+    expect_refusal(
+        tb_dequantize(g, I64(2, 5), F32(2, 3), I64(2, 2), TB_F32,
+                      QUANT(.axis = 1, .block_size = 2)),
+        "dequantize: the zero point must have shape [2, 3], not [2, 2], for a block size of 2");
 }
 
 static tb_dtype sum_dtype(tb_value a, tb_value b) {

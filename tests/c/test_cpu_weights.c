@@ -11,17 +11,15 @@ static void run_with_weights(test_case *c, int64_t count, int64_t size, const ch
     assert_in_range(bytes, count * size, 2 * count * size - 1);
 }
 
-/* f32 weights from stored ones, with a scale for each place along `axis`. Bytes have a zero too. */
+/* f32 weights from stored ones. Bytes have a scale and a zero point for each place along `axis`. */
 static tb_value widened(test_case *c, tb_dtype dtype, int axis, int rank, const int64_t *shape) {
     tb_graph *g = c->graph;
-    int64_t along[4] = {1, 1, 1, 1};
-    along[axis] = shape[axis];
     tb_value stored = case_constant(c, dtype, 1, rank, shape);
-    if (!tbi_is_float(dtype))
-        stored = tb_binary(g, TB_SUB, tb_cast(g, stored, TB_I32),
-                           tb_cast(g, case_constant(c, dtype, 1, rank, along), TB_I32));
-    tb_value scale = tb_unary(g, TB_EXP, case_constant(c, TB_F32, 0.2, rank, along));
-    return tb_binary(g, TB_MUL, tb_cast(g, stored, TB_F32), scale);
+    if (tbi_is_float(dtype))
+        return tb_cast(g, stored, TB_F32);
+    tb_value scale = tb_unary(g, TB_EXP, case_constant(c, TB_F32, 0.2, 1, &shape[axis]));
+    return tb_dequantize(g, stored, scale, case_constant(c, dtype, 1, 1, &shape[axis]), TB_F32,
+                         &(tb_quant_desc){.size = sizeof(tb_quant_desc), .axis = axis});
 }
 
 static const tb_dtype narrow[] = {TB_I8, TB_U8, TB_BF16, TB_F16};
@@ -35,7 +33,7 @@ static void products(void **state) {
     (void)state;
     for (int i = 0; i < TBI_COUNT(narrow); i++) {
         test_case *c = case_begin("product with %s weights", tb_dtype_name(narrow[i]));
-        int64_t parts = 1 + i % 2, depth = 61, columns = 555;
+        int64_t parts = 2 - i / 3, depth = 61, columns = 555;
         tb_value x = case_input(c, TB_F32, TB_DIMS(2, parts, 1 + 9 * i, depth));
         tb_value w = widened(c, narrow[i], 2, TB_DIMS(parts, depth, columns));
         case_check(c, tb_matmul(c->graph, x, w), SUMS, "y");
@@ -82,11 +80,11 @@ static void in_a_chain(void **state) {
     test_case *c = case_begin("narrow weights in a chain");
     tb_graph *g = c->graph;
     tb_value x = case_input(c, TB_F32, TB_DIMS(1000, 60));
-    x = tb_matmul(g, x, widened(c, TB_I8, 1, TB_DIMS(60, 550)));
+    x = tb_matmul(g, x, widened(c, TB_BF16, 1, TB_DIMS(60, 550)));
     case_check(c, tb_matmul(g, x, case_constant(c, TB_F32, 1, TB_DIMS(550, 2))), SUMS, "y");
     c->options.threads = 2;
     uint64_t others = 550L * tbi_simd_in_use()->panel * sizeof(float);
-    assert_in_range(run_with_step(c, "matmul_matmul") - others, 60 * 550, 2 * 60 * 550);
+    assert_in_range(run_with_step(c, "matmul_matmul") - others, 2 * 60 * 550, 3 * 60 * 550);
 }
 
 static void tables(void **state) {
@@ -111,7 +109,8 @@ static void other_expressions_keep_their_value(void **state) {
 
     c = case_begin("rounding after the scale");
     x = case_input(c, TB_F32, TB_DIMS(3, SIDE));
-    tb_value w = tb_cast(c->graph, widened(c, TB_I8, 1, TB_DIMS(SIDE, SIDE)), TB_BF16);
+    tb_value w = tb_cast(
+        c->graph, tb_unary(c->graph, TB_NEG, widened(c, TB_I8, 1, TB_DIMS(SIDE, SIDE))), TB_BF16);
     case_check(c, tb_matmul(c->graph, x, tb_cast(c->graph, w, TB_F32)), SUMS, "y");
     run_with_weights(c, COUNT, 2, "matmul");
 

@@ -40,6 +40,9 @@ static void every_op_comes_back(void **state) {
     tb_graph *g = version_1_graph();
     /* These two came later, and test_onnx_random.py saves them. */
     bool seen[OP_COUNT] = {[OP_PARAM] = true, [OP_PHILOX] = true};
+    /* So did these, which test_quantized_saved saves. Only the passes make the last two. */
+    seen[OP_QUANTIZE] = seen[OP_DEQUANTIZE] = seen[OP_DEQUANTIZE_BLOCKS] = seen[OP_BITCAST] = true;
+    seen[OP_SATURATE] = seen[OP_BLOCK_MATMUL] = true;
     for (tb_value v = 0; v < g->nodes.count; v++)
         seen[tbi_node_of(g, v)->op] = true;
     for (int op = 0; op < OP_LOAD; op++)

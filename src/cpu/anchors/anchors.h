@@ -32,12 +32,6 @@ static inline const char *tbi_start_in(tbi_start operand, void *const *args) {
     return (const char *)args[operand.slot] + operand.offset;
 }
 
-/* How far the last window reaches past the end of the input along `axis`. */
-static inline int64_t tbi_window_overhang(const tbi_window *w, int axis) {
-    return (w->out[axis] - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1 -
-           w->pad[axis] - w->in[axis];
-}
-
 /* The strides of channels-last data: batch, then the three spatial axes of a window. */
 typedef struct tbi_image_steps {
     int64_t batch, spatial[3];

@@ -170,13 +170,6 @@ static tbi_run_part find_real(const tbi_gemm *p, int64_t row, int64_t tap) {
     return (tbi_run_part){real.first * channels, real.end * channels};
 }
 
-static bool has_padding(const tbi_window *w) {
-    bool padded = false;
-    for (int i = 0; i < 3; i++)
-        padded |= w->pad[i] > 0 || tbi_window_overhang(w, i) > 0;
-    return padded;
-}
-
 /* Whether output pixel i reads just input pixel i, and those are evenly spaced. */
 static bool is_pointwise(const layout *l) {
     const tbi_window *w = &l->window;
@@ -217,7 +210,7 @@ tbi_gemm tbi_gemm_of_conv(tbi_plan *plan, const tbi_kernel *kernel) {
                   .find_rows = is_pointwise(&l) ? find_pixels : find_taps,
                   .count_even = is_pointwise(&l) ? count_pixels : count_inner_pixels,
                   .pitch = w->stride[2] * l.steps.spatial[2],
-                  .find_real = has_padding(&l.given) ? find_real : NULL,
+                  .find_real = tbi_window_is_padded(&l.given) ? find_real : NULL,
                   .panels = tbi_arena_copy(&plan->arena, &panels, sizeof panels)};
     for (int i = 0; i < 3; i++)
         l.inner_end[i] =

@@ -3,9 +3,8 @@
 #include "base/ints.h"
 
 enum {
-    LEAST_NARROW = 1 << 15, /* smaller weights serve many rows each, and cost little as floats */
-    MOST_STEPS = 8          /* between the stored elements and the weights */
-};
+    LEAST_NARROW = 1 << 15
+}; /* smaller weights serve many rows each, and cost little as floats */
 
 tb_dtype tbi_gemm_dtype(tb_dtype dtype) {
     return tbi_is_float(dtype) ? tbi_compute_dtype(dtype) : dtype == TB_U64 ? TB_U64 : TB_I64;
@@ -47,44 +46,19 @@ static tb_value column_vector(tb_graph *graph, tb_value x, int64_t axis) {
     return tbi_cast(graph, tbi_view_of(graph, source, &vector), TB_F32);
 }
 
-static bool is_byte(tb_dtype dtype) {
-    return dtype == TB_I8 || dtype == TB_U8;
-}
-
-/* Whether a float holds the i32 `x`, and its distance from any byte, exactly. */
-static bool is_small(const tb_graph *graph, tb_value x) {
-    const tbi_node *node = tbi_node_of(graph, tbi_source(graph, x, NULL));
-    if (node->op == OP_CONSTANT && node->count == 1)
-        return tbi_scalar_load(TB_I32, node->data, 0).u + 256 < 512;
-    return node->op == OP_CAST && is_byte(tbi_node_of(graph, node->inputs[0])->dtype);
-}
-
-/* Moves the last op of `form->stored` into the form, if the result stays the same. */
-static bool peel(tb_graph *graph, stored_form *form, int64_t axis) {
+/* What the weights are cast or dequantized from, or else the weights themselves. */
+static stored_form stored_form_of(tb_graph *graph, tb_value weights, int64_t axis) {
     tbi_view view;
-    const tbi_node *node = tbi_node_of(graph, tbi_source(graph, form->stored, &view));
-    bool real = tbi_compute_dtype(node->dtype) == TB_F32;
-    if (node->op == OP_CAST) {
-        tb_dtype from = tbi_node_of(graph, node->inputs[0])->dtype;
-        if (!(is_byte(from) ? real || node->dtype == TB_I32 : node->dtype == TB_F32))
-            return false;
-    } else if ((node->op == OP_MUL && real) ||
-               (node->op == OP_SUB &&
-                (real || (node->dtype == TB_I32 && is_small(graph, node->inputs[1]))))) {
-        tb_value vector = column_vector(graph, tbi_view_of(graph, node->inputs[1], &view), axis);
-        if (!vector || form->zero)
-            return false;
-        if (node->op == OP_SUB)
-            form->zero = vector;
-        else if (form->scale)
-            form->scale = tbi_scalar_op(graph, OP_MUL, TB_F32, form->scale, vector, TB_NO_VALUE);
-        else
-            form->scale = vector;
-    } else {
-        return false;
-    }
-    form->stored = tbi_view_of(graph, node->inputs[0], &view);
-    return true;
+    const tbi_node *node = tbi_node_of(graph, tbi_source(graph, weights, &view));
+    if (node->op == OP_CAST && node->dtype == TB_F32)
+        return (stored_form){tbi_view_of(graph, node->inputs[0], &view)};
+    if (node->op != OP_DEQUANTIZE)
+        return (stored_form){weights};
+    const stored_form form = {
+        tbi_view_of(graph, node->inputs[TBI_DATA], &view),
+        column_vector(graph, tbi_view_of(graph, node->inputs[TBI_ZERO_POINT], &view), axis),
+        column_vector(graph, tbi_view_of(graph, node->inputs[TBI_SCALE], &view), axis)};
+    return form.zero && form.scale ? form : (stored_form){weights};
 }
 
 /* [panels, 2, panel]: the zeros, and then the scales. */
@@ -100,22 +74,17 @@ static tb_value pack_factors(tb_graph *graph, const stored_form *form, int64_t c
 
 tb_dtype tbi_keep_narrow(tb_graph *graph, tb_value *operands, int64_t axis) {
     const tbi_node *weights = tbi_node_of(graph, operands[TBI_WEIGHTS]);
-    tb_dtype wide = tbi_gemm_dtype(weights->dtype), dtype = wide;
+    const tb_dtype wide = tbi_gemm_dtype(weights->dtype);
     if (wide != TB_F32 || !weights->constant || weights->count < LEAST_NARROW)
         return wide;
-    stored_form form = {.stored = operands[TBI_WEIGHTS]}, narrowest = form;
-    int steps = 0;
-    do {
-        tb_dtype stored = tbi_node_of(graph, form.stored)->dtype;
-        if (tbi_simd_in_use()->widen[stored]) {
-            narrowest = form;
-            dtype = stored;
-        }
-    } while (steps++ < MOST_STEPS && peel(graph, &form, axis));
-    if (dtype != wide) {
-        operands[TBI_WEIGHTS] = narrowest.stored;
-        operands[TBI_WEIGHT_FACTORS] = pack_factors(graph, &narrowest, weights->shape.dims[axis]);
-    }
+    stored_form form = stored_form_of(graph, operands[TBI_WEIGHTS], axis);
+    if (!tbi_simd_in_use()->widen[tbi_node_of(graph, form.stored)->dtype])
+        form = (stored_form){operands[TBI_WEIGHTS]};
+    const tb_dtype dtype = tbi_node_of(graph, form.stored)->dtype;
+    if (!tbi_simd_in_use()->widen[dtype])
+        return wide;
+    operands[TBI_WEIGHTS] = form.stored;
+    operands[TBI_WEIGHT_FACTORS] = pack_factors(graph, &form, weights->shape.dims[axis]);
     return dtype;
 }
 

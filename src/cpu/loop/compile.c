@@ -216,6 +216,13 @@ static void emit(compiler *c, int index) {
         *stored = just_loaded(c, instr);
         break;
     case OP_CAST: *stored = stored_for(c, instr->in[0], instr->dtype, reduced); break;
+    case OP_BITCAST: *value = value_for(c, instr->in[0], reduced); break;
+    case OP_SATURATE:
+        action =
+            add(c, TBI_DO_ROUTINE, size_of(held), reduced, value_for(c, instr->in[0], reduced));
+        action->routine = tbi_saturate_routine(held);
+        *value = newest(c);
+        break;
     case OP_CHECK:
         *value = value_for(c, instr->in[0], reduced);
         action = add(c, TBI_DO_CHECK, 0, reduced, value_for(c, instr->in[1], reduced));

@@ -32,7 +32,7 @@ tbi_routine tbi_routine_of(tbi_op op, tb_dtype dtype) {
         return faster;
     if (tbi_is_float(dtype))
         return tbi_float_routine(op, dtype);
-    return dtype == TB_C64 ? NULL : tbi_integer_routine(op, dtype);
+    return tbi_is_real(dtype) ? tbi_integer_routine(op, dtype) : NULL;
 }
 
 /* Casts, by the rules of tbi_scalar_cast */
@@ -78,6 +78,10 @@ TBI_ROUTINE(to_bf16, uint32_t, uint16_t, 0,
             (a << 1 > 0xff000000 ? a | 0x400000 : a + 0x7fff + (a >> 16 & 1)) >> 16)
 TBI_ROUTINE(from_f16, uint16_t, float, 0, tbi_f16_to_f32(a))
 TBI_ROUTINE(to_f16, float, uint16_t, 0, tbi_f32_to_f16(a))
+TBI_ROUTINE(from_e4m3, uint8_t, float, 0, tbi_fp8_to_f32(TB_F8_E4M3, a))
+TBI_ROUTINE(from_e5m2, uint8_t, float, 0, tbi_fp8_to_f32(TB_F8_E5M2, a))
+TBI_ROUTINE(to_e4m3, float, uint8_t, 0, tbi_f32_to_fp8(TB_F8_E4M3, a))
+TBI_ROUTINE(to_e5m2, float, uint8_t, 0, tbi_f32_to_fp8(TB_F8_E5M2, a))
 
 static const tbi_routine casts[TBI_DTYPE_COUNT][TBI_DTYPE_COUNT] = {
     [TB_BOOL] = {ROW(uint8_t, _to_64)},
@@ -91,7 +95,10 @@ static const tbi_routine casts[TBI_DTYPE_COUNT][TBI_DTYPE_COUNT] = {
     [TB_I64] = {ROW(int64_t, _to_64)},
     [TB_F16] = {[TB_F32] = from_f16},
     [TB_BF16] = {[TB_F32] = from_bf16},
-    [TB_F32] = {ROW(float, _to_u64), [TB_F16] = to_f16, [TB_BF16] = to_bf16},
+    [TB_F32] = {ROW(float, _to_u64), [TB_F16] = to_f16, [TB_BF16] = to_bf16, [TB_F8_E4M3] = to_e4m3,
+                [TB_F8_E5M2] = to_e5m2},
+    [TB_F8_E4M3] = {[TB_F32] = from_e4m3},
+    [TB_F8_E5M2] = {[TB_F32] = from_e5m2},
     [TB_F64] = {ROW(double, _to_u64)}};
 
 tbi_routine tbi_cast_routine(tb_dtype from, tb_dtype to) {
@@ -101,4 +108,31 @@ tbi_routine tbi_cast_routine(tb_dtype from, tb_dtype to) {
                          : routine == to_f16 ? simd->to_f16
                                              : NULL;
     return faster ? faster : routine;
+}
+
+/* Saturating, by the rules of tbi_scalar_saturate */
+
+/* It keeps NaN. */
+static inline float clamped(float x, float low, float high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+/* Adding 1.5 * 2^23 leaves no bits for a fraction, and so rounds to even. */
+static inline int32_t rounded_within(float x, float low, float high) {
+    return (int32_t)(clamped(isnan(x) ? 0 : x, low, high) + 0x1.8p23f - 0x1.8p23f);
+}
+
+TBI_ROUTINE(saturate_u8, float, uint8_t, 0, rounded_within(a, 0, UINT8_MAX))
+TBI_ROUTINE(saturate_i8, float, int8_t, 0, rounded_within(a, INT8_MIN, INT8_MAX))
+TBI_ROUTINE(saturate_u16, float, uint16_t, 0, rounded_within(a, 0, UINT16_MAX))
+TBI_ROUTINE(saturate_i16, float, int16_t, 0, rounded_within(a, INT16_MIN, INT16_MAX))
+TBI_ROUTINE(saturate_e4m3, float, uint8_t, 0, tbi_f32_to_fp8(TB_F8_E4M3, clamped(a, -448, 448)))
+TBI_ROUTINE(saturate_e5m2, float, uint8_t, 0, tbi_f32_to_fp8(TB_F8_E5M2, clamped(a, -57344, 57344)))
+
+tbi_routine tbi_saturate_routine(tb_dtype to) {
+    static const tbi_routine routines[TBI_DTYPE_COUNT] = {
+        [TB_U8] = saturate_u8,   [TB_I8] = saturate_i8,        [TB_U16] = saturate_u16,
+        [TB_I16] = saturate_i16, [TB_F8_E4M3] = saturate_e4m3, [TB_F8_E5M2] = saturate_e5m2};
+    return routines[to];
 }

@@ -9,8 +9,10 @@ typedef void (*tbi_routine)(int64_t count, void *out, const void *const *in);
 
 /* For operands of the compute dtype `dtype`. NULL if the op has no meaning there. */
 tbi_routine tbi_routine_of(tbi_op op, tb_dtype dtype);
-/* Between two different dtypes. A half converts only to and from f32. */
+/* Between two different dtypes. Halves and fp8 convert only to and from f32. */
 tbi_routine tbi_cast_routine(tb_dtype from, tb_dtype to);
+/* OP_SATURATE, from f32. */
+tbi_routine tbi_saturate_routine(tb_dtype to);
 
 static inline void tbi_apply(tbi_routine routine, int64_t count, void *out, const void *a,
                              const void *b) {

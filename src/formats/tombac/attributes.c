@@ -10,12 +10,17 @@ const char *const tbi_precision_names[] = {[TB_PRECISION_DEFAULT] = "",
                                            [TB_PRECISION_FP16] = "fp16",
                                            [TB_PRECISION_BF16] = "bf16"};
 
-enum { MAX_NAMES = 8 };
+enum { MAX_NAMES = 16 };
 static const char *const reductions[MAX_NAMES] = {[TB_REDUCE_NONE] = "replace",
                                                   [TB_SUM] = "sum",
                                                   [TB_PROD] = "prod",
                                                   [TB_MAX] = "max",
                                                   [TB_MIN] = "min"};
+
+static const char *const divisions[MAX_NAMES] = {
+    [TB_DTYPE_NONE] = "reciprocal", [TB_F16] = "f16", [TB_BF16] = "bf16", [TB_F32] = "f32"};
+static const char *const codings[MAX_NAMES] = {"integer", "e2m1", "nf4", "e4m3", "e5m2"};
+static const char *const block_offsets[MAX_NAMES] = {"none", "zero point", "minimum"};
 
 typedef enum form {
     ONE,      /* an integer */
@@ -65,6 +70,16 @@ static const attribute attributes[] = {
     {OP_SCATTER, NAMED, "by", AT(along.op), reductions, false},
     {OP_SPREAD, ONE, "axis", AT(along.axis), NULL, false},
     {OP_SOFTMAX, ONE, "axis", AT(along.axis), NULL, false},
+    {OP_QUANTIZE, ONE, "low", AT(quant.low), NULL, false},
+    {OP_QUANTIZE, ONE, "high", AT(quant.high), NULL, false},
+    {OP_QUANTIZE, NAMED, "division", AT(quant.division), divisions, false},
+    {OP_DEQUANTIZE, ONE, "bits", AT(quant.bits), NULL, true},
+    {OP_DEQUANTIZE_BLOCKS, ONE, "bits", AT(blocks.bits), NULL, false},
+    {OP_DEQUANTIZE_BLOCKS, ONE, "block", AT(blocks.block), NULL, false},
+    {OP_DEQUANTIZE_BLOCKS, NAMED, "coding", AT(blocks.coding), codings, false},
+    {OP_DEQUANTIZE_BLOCKS, NAMED, "offset", AT(blocks.offset), block_offsets, false},
+    {OP_DEQUANTIZE_BLOCKS, ONE, "super", AT(blocks.super), NULL, true},
+    {OP_DEQUANTIZE_BLOCKS, ONE, "coarse data", AT(blocks.coarse_data), NULL, true},
     WINDOW(OP_CONV, conv),
     {OP_CONV, ONE, "groups", AT(conv.groups), NULL, false},
     WINDOW(OP_POOL, pool),

@@ -1,7 +1,9 @@
 #include "formats/tombac/graph.h"
 
 #include "graph/attention.h"
+#include "graph/blocks.h"
 #include "graph/builder/random.h"
+#include "graph/quantized.h"
 
 /* Each function below gives TB_NO_VALUE for a node that breaks its op's rules. */
 typedef struct rebuilder {
@@ -42,8 +44,48 @@ static bool obeys(tbi_dtype_rule rule, tb_dtype dtype) {
     case TBI_NUMERIC: return tbi_is_float(dtype) || tbi_is_integer(dtype);
     case TBI_FLOATS: return tbi_is_float(dtype);
     case TBI_BITS: return tbi_is_integer(dtype) || dtype == TB_BOOL;
-    default: return dtype != TB_C64;
+    default: return tbi_is_real(dtype);
     }
+}
+
+static bool casts(tb_dtype one, tb_dtype other) {
+    return tbi_is_fp8(one) ? computes_alike(other, TB_F32) : one != TB_C64;
+}
+
+static bool is_byte(tb_dtype dtype) {
+    return tbi_is_int8(dtype) || tbi_is_fp8(dtype);
+}
+
+static tb_value quantized(const rebuilder *r) {
+    const tbi_quant_attr *a = &r->node->attr.quant;
+    const tb_dtype from = r->in[TBI_DATA]->dtype, to = r->node->dtype,
+                   zero = r->in[TBI_ZERO_POINT]->dtype;
+    const tb_value *v = r->value;
+    if (!computes_alike(r->in[TBI_SCALE]->dtype, TB_F32) || !tbi_is_real(zero))
+        return TB_NO_VALUE;
+    if (r->node->op == OP_QUANTIZE)
+        return computes_alike(from, TB_F32) && tbi_is_quantized_dtype(to) &&
+                       (double)a->low >= tbi_dtype_least(to) && a->low <= a->high &&
+                       (double)a->high <= tbi_dtype_greatest(to)
+                   ? tbi_quantize(r->graph, to, v[0], v[1], v[2], a)
+                   : TB_NO_VALUE;
+    const bool whole = to == TB_I32 && tbi_is_integer(from) && tbi_is_integer(zero) &&
+                       tbi_is_all(r->graph, v[TBI_SCALE], 1);
+    return tbi_is_quantized_dtype(from) && (whole || computes_alike(to, TB_F32)) &&
+                   (!a->bits || (a->bits == 4 && is_byte(from)))
+               ? tbi_dequantize(r->graph, to, v[0], v[1], v[2], a->bits)
+               : TB_NO_VALUE;
+}
+
+static tb_value blocks(const rebuilder *r) {
+    const tbi_block_format *format = &r->node->attr.blocks;
+    tb_value operands[TBI_BLOCK_OPERANDS];
+    tbi_block_operands(r->node, operands);
+    operands[TBI_OFFSETS] = format->offset ? operands[TBI_OFFSETS] : TB_NO_VALUE;
+    operands[TBI_SUPER_SCALES] = format->super ? operands[TBI_SUPER_SCALES] : TB_NO_VALUE;
+    return computes_alike(r->node->dtype, TB_F32) && !tbi_blocks_misfit(r->graph, operands, format)
+               ? tbi_dequantize_blocks(r->graph, r->node->dtype, operands, format)
+               : TB_NO_VALUE;
 }
 
 static tb_value scalar(const rebuilder *r) {
@@ -54,7 +96,13 @@ static tb_value scalar(const rebuilder *r) {
         ok &= tbi_shape_equal(&in[i]->shape, &node->shape);
     switch (node->op) {
     case OP_COPY: ok &= computes_alike(in[0]->dtype, node->dtype); break;
-    case OP_CAST: ok &= in[0]->dtype != TB_C64 && node->dtype != TB_C64; break;
+    case OP_CAST: ok &= casts(in[0]->dtype, node->dtype) && casts(node->dtype, in[0]->dtype); break;
+    case OP_BITCAST: ok &= is_byte(in[0]->dtype) && is_byte(node->dtype); break;
+    case OP_SATURATE:
+        ok &= computes_alike(in[0]->dtype, TB_F32) && tbi_is_quantized_dtype(node->dtype);
+        break;
+    case OP_QUANTIZE:
+    case OP_DEQUANTIZE: return ok ? quantized(r) : TB_NO_VALUE;
     case OP_WHERE:
         ok &= in[0]->dtype == TB_BOOL && computes_alike(in[1]->dtype, node->dtype) &&
               computes_alike(in[2]->dtype, node->dtype);
@@ -103,7 +151,7 @@ static tb_value pad(const rebuilder *r) {
     }
     tbi_scalar fill = node->attr.pad.fill;
     if (!tbi_is_float(node->dtype) && node->dtype != TB_C64)
-        ok &= tbi_scalar_cast(fill, TB_I64, node->dtype).u == fill.u;
+        ok &= tbi_scalar_cast(fill, node->dtype, node->dtype).u == fill.u;
     return ok ? tbi_pad(r->graph, r->value[0], before, after, fill) : TB_NO_VALUE;
 }
 
@@ -131,7 +179,7 @@ static tb_value along_an_axis(const rebuilder *r) {
     /* A bad index reads element 0, so there has to be one. */
     bool indexes = is_index(second) && equal_but(&x->shape, &second->shape, axis, axis + 1) &&
                    (x->count || !second->count);
-    bool computes = x->dtype != TB_C64;
+    bool computes = tbi_is_real(x->dtype);
     switch (node->op) {
     case OP_CONCAT: return concat(r, axis);
     case OP_GATHER: return indexes ? tbi_gather(g, v[0], v[1], axis) : TB_NO_VALUE;
@@ -157,7 +205,7 @@ static tb_value along_an_axis(const rebuilder *r) {
 static tb_value reduce(const rebuilder *r) {
     const tbi_node *node = r->node;
     tb_reduce_op by = (tb_reduce_op)node->attr.reduce.op;
-    return by && node->dtype != TB_C64 && computes_alike(node->dtype, r->in[0]->dtype) &&
+    return by && tbi_is_real(node->dtype) && computes_alike(node->dtype, r->in[0]->dtype) &&
                    node->shape.rank == r->in[0]->shape.rank
                ? tbi_reduce(r->graph, by, node->dtype, r->value[0], node->attr.reduce.axes)
                : TB_NO_VALUE;
@@ -281,6 +329,11 @@ static const rule rules[OP_COUNT] = {
     [OP_WHERE] = {scalar, 3, 3},
     [OP_PHILOX] = {scalar, 3, 3},
     [OP_CHECK] = {scalar, 2, 2},
+    [OP_BITCAST] = {scalar, 1, 1},
+    [OP_SATURATE] = {scalar, 1, 1},
+    [OP_QUANTIZE] = {scalar, 3, 3},
+    [OP_DEQUANTIZE] = {scalar, 3, 3},
+    [OP_DEQUANTIZE_BLOCKS] = {blocks, 4, 4},
     [OP_PAD] = {pad, 1, 1},
     [OP_GATHER] = {along_an_axis, 2, 2},
     [OP_REDUCE] = {reduce, 1, 1},

@@ -47,6 +47,35 @@ TB_INLINE uint tb_pack_bf16(float low, float high) {
     return tb_to_bf16(low) | (uint)tb_to_bf16(high) << 16;
 }
 #endif
+//- fp8
+/* As in base/dtype.c. `dropped` is how many more bits an f32's fraction has. Subnormals go through
+ * integers, since a device may flush those of f32. */
+TB_INLINE float tb_from_fp8(uint bits, uint dropped, uint bias) {
+    uint size = bits & 0x7f, normal = (size << dropped) + ((127 - bias) << 23);
+    float small = (float)size * as_float((105 + dropped - bias) << 23);
+    return as_float((bits & 0x80) << 24 | (size >> (23 - dropped) != 0 ? normal : as_uint(small)));
+}
+TB_INLINE uchar tb_to_fp8(float x, uint dropped, uint bias, uint overflow) {
+    uint size = as_uint(x) & 0x7fffffff, rebased = size - ((127 - bias) << 23);
+    uint code = size < (128 - bias) << 23
+                    ? (uint)rint(fabs(x) * as_float((149 + bias - dropped) << 23))
+                    : (rebased + (1u << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped;
+    return (uchar)(isnan(x) ? 0x7f : (as_uint(x) >> 24 & 0x80) | min(code, overflow));
+}
+//- f8e4m3 fp8
+TB_INLINE float tb_from_f8e4m3(uchar bits) {
+    return (bits & 0x7f) == 0x7f ? as_float(0x7fc00000u) : tb_from_fp8(bits, 20, 7);
+}
+TB_INLINE uchar tb_to_f8e4m3(float x) {
+    return tb_to_fp8(x, 20, 7, 0x7f);
+}
+//- f8e5m2 f16 fp8
+TB_INLINE float tb_from_f8e5m2(uchar bits) {
+    return tb_from_f16((ushort)(bits << 8));
+}
+TB_INLINE uchar tb_to_f8e5m2(float x) {
+    return tb_to_fp8(x, 21, 15, 0x7c);
+}
 //- narrow_f64
 /* Rounds the bits of a double, on a device that has no such type. */
 TB_INLINE float tb_narrow_f64(ulong bits) {

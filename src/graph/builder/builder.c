@@ -34,10 +34,10 @@ const tbi_node *tbi_accept(tb_graph *graph, const char *name, tb_value value) {
 
 const tbi_node *tbi_accept_real(tb_graph *graph, const char *name, tb_value value) {
     const tbi_node *node = tbi_accept(graph, name, value);
-    if (!node || node->dtype != TB_C64)
+    if (!node || tbi_is_real(node->dtype))
         return node;
-    tbi_graph_fail(graph, TB_ERROR_UNSUPPORTED, "%s: c64 can be moved, but not computed with",
-                   name);
+    tbi_graph_fail(graph, TB_ERROR_UNSUPPORTED, "%s: %s can be moved%s, but not computed with",
+                   name, tb_dtype_name(node->dtype), tbi_is_fp8(node->dtype) ? " and cast" : "");
     return NULL;
 }
 

@@ -24,7 +24,7 @@ bool tbi_accept_shape(tb_graph *graph, const char *name, const tbi_shape *shape)
 bool tbi_accept_dtype(tb_graph *graph, const char *name, tb_dtype dtype);
 /* The node of a value of this graph, or NULL. */
 const tbi_node *tbi_accept(tb_graph *graph, const char *name, tb_value value);
-/* The same, but not c64. */
+/* The same, but not c64 or fp8. */
 const tbi_node *tbi_accept_real(tb_graph *graph, const char *name, tb_value value);
 /* Also replaces a plain number by a tensor: a float becomes f32. */
 const tbi_node *tbi_accept_tensor(tb_graph *graph, const char *name, tb_value *value);

@@ -3,7 +3,9 @@
 #include <math.h>
 
 #include "graph/attention.h"
+#include "graph/blocks.h"
 #include "graph/builder/builder.h"
+#include "graph/quantized.h"
 
 /* Composites are decomposed after the pass that drops reductions over one element. */
 static tb_value reduce(tb_graph *graph, tb_reduce_op op, tb_value x, int64_t axis) {
@@ -132,6 +134,10 @@ static tb_value decompose_attention(tb_graph *graph, const tbi_node *node) {
 }
 
 tb_value tbi_decompose(tb_graph *graph, const tbi_node *node) {
+    if (node->op == OP_BLOCK_MATMUL || node->op == OP_DEQUANTIZE_BLOCKS)
+        return tbi_decompose_blocks(graph, node);
+    if (tbi_is_narrow_product(graph, node))
+        return tbi_widen_product(graph, node);
     if (node->op == OP_ATTENTION)
         return decompose_attention(graph, node);
     return softmax(graph, node->dtype, node->inputs[0], node->attr.along.axis, false, TB_NO_VALUE);

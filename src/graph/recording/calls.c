@@ -111,8 +111,25 @@ static const tb_dft_desc *dft_desc(const tbi_played *p, int s, tb_dft_desc *d) {
 }
 
 static const tb_quant_desc *quant_desc(const tbi_played *p, int s, tb_quant_desc *d) {
-    *d = (tb_quant_desc){
-        sized(p, s, 5, sizeof *d), FIELD_L(0), FIELD_L(1), FIELD_L(2), FIELD_L(3), FIELD_I(4)};
+    *d = (tb_quant_desc){sized(p, s, 7, sizeof *d),
+                         FIELD_L(0),
+                         FIELD_L(1),
+                         FIELD_L(2),
+                         FIELD_L(3),
+                         FIELD_I(4),
+                         FIELD_L(5),
+                         FIELD_L(6)};
+    return d;
+}
+
+static const tb_block_desc *block_desc(const tbi_played *p, int s, tb_block_desc *d) {
+    *d = (tb_block_desc){sized(p, s, 6, sizeof *d),
+                         FIELD_L(0),
+                         FIELD_I(1),
+                         FIELD_I(2),
+                         FIELD_V(3),
+                         FIELD_V(4),
+                         FIELD_L(5)};
     return d;
 }
 
@@ -202,6 +219,8 @@ static tb_value play_graph_label(const tbi_played *p) {
     X(inverse, V(0)) \
     X(solve, V(0), V(1)) \
     X(solve_triangular, V(0), V(1), L(2), L(3)) \
+    X(pack_codes, V(0), I(1)) \
+    X(dequantize_blocks, V(0), V(1), I(2), DESC(block, 3)) \
     X(quantize, V(0), V(1), V(2), I(3), DESC(quant, 4)) \
     X(dequantize, V(0), V(1), V(2), I(3), DESC(quant, 4))
 // clang-format on

@@ -8,6 +8,7 @@
 
 #include "base/deadline.h"
 #include "graph/attention.h"
+#include "graph/blocks.h"
 
 /* For each element, which takes less time than asking does. */
 static void leave_if_overdue(tbi_reference_exit *escape) {
@@ -255,14 +256,80 @@ static void compute_spread(const tbi_reference_task *task) {
     }
 }
 
+/* Quantization */
+
+static double get_real(const tbi_operand *operand, int64_t index) {
+    return tbi_scalar_cast(get(operand, index), operand->node->dtype, TB_F64).f;
+}
+
+static void compute_quantize(const tbi_reference_task *task) {
+    const tb_dtype dtype = task->node->dtype;
+    const tbi_quant_attr *a = &task->node->attr.quant;
+    for (int64_t i = 0; i < task->node->count; i++) {
+        const float x = (float)get(&task->in[TBI_DATA], i).f,
+                    scale = (float)get(&task->in[TBI_SCALE], i).f;
+        const double zero = get_real(&task->in[TBI_ZERO_POINT], i);
+        double steps =
+            a->division
+                ? tbi_scalar_cast((tbi_scalar){.f = x / scale}, TB_F32, (tb_dtype)a->division).f
+                : x * (1 / scale);
+        steps = tbi_is_fp8(dtype) ? steps : nearbyint(steps);
+        steps = zero != 0 ? (float)(steps + zero) : steps;
+        if (!isnan(steps))
+            steps = fmin(fmax(steps, (double)a->low), (double)a->high);
+        put(task, i, tbi_scalar_saturate(steps, dtype));
+    }
+}
+
+static void compute_dequantize(const tbi_reference_task *task) {
+    for (int64_t i = 0; i < task->node->count; i++) {
+        const double steps =
+            get_real(&task->in[TBI_DATA], i) - get_real(&task->in[TBI_ZERO_POINT], i);
+        const tbi_scalar x = {.f = steps * get(&task->in[TBI_SCALE], i).f};
+        put(task, i, tbi_scalar_cast(x, TB_F64, task->node->dtype));
+    }
+}
+
+static int code_at(const tbi_operand *codes, int64_t bits, int64_t index) {
+    const int64_t group = index / TBI_CODE_GROUP * 4 * bits, i = index % TBI_CODE_GROUP;
+    if (bits == 8)
+        return (int)get(codes, group + i).u;
+    uint64_t code = get(codes, group + i % 16).u >> i / 16 * 4 & 15;
+    if (bits == 5)
+        code |= (get(codes, group + 16 + i / 8).u >> i % 8 & 1) << 4;
+    if (bits == 6)
+        code |= (get(codes, group + 16 + i % 8).u >> i / 8 * 2 & 3) << 4;
+    return (int)code;
+}
+
+/* Weight number `index`, from the operands that start with the codes. */
+static double block_weight(const tbi_operand *codes, const tbi_block_format *f, int64_t index) {
+    const tbi_operand *scales = codes + 1, *offsets = codes + 2, *super = codes + 3;
+    const bool minimums = f->offset == TB_OFFSET_MINIMUM;
+    const int64_t block = index / f->block, run = f->super ? index / f->super * (1 + minimums) : 0;
+    const double scale = get_real(scales, block) * (f->super ? get(super, run).f : 1);
+    const double value = tbi_code_value(f->coding, code_at(codes, f->bits, index));
+    if (minimums)
+        return scale * value + get_real(offsets, block) * (f->super ? get(super, run + 1).f : 1);
+    return scale * (value - (f->offset   ? get_real(offsets, block)
+                             : f->coding ? 0
+                                         : 1 << (f->bits - 1)));
+}
+
+static void compute_dequantize_blocks(const tbi_reference_task *task) {
+    for (int64_t i = 0; i < task->node->count; i++)
+        put(task, i, (tbi_scalar){.f = block_weight(task->in, &task->node->attr.blocks, i)});
+}
+
 /* Products and windows */
 
 /* Each element is read many times, so it is decoded once. */
 static const tbi_scalar *decode(const tbi_reference_task *task, int k) {
     int64_t count = task->in[k].node->count;
     tbi_scalar *values = TBI_NEW(task->arena, tbi_scalar, count + 1);
+    const bool is_fp8 = tbi_is_fp8(task->in[k].node->dtype);
     for (int64_t i = 0; values && i < count; i++)
-        values[i] = get(&task->in[k], i);
+        values[i] = is_fp8 ? (tbi_scalar){.f = get_real(&task->in[k], i)} : get(&task->in[k], i);
     return values;
 }
 
@@ -286,6 +353,20 @@ static void compute_matmul(const tbi_reference_task *task) {
     for (int64_t i = 0; a && b && i < node->count; i++) {
         int64_t row = i / n, column = row / m * k * n + i % n;
         put(task, i, k ? add_products(node->dtype, zero, a + row * k, b + column, n, k) : zero);
+    }
+}
+
+static void compute_block_matmul(const tbi_reference_task *task) {
+    const int64_t m = task->node->attr.matmul.m, n = task->node->attr.matmul.n,
+                  k = task->node->attr.matmul.k;
+    const tbi_scalar *data = decode(task, TBI_DATA);
+    tbi_scalar *weights = TBI_NEW(task->arena, tbi_scalar, k + 1);
+    for (int64_t j = 0; data && weights && j < n; j++) {
+        for (int64_t i = 0; i < k; i++)
+            weights[i].f =
+                block_weight(&task->in[TBI_CODES], &task->node->attr.matmul.format, j * k + i);
+        for (int64_t i = 0; i < m; i++)
+            put(task, i * n + j, add_products(TB_F64, zero, data + i * k, weights, 1, k));
     }
 }
 
@@ -323,6 +404,10 @@ static void compute_conv(const tbi_reference_task *task) {
                     total = add_products(node->dtype, total,
                                          x + sources[tap] * window->channels + first,
                                          weights + (f * taps + tap) * depth, 1, depth);
+                else
+                    for (int64_t c = 0; node->attr.conv.fill && c < depth; c++)
+                        total.u += (uint64_t)node->attr.conv.fill *
+                                   weights[(f * taps + tap) * depth + c].u;
             put(task, pixel * filters + f, total);
         }
     }
@@ -390,6 +475,10 @@ static void run_task(const tbi_reference_task *task) {
     case OP_GATHER: compute_gather(task); break;
     case OP_REDUCE: compute_reduce(task); break;
     case OP_CONCAT: compute_concat(task); break;
+    case OP_QUANTIZE: compute_quantize(task); break;
+    case OP_DEQUANTIZE: compute_dequantize(task); break;
+    case OP_DEQUANTIZE_BLOCKS: compute_dequantize_blocks(task); break;
+    case OP_BLOCK_MATMUL: compute_block_matmul(task); break;
     case OP_MATMUL: compute_matmul(task); break;
     case OP_CONV: compute_conv(task); break;
     case OP_POOL: compute_pool(task); break;

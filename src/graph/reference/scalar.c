@@ -167,6 +167,10 @@ static uint64_t integer_binary(tbi_op op, tb_dtype dtype, tbi_scalar a, tbi_scal
 tbi_scalar tbi_reference_scalar(tbi_op op, tb_dtype from, tb_dtype to, const tbi_scalar *operands) {
     if (op == OP_COPY || op == OP_CAST)
         return tbi_scalar_cast(operands[0], from, to);
+    if (op == OP_BITCAST)
+        return tbi_scalar_load(to, &(uint8_t){(uint8_t)operands[0].u}, 0);
+    if (op == OP_SATURATE)
+        return tbi_scalar_saturate(operands[0].f, to);
     if (op == OP_WHERE)
         return tbi_scalar_cast(operands[operands[0].u ? 1 : 2], to, to);
     if (op == OP_PHILOX)

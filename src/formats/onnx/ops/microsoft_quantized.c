@@ -1,5 +1,6 @@
 /* What ONNX Runtime's quantizers write beyond the standard ops. */
 #include "formats/onnx/ops/build.h"
+#include "graph/blocks.h"
 
 /* Input `index`, which its scale and zero point follow. */
 static tb_value dequantized(onnx_call *c, int index) {
@@ -67,42 +68,103 @@ static tb_value dynamic_matmul(onnx_call *c) {
     return plus_input(c, rescaled(c, sums, a[1].tensor, input(c, 2)), 4);
 }
 
+/* Block weights */
+
+static int bits_of(onnx_call *c) {
+    const int64_t bits = attr_int(c, "bits", 4);
+    if (bits != 2 && bits != 4 && bits != 8)
+        REFUSE(c, "weights of %" PRId64 " bits", bits);
+    return (int)bits;
+}
+
+/* `x`, which a message calls `role`, as a matrix. */
+static tb_value as_matrix(onnx_call *c, const char *role, tb_value x, int64_t rows,
+                          int64_t columns) {
+    REQUIRE(c, count_of(c, x) == tbi_onnx_times(c, rows, columns),
+            "with this block size the %s must have %" PRId64 " rows of %" PRId64 ", not shape %s",
+            role, rows, columns, TBI_SHAPE_TEXT(shape_of(c, x)));
+    return reshape(c, x, TBI_SHAPE(rows, columns));
+}
+
 /* The first `count` numbers of each of `rows`, from bytes that hold the lowest bits first. */
-static tb_value unpacked(onnx_call *c, tb_value bytes, int bits, int64_t rows, int64_t count) {
-    REQUIRE(c, dtype_of(c, bytes) == TB_U8, "packed numbers must come as bytes");
-    int64_t each = 8 / bits, width = tbi_ceil_div(count, each);
-    tb_value shifts = cast(c, mul(c, tb_arange(c->graph, each), whole(c, bits)), TB_U8);
-    tb_value numbers =
-        binary(c, TB_SHIFT_RIGHT, reshape(c, bytes, TBI_SHAPE(rows, width, 1)), shifts);
-    numbers = binary(c, TB_AND, numbers, whole(c, (1 << bits) - 1));
-    return slice(c, reshape(c, numbers, TBI_SHAPE(rows, width * each)), 1, 0, count);
+static tb_value unpacked(onnx_call *c, const char *role, tb_value bytes, int64_t rows,
+                         int64_t count) {
+    REQUIRE(c, dtype_of(c, bytes) == TB_U8, "the %s must be packed in bytes", role);
+    const int bits = bits_of(c), each = 8 / bits;
+    const int64_t width = tbi_ceil_div(count, each);
+    bytes = as_matrix(c, role, bytes, rows, width);
+    if (bits == 8)
+        return bytes;
+    return slice(c,
+                 reshape(c, tbi_unpack_bits(c->graph, bytes, bits), TBI_SHAPE(rows, width * each)),
+                 1, 0, count);
+}
+
+/* Floats [rows, columns] from packed `codes`. `zeros` are packed too, or floats, or left out. */
+static tb_value from_blocks(onnx_call *c, tb_value codes, tb_value scales, tb_value zeros,
+                            tbi_shape shape, int64_t block, tb_dtype dtype) {
+    const int64_t rows = shape.dims[0], blocks = tbi_ceil_div(shape.dims[1], block);
+    const int bits = bits_of(c);
+    tb_quant_desc desc = {.size = sizeof desc,
+                          .axis = 1,
+                          .block_size = block,
+                          .bits = bits < 8 ? 4 : 0,
+                          .coarse_data = attr_int(c, "accuracy_level", 0) == 4};
+    scales = as_matrix(c, "scales", scales, rows, blocks);
+    zeros = !zeros                        ? filled(c, TB_U8, (tbi_shape){0}, 1 << (bits - 1))
+            : dtype_of(c, zeros) == TB_U8 ? unpacked(c, "zero points", zeros, rows, blocks)
+                                          : as_matrix(c, "zero points", zeros, rows, blocks);
+    return tb_dequantize(c->graph, unpacked(c, "weights", codes, rows, shape.dims[1]), scales,
+                         zeros, dtype, &desc);
 }
 
 static tb_value matmul_of_bits(onnx_call *c) {
-    int64_t depth = tbi_onnx_bounded(c, "K", required_int(c, "K"), 1);
-    int64_t columns = tbi_onnx_bounded(c, "N", required_int(c, "N"), 1);
-    int64_t block = tbi_onnx_bounded(c, "block_size", required_int(c, "block_size"), 1);
-    int64_t bits = attr_int(c, "bits", 4), blocks = tbi_ceil_div(depth, block);
-    if (bits != 2 && bits != 4 && bits != 8)
-        REFUSE(c, "weights of %" PRId64 " bits", bits);
+    const int64_t depth = tbi_onnx_bounded(c, "K", required_int(c, "K"), 1);
+    const int64_t columns = tbi_onnx_bounded(c, "N", required_int(c, "N"), 1);
+    const int64_t block = tbi_onnx_bounded(c, "block_size", required_int(c, "block_size"), 1);
     if (optional(c, 4))
         REFUSE(c, "g_idx");
     refuse_flag(c, "weight_prepacked");
-    tb_value zeros = optional(c, 3);
-    if (zeros && dtype_of(c, zeros) == TB_U8)
-        zeros = unpacked(c, zeros, (int)bits, columns, blocks);
-    tbi_shape by_block = TBI_SHAPE(columns, blocks, 1);
-    zeros = zeros ? cast(c, reshape(c, zeros, by_block), TB_F32) : real(c, 1 << (bits - 1));
-    tb_value w = unpacked(c, input(c, 1), (int)bits, columns, blocks * block);
-    w = sub(c, cast(c, reshape(c, w, TBI_SHAPE(columns, blocks, block)), TB_F32), zeros);
-    w = cast_like(c, mul(c, w, reshape(c, input(c, 2), by_block)), input(c, 0));
-    w = slice(c, reshape(c, w, TBI_SHAPE(columns, blocks * block)), 1, 0, depth);
-    return plus_input(c, tb_matmul(c->graph, input(c, 0), transposed(c, w)), 5);
+    const tb_value w = from_blocks(c, input(c, 1), input(c, 2), optional(c, 3),
+                                   TBI_SHAPE(columns, tbi_round_up(depth, block)), block,
+                                   dtype_of(c, input(c, 0)));
+    return plus_input(c, tb_matmul(c->graph, input(c, 0), transposed(c, slice(c, w, 1, 0, depth))),
+                      5);
+}
+
+/* The rows are taken as the file has them, so a table that a matmul shares is not packed twice. */
+static tb_value gather_packed(onnx_call *c, int64_t block) {
+    tb_value taken[4] = {0};
+    const int last = rank_of(c, input(c, 0)) - 1;
+    REQUIRE(c,
+            last > 0 && axis_in(c, attr_int(c, "gather_axis", 0), last + 1) == 0 &&
+                axis_in(c, attr_int(c, "quantize_axis", 1), last + 1) == last,
+            "a table of bytes is gathered along its first axis, and quantized along its last");
+    for (int i = 0; i < 4; i++)
+        if (i != 1 && (i < 3 || optional(c, i))) {
+            REQUIRE(c, dim(c, input(c, i), 0) == dim(c, input(c, 0), 0),
+                    "the scales and zero points must have a row for each of the table's");
+            taken[i] = tb_take(c->graph, input(c, i), input(c, 1), 0);
+        }
+    tbi_shape shape = shape_of(c, taken[0]);
+    shape.dims[shape.rank - 1] *= 8 / bits_of(c);
+    const tbi_shape matrix =
+        TBI_SHAPE(tbi_shape_span(&shape, 0, shape.rank - 1), shape.dims[shape.rank - 1]);
+    return reshape(
+        c, from_blocks(c, taken[0], taken[2], taken[3], matrix, block, dtype_of(c, taken[2])),
+        shape);
+}
+
+static tb_value gather_blocks(onnx_call *c) {
+    const int64_t block = tbi_onnx_bounded(c, "block_size", attr_int(c, "block_size", 128), 1);
+    return gather_packed(c, block);
 }
 
 const onnx_op tbi_onnx_microsoft_quantized[] = {
     {"com.microsoft.DequantizeLinear", 0, standard, 0, 3, "axis"},
     {"com.microsoft.DynamicQuantizeMatMul", 0, dynamic_matmul, 0, 5, ""},
+    {"com.microsoft.GatherBlockQuantized", 0, gather_blocks, 0, 4,
+     "bits block_size gather_axis quantize_axis"},
     {"com.microsoft.MatMulIntegerToFloat", 0, matmul_to_float, 0, 7, ""},
     {"com.microsoft.MatMulNBits", 0, matmul_of_bits, 0, 6,
      "K N accuracy_level bits block_size weight_prepacked"},

@@ -1,4 +1,6 @@
-/* Quantized tensors. Their products run on the float kernels, which are the fast ones. */
+/* Quantized tensors. Each product is an ordinary one of dequantized operands, which the passes
+ * then compute in 8 bits. */
+#include "graph/quantized.h"
 #include "formats/onnx/ops/window.h"
 
 static tb_quant_desc describe(onnx_call *c) {
@@ -36,86 +38,69 @@ static tb_value dynamic_quantize(onnx_call *c) {
     return tb_quantize(c->graph, x, scale, zero, TB_U8, &desc);
 }
 
-/* Input `index`, if it is a vector, along `axis` of `rank`. */
-static tb_value parameter(onnx_call *c, int index, int axis, int rank) {
-    tb_value given = optional(c, index);
-    if (!given || rank_of(c, given) != 1)
-        return given;
-    return count_of(c, given) == 1 ? scalar(c, given) : along(c, given, axis, rank);
+/* Where an operand of a product and its parameters are among the node's inputs. */
+typedef struct places {
+    int codes, scale, zero;
+} places;
+enum { NO_SCALE = INT32_MAX };
+
+/* Floats, or with no scale the i32 distances from the zero point. A parameter that is a vector lies
+ * along `axis`, and any other expands to the operand. */
+static tb_value operand(onnx_call *c, places at, int axis) {
+    const tb_value x = input(c, at.codes), zero = optional(c, at.zero);
+    const tb_value scale = at.scale == NO_SCALE ? TB_NO_VALUE : input(c, at.scale);
+    const tb_dtype dtype = scale ? TB_F32 : TB_I32;
+    const bool by_matrix = (scale && rank_of(c, scale) > 1) || (zero && rank_of(c, zero) > 1);
+    if (!by_matrix || !tbi_is_quantized_dtype(dtype_of(c, x)))
+        return tb_dequantize(c->graph, x, scale, zero, dtype,
+                             &(tb_quant_desc){.size = sizeof(tb_quant_desc), .axis = axis});
+    const tbi_shape shape = shape_of(c, x);
+    REQUIRE(c, !zero || dtype_of(c, zero) == dtype_of(c, x),
+            "the zero point must have the type of its tensor");
+    REQUIRE(c, scale || tbi_is_integer(dtype_of(c, x)), "the operands must be integers");
+    return tbi_dequantize(c->graph, dtype, x,
+                          scale ? expand(c, cast(c, scale, TB_F32), shape) : scale,
+                          zero ? expand(c, zero, shape) : zero, 0);
 }
 
-/* `zero` is optional. */
-static tb_value centred(onnx_call *c, tb_value x, tb_value zero) {
-    x = cast(c, x, TB_I32);
-    return zero ? sub(c, x, cast(c, zero, TB_I32)) : x;
+static tb_value multiply(onnx_call *c, places a, places b) {
+    const tb_value left = operand(c, a, -2);
+    return tb_matmul(c->graph, left, operand(c, b, -1));
 }
 
-/* Factors lie within 255 of zero. Over 256 they are still exact, and their sums stay within the
- * range of a half, should the model run at a lower precision. */
-enum { UNIT = 256 };
-
-static tb_value as_fraction(onnx_call *c, tb_value factor) {
-    return scaled(c, cast(c, factor, TB_F32), 1.0 / UNIT);
-}
-
-static tb_value as_integer(onnx_call *c, tb_value sum) {
-    return cast(c, unary(c, TB_ROUND, scaled(c, sum, UNIT * UNIT)), TB_I32);
-}
-
-/* The arguments are the places of the node's inputs. An f32 holds a sum of 256 products exactly,
- * so longer sums are taken in parts. */
-static tb_value integer_matmul(onnx_call *c, int b_index, int a_zero, int b_zero) {
-    enum { PART = 256 };
-    tb_value a = as_fraction(c, centred(c, input(c, 0), parameter(c, a_zero, 0, 2)));
-    tb_value b = as_fraction(c, centred(c, input(c, b_index), parameter(c, b_zero, 0, 1)));
-    int a_axis = rank_of(c, a) - 1, b_axis = (int)tbi_max(rank_of(c, b) - 2, 0);
-    int64_t depth = dim(c, a, -1);
-    if (depth <= PART || depth != dim(c, b, b_axis))
-        return as_integer(c, tb_matmul(c->graph, a, b));
-    tbi_onnx_spend(c, depth / PART);
-    tb_value sum = TB_NO_VALUE;
-    for (int64_t start = 0; start < depth; start += PART) {
-        tb_value part = as_integer(c, tb_matmul(c->graph, slice(c, a, a_axis, start, PART),
-                                                slice(c, b, b_axis, start, PART)));
-        sum = sum ? add(c, sum, part) : part;
-    }
-    return sum;
-}
-
-/* Input `index`, less the zero points along its `axis`. */
-static tb_value conv_operand(onnx_call *c, int index, int zero, int axis) {
-    return centred(c, input(c, index), parameter(c, zero, axis, rank_of(c, input(c, index))));
+static tb_value convolve(onnx_call *c, places x, places weights, tb_value bias) {
+    const tb_value data = operand(c, x, 1);
+    return tbi_onnx_convolve(c, data, operand(c, weights, 0), bias);
 }
 
 static tb_value matmul_integer(onnx_call *c) {
-    return integer_matmul(c, 1, 2, 3);
+    return multiply(c, (places){0, NO_SCALE, 2}, (places){1, NO_SCALE, 3});
 }
 
-/* This one stays in i32: its sums are the result, and fast float convolutions round. */
 static tb_value conv_integer(onnx_call *c) {
-    return tbi_onnx_convolve(c, conv_operand(c, 0, 2, 1), conv_operand(c, 1, 3, 0), TB_NO_VALUE);
+    return convolve(c, (places){0, NO_SCALE, 2}, (places){1, NO_SCALE, 3}, TB_NO_VALUE);
 }
 
-static tb_value requantize(onnx_call *c, tb_value sums, tb_value a_scale, tb_value b_scale) {
-    REQUIRE(c, a_scale && b_scale, "a scale is missing");
-    tb_value factor =
-        divide(c, mul(c, widen(c, a_scale), widen(c, b_scale)), widen(c, scalar(c, input(c, 6))));
-    return tb_quantize(c->graph, mul(c, cast(c, sums, TB_F32), factor), real(c, 1),
-                       scalar(c, input(c, 7)), dtype_of(c, input(c, 7)), NULL);
+static tb_value requantize(onnx_call *c, tb_value y) {
+    const tb_quant_desc desc = describe(c);
+    REQUIRE(c, count_of(c, input(c, 6)) == 1 && count_of(c, input(c, 7)) == 1,
+            "the result must have one scale and one zero point");
+    return tb_quantize(c->graph, y, input(c, 6), input(c, 7), dtype_of(c, input(c, 7)), &desc);
 }
 
 static tb_value qlinear_matmul(onnx_call *c) {
-    return requantize(c, integer_matmul(c, 3, 2, 5), parameter(c, 1, 0, 2), parameter(c, 4, 0, 1));
+    return requantize(c, multiply(c, (places){0, 1, 2}, (places){3, 4, 5}));
 }
 
 static tb_value qlinear_conv(onnx_call *c) {
-    int rank = rank_of(c, input(c, 0));
-    tb_value sums =
-        as_integer(c, tbi_onnx_convolve(c, as_fraction(c, conv_operand(c, 0, 2, 1)),
-                                        as_fraction(c, conv_operand(c, 3, 5, 0)), TB_NO_VALUE));
-    if (optional(c, 8))
-        sums = add(c, sums, along(c, input(c, 8), 1, rank));
-    return requantize(c, sums, scalar(c, input(c, 1)), parameter(c, 4, 1, rank));
+    const tb_quant_desc by_filter = {.size = sizeof by_filter};
+    tb_value bias = optional(c, 8);
+    REQUIRE(c, count_of(c, input(c, 1)) == 1, "the input must have one scale");
+    if (bias)
+        bias = tb_dequantize(c->graph, bias,
+                             mul(c, widen(c, input(c, 4)), scalar(c, widen(c, input(c, 1)))),
+                             TB_NO_VALUE, TB_F32, &by_filter);
+    return requantize(c, convolve(c, (places){0, 1, 2}, (places){3, 4, 5}, bias));
 }
 
 const onnx_op tbi_onnx_quantized[] = {

@@ -1,0 +1,124 @@
+#include "graph/quantized.h"
+
+#include "graph/builder/shorthand.h"
+
+bool tbi_is_number(tb_graph *g, tb_value x, double *number) {
+    tbi_scalar known;
+    if (!tbi_known_number(g, tbi_source(g, x, NULL), TB_F64, &known))
+        return false;
+    *number = known.f;
+    return true;
+}
+
+bool tbi_is_all(tb_graph *g, tb_value x, double number) {
+    double known;
+    return tbi_is_number(g, x, &known) && known == number;
+}
+
+tb_value tbi_apply_shrunk(tb_graph *g, tbi_op op, tb_dtype dtype, tb_value a, tb_value b) {
+    const tbi_shape shape = shape_of(g, a);
+    const tb_value inputs[] = {a, b ? tbi_expand(g, b, &shape) : b};
+    const tbi_node node = tbi_node_start(op, dtype, &shape, b ? 2 : 1, inputs);
+    return tbi_add_shrunk(g, &node);
+}
+
+tb_value tbi_cast_shrunk(tb_graph *g, tb_value x, tb_dtype dtype) {
+    const tbi_shape shape = shape_of(g, x);
+    if (dtype_of(g, x) == dtype)
+        return x;
+    return tbi_expand(g, tbi_cast(g, tbi_unbroadcast(g, x, 0), dtype), &shape);
+}
+
+static tb_value add_scaled(tb_graph *g, tbi_op op, tb_dtype dtype, tb_value x, tb_value scale,
+                           tb_value zero, const tbi_quant_attr *attr) {
+    const tbi_shape shape = shape_of(g, x);
+    scale = scale ? scale : tbi_number(g, TB_F32, (tbi_scalar){.f = 1}, false);
+    zero = zero ? zero : tbi_number(g, TB_I32, (tbi_scalar){.i = 0}, false);
+    const tb_value inputs[] = {x, tbi_expand(g, scale, &shape), tbi_expand(g, zero, &shape)};
+    tbi_node node = tbi_node_start(op, dtype, &shape, 3, inputs);
+    node.attr.quant = *attr;
+    return tbi_add_node(g, &node);
+}
+
+tb_value tbi_quantize(tb_graph *g, tb_dtype dtype, tb_value x, tb_value scale, tb_value zero,
+                      const tbi_quant_attr *attr) {
+    return add_scaled(g, OP_QUANTIZE, dtype, x, scale, zero, attr);
+}
+
+tb_value tbi_dequantize(tb_graph *g, tb_dtype dtype, tb_value x, tb_value scale, tb_value zero,
+                        int64_t bits) {
+    return add_scaled(g, OP_DEQUANTIZE, dtype, x, scale, zero, &(tbi_quant_attr){.bits = bits});
+}
+
+tb_value tbi_divide_by_scale(tb_graph *g, tb_value x, tb_value scale, tb_dtype division) {
+    const tb_dtype wide = division ? tbi_compute_dtype(division) : TB_F32;
+    x = tbi_widen(g, x, wide);
+    scale = tbi_cast_shrunk(g, scale, wide);
+    if (division)
+        return tbi_cast(g, tbi_apply(g, OP_DIV, wide, x, scale), division);
+    return tbi_apply(g, OP_MUL, wide, x,
+                     tbi_apply_shrunk(g, OP_RECIPROCAL, wide, scale, TB_NO_VALUE));
+}
+
+tb_value tbi_saturate_within(tb_graph *g, tb_value steps, tb_dtype dtype,
+                             const tbi_quant_attr *attr) {
+    if ((double)attr->low > tbi_dtype_least(dtype))
+        steps = tbi_apply_number(g, OP_MAXIMUM, TB_F32, steps, (double)attr->low);
+    if ((double)attr->high < tbi_dtype_greatest(dtype))
+        steps = tbi_apply_number(g, OP_MINIMUM, TB_F32, steps, (double)attr->high);
+    return tbi_saturate(g, steps, dtype);
+}
+
+static tb_value lower_quantize(tb_graph *g, const tbi_node *node) {
+    const tb_value *in = node->inputs;
+    tb_value steps =
+        tbi_divide_by_scale(g, in[TBI_DATA], in[TBI_SCALE], (tb_dtype)node->attr.quant.division);
+    if (!tbi_is_all(g, in[TBI_ZERO_POINT], 0)) {
+        if (!tbi_is_fp8(node->dtype))
+            steps = tbi_apply(g, OP_ROUND, TB_F32, steps, TB_NO_VALUE);
+        steps = tbi_apply(g, OP_ADD, TB_F32, steps, tbi_cast_shrunk(g, in[TBI_ZERO_POINT], TB_F32));
+    }
+    return tbi_saturate_within(g, steps, node->dtype, &node->attr.quant);
+}
+
+static tb_value lower_dequantize(tb_graph *g, const tbi_node *node) {
+    const tb_value *in = node->inputs;
+    const bool whole = tbi_is_integer(node->dtype) || dtype_of(g, in[TBI_DATA]) == TB_I32;
+    const tb_dtype exact = whole ? TB_I32 : TB_F32;
+    tb_value x = tbi_cast(g, in[TBI_DATA], exact);
+    if (!tbi_is_all(g, in[TBI_ZERO_POINT], 0))
+        x = tbi_apply(g, OP_SUB, exact, x, tbi_cast_shrunk(g, in[TBI_ZERO_POINT], exact));
+    if (tbi_is_all(g, in[TBI_SCALE], 1))
+        return tbi_cast(g, x, node->dtype);
+    return tbi_apply(g, OP_MUL, node->dtype, tbi_cast(g, x, TB_F32), in[TBI_SCALE]);
+}
+
+tb_value tbi_lower_quantized(tb_graph *g, const tbi_node *node) {
+    return node->op == OP_QUANTIZE ? lower_quantize(g, node) : lower_dequantize(g, node);
+}
+
+tb_value tbi_pad_window(tb_graph *g, tb_value x, tb_value fill, tbi_window *w) {
+    const tb_dtype dtype = dtype_of(g, x);
+    int64_t before[TBI_MAX_RANK] = {0}, after[TBI_MAX_RANK] = {0};
+    for (int i = 1, axis = 5 - rank_of(g, x); axis < 3; i++, axis++) {
+        before[i] = tbi_max(w->pad[axis], 0);
+        after[i] = tbi_max(tbi_window_overhang(w, axis), 0);
+        w->in[axis] += before[i] + after[i];
+        w->pad[axis] -= before[i];
+    }
+    /* A PAD's own fill is fixed, and this one may come with the run. */
+    x = tbi_pad(g, tbi_apply(g, OP_XOR, dtype, x, fill), before, after, (tbi_scalar){0});
+    return tbi_apply(g, OP_XOR, dtype, x, fill);
+}
+
+tb_value tbi_widen_product(tb_graph *g, const tbi_node *node) {
+    tb_value x = node->inputs[TBI_DATA];
+    const tb_value weights = tbi_cast(g, node->inputs[TBI_WEIGHTS], node->dtype);
+    if (node->op == OP_MATMUL)
+        return tbi_matmul(g, tbi_cast(g, x, node->dtype), weights);
+    tbi_window window = node->attr.conv.window;
+    const tbi_scalar fill = {.i = node->attr.conv.fill};
+    if (fill.i)
+        x = tbi_pad_window(g, x, tbi_number(g, dtype_of(g, x), fill, false), &window);
+    return tbi_conv(g, tbi_cast(g, x, node->dtype), weights, &window, node->attr.conv.groups);
+}
