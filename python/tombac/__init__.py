@@ -108,8 +108,10 @@ from tombac._ops.movement import repeat_interleave as repeat_interleave
 from tombac._ops.movement import scatter as scatter
 from tombac._ops.movement import scatter_add as scatter_add
 from tombac._ops.movement import stack as stack
+from tombac._ops.quantization import dequantize_blocks as dequantize_blocks
 from tombac._ops.quantization import dequantize_per_channel as dequantize_per_channel
 from tombac._ops.quantization import dequantize_per_tensor as dequantize_per_tensor
+from tombac._ops.quantization import pack_codes as pack_codes
 from tombac._ops.quantization import quantize_per_channel as quantize_per_channel
 from tombac._ops.quantization import quantize_per_tensor as quantize_per_tensor
 from tombac._ops.reductions import all as all
