@@ -9,6 +9,7 @@
 #include "tombac/graph.h"
 #include "tombac/model.h"
 #include "tombac/ops.h"
+#include "tombac/recurrent.h"
 #include "tombac/state.h"
 #include "tombac/tensor.h"
 

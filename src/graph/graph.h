@@ -52,6 +52,15 @@ static inline bool tbi_is_pointwise(const tbi_window *w) {
     return pointwise;
 }
 
+/* graph/recurrent.h and tb_recurrent_desc say what these mean. */
+typedef struct tbi_recurrent_attr {
+    int64_t steps, batch, directions, units, width;
+    int64_t roles; /* a bit for each operand that is there */
+    int64_t cell, reverse, coupled, resets_first;
+    int64_t activations[3]; /* never TB_CELL_USUAL */
+    double alpha[3], beta[3], clip;
+} tbi_recurrent_attr;
+
 /* graph/attention.h says what these mean. */
 typedef struct tbi_attention_attr {
     int64_t batch, heads, key_heads, queries, keys, depth, value_depth;
@@ -90,6 +99,7 @@ typedef union tbi_attr {
         int64_t batch, m, n, k;
         tbi_block_format format; /* BLOCK_MATMUL */
     } matmul;
+    tbi_recurrent_attr recurrent;
     struct {
         tbi_window window;
         int64_t filters, groups;
@@ -115,6 +125,7 @@ static inline size_t tbi_attr_bytes(tbi_op op) {
     case OP_DEQUANTIZE_BLOCKS: return sizeof a->blocks;
     case OP_BLOCK_MATMUL:
     case OP_MATMUL: return sizeof a->matmul;
+    case OP_RECURRENT: return sizeof a->recurrent;
     case OP_CONV: return sizeof a->conv;
     case OP_POOL: return sizeof a->pool;
     case OP_ATTENTION: return sizeof a->attention;
@@ -362,7 +373,7 @@ tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis);
  * values of `graph`. */
 tb_value tbi_decompose(tb_graph *graph, const tbi_node *node);
 
-/* The multiply-adds of a matmul, convolution or attention; zero for any other node. */
+/* The multiply-adds of a product, attention or a recurrent node; zero for any other. */
 double tbi_node_products(const tbi_node *node);
 /* Those and all other steps of computing the node from its operands. */
 double tbi_node_operations(const tb_graph *graph, const tbi_node *node);

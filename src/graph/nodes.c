@@ -4,6 +4,7 @@
 
 #include "base/ints.h"
 #include "graph/attention.h"
+#include "graph/recurrent.h"
 
 /* A node with the dtype and shape of its first input. */
 static tbi_node like_first(const tb_graph *graph, tbi_op op, int count, const tb_value *inputs) {
@@ -302,6 +303,9 @@ double tbi_node_products(const tbi_node *node) {
     switch (node->op) {
     case OP_BLOCK_MATMUL:
     case OP_MATMUL: return results * (double)a->matmul.k;
+    case OP_RECURRENT:
+        return (double)tbi_last_hidden_at(&a->recurrent) * (double)a->recurrent.units *
+               (tbi_gates_of(a->recurrent.cell) + tbi_recurrent_has(&a->recurrent, TBI_PROJECTION));
     case OP_CONV:
         return results * (double)tbi_window_taps(&a->conv.window) *
                (double)a->conv.window.channels / (double)a->conv.groups;

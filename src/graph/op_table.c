@@ -10,6 +10,11 @@ static const tbi_operand_role block_roles[TBI_MAX_ROLES] = {[TBI_DATA] = {"data"
                                                             [TBI_SCALES] = {"scales"},
                                                             [TBI_OFFSETS] = {"offsets"},
                                                             [TBI_SUPER_SCALES] = {"super-scales"}};
+static const tbi_operand_role rnn_roles[] = {
+    [TBI_DATA] = {"inputs", true},          [TBI_WEIGHTS] = {"recurrence", true},
+    [TBI_FIRST_HIDDEN] = {"first hidden"},  [TBI_FIRST_CELL] = {"first cell"},
+    [TBI_STEP_COUNTS] = {"step counts"},    [TBI_GATE_VECTOR] = {"gate vector"},
+    [TBI_PROJECTION] = {"projection", true}};
 static const tbi_operand_role indexed_roles[] = {
     [TBI_DATA] = {"data", true}, [TBI_INDICES] = {"indices"}, [TBI_UPDATES] = {"updates", true}};
 static const tbi_operand_role spread_roles[] = {[TBI_DATA] = {"data", true}, [TBI_ENDS] = {"ends"}};

@@ -110,6 +110,14 @@ enum {
     TBI_SINKS,
     TBI_KEY_BOUNDS /* GPU */
 };
+enum {
+    TBI_FIRST_HIDDEN = 2,
+    TBI_FIRST_CELL,
+    TBI_STEP_COUNTS,
+    TBI_GATE_VECTOR,
+    TBI_PROJECTION,
+    TBI_RECURRENT_ROLES
+};
 enum { TBI_MAX_ROLES = 8 }; /* of one op */
 
 typedef struct tbi_operand_role {
@@ -142,6 +150,7 @@ typedef struct tbi_operand_role {
     X(CONV, "conv", TBI_ANCHOR, product_roles)                                        \
     X(BLOCK_MATMUL, "block_matmul", TBI_ANCHOR, block_roles)                          \
     X(POOL, "pool", TBI_ANCHOR, data_roles)                                           \
+    X(RECURRENT, "recurrent", TBI_ANCHOR, rnn_roles)                                  \
     X(SCAN, "scan", TBI_ANCHOR, data_roles)                                           \
     X(ARGSORT, "argsort", TBI_ANCHOR, data_roles)                                     \
     X(SCATTER, "scatter", TBI_ANCHOR, indexed_roles)                                  \

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "graph/attention.h"
+#include "graph/recurrent.h"
 
 static const char *const reduce_names[] = {"replace", "sum", "prod", "max", "min"};
 
@@ -45,6 +46,15 @@ static void print_blocks(tbi_text *text, const tbi_block_format *f) {
         tbi_text_printf(text, " super=%" PRId64, f->super);
 }
 
+static void print_recurrent(tbi_text *text, const tbi_recurrent_attr *a) {
+    static const char *const cells[] = {[TB_RNN] = "rnn", [TB_GRU] = "gru", [TB_LSTM] = "lstm"};
+    tbi_text_printf(text, " %s steps=%" PRId64 " units=%" PRId64 "%s", cells[a->cell], a->steps,
+                    a->units, a->reverse ? " reverse" : "");
+    for (int role = TBI_STEP_COUNTS; role < TBI_RECURRENT_ROLES; role++)
+        if (tbi_recurrent_has(a, role))
+            tbi_text_printf(text, " with %s", tbi_ops[OP_RECURRENT].roles[role].name);
+}
+
 static void print_attr(tbi_text *text, const tbi_node *node) {
     const tbi_attr *attr = &node->attr;
     switch (node->op) {
@@ -79,6 +89,7 @@ static void print_attr(tbi_text *text, const tbi_node *node) {
         tbi_text_printf(text, " axis=%" PRId64 "%s", attr->along.axis,
                         attr->along.descending ? " descending" : "");
         break;
+    case OP_RECURRENT: print_recurrent(text, &attr->recurrent); break;
     case OP_CONV:
         print_window(text, &attr->conv.window);
         tbi_text_printf(text, " groups=%" PRId64, attr->conv.groups);

@@ -68,6 +68,7 @@ static tb_value set_precision(tbi_rewriter *r, const tbi_node *node) {
         return tbi_keep(r, node);
     tbi_node changed = *node;
     switch (node->op) {
+    case OP_RECURRENT:
     case OP_MATMUL:
     case OP_BLOCK_MATMUL:
     case OP_CONV: return with_operands_in(r, node, to);

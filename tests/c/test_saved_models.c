@@ -43,6 +43,7 @@ static void every_op_comes_back(void **state) {
     /* So did these, which test_quantized_saved saves. Only the passes make the last two. */
     seen[OP_QUANTIZE] = seen[OP_DEQUANTIZE] = seen[OP_DEQUANTIZE_BLOCKS] = seen[OP_BITCAST] = true;
     seen[OP_SATURATE] = seen[OP_BLOCK_MATMUL] = true;
+    seen[OP_RECURRENT] = true; /* and test_recurrent_saved this one */
     for (tb_value v = 0; v < g->nodes.count; v++)
         seen[tbi_node_of(g, v)->op] = true;
     for (int op = 0; op < OP_LOAD; op++)

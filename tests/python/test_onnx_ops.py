@@ -157,17 +157,24 @@ def resampling():
 
 def recurrence():
     x, some, none = floats(4, 3, 2), np.array([4, 1, 3], np.int32), np.array([3, 0, 2], np.int32)
+    rare = ["HardSigmoid", "Elu", "ScaledTanh", "Sigmoid"]
+    rare += ["Softsign", "LeakyRelu", "Affine", "ThresholdedRelu"]
+    factors = {"activation_alpha": [0.25, 0.5, 0.75, 0.125], "activation_beta": [0.4, 0.6]}
     for op, gates, lengths, options in [
         ("RNN", 1, none, {"activations": ["Relu", "Tanh"]}),
         ("GRU", 3, some, {"clip": 0.5}),
         ("GRU", 3, none, {"linear_before_reset": 1}),
         ("LSTM", 4, none, {"clip": 0.9}),
         ("LSTM", 4, some, {"input_forget": 1}),
+        ("LSTM", 4, some, {"activations": rare[:6], **factors}),
+        ("GRU", 3, some, {"activations": rare[4:], **factors}),
     ]:
         rest = [floats(2, gates * 5, 2), floats(2, gates * 5, 5), floats(2, gates * 10), lengths]
         rest += [floats(2, 3, 5), floats(2, 3, 5), floats(2, 15)][: 3 if op == "LSTM" else 1]
         options |= {"hidden_size": 5, "direction": "bidirectional", "outputs": 2 + (op == "LSTM")}
         yield case(op, 14, x, *rest, **options)
+    weights = floats(2, 64, 8) / 4, floats(2, 64, 16) / 4
+    yield case("LSTM", 14, floats(10000, 1, 8), *weights, hidden_size=16, direction="bidirectional")
 
 
 def quantization():

@@ -8,6 +8,8 @@ extern const tbi_impl tbi_cpu_matmul, tbi_cpu_conv, tbi_cpu_depthwise, tbi_cpu_g
     tbi_cpu_pool, tbi_cpu_scan, tbi_cpu_argsort, tbi_cpu_scatter, tbi_cpu_spread, tbi_cpu_winograd,
     tbi_cpu_winograd_1d, tbi_cpu_attention;
 
+extern const tbi_impl tbi_cpu_recurrent;
+
 /* Costs on the CPU are relative to that of the kernel that takes every node, which is 1. */
 double tbi_cost_of_general(const tbi_target *target, const tb_graph *graph, const tbi_node *node);
 

@@ -53,6 +53,12 @@ enum {
 WIDE_KERNEL(multiply_f64, double)
 WIDE_KERNEL(multiply_integers, uint64_t)
 
+tbi_strip_kernel tbi_strip_kernel_for(tb_dtype dtype) {
+    return dtype == TB_F32   ? tbi_simd_in_use()->multiply
+           : dtype == TB_F64 ? multiply_f64
+                             : multiply_integers;
+}
+
 static const char *weights_of(const tbi_gemm *p, void *const *args, int64_t part, int64_t column) {
     int64_t offset =
         p->panels->shape.rank > 1 ? tbi_view_at(p->panels, part) : part * p->panels->strides[0];
@@ -342,9 +348,7 @@ tb_status tbi_prepare_gemm(tbi_draft *draft, int threads, tbi_gemm *p) {
     p->weights = tbi_panels_of(draft);
     p->size = (int64_t)tb_dtype_size(dtype);
     p->panel = tbi_panel_columns(dtype);
-    p->multiply = dtype == TB_F32   ? simd->multiply
-                  : dtype == TB_F64 ? multiply_f64
-                                    : multiply_integers;
+    p->multiply = tbi_strip_kernel_for(dtype);
     p->narrow = result == dtype ? NULL : tbi_cast_routine(dtype, result);
     /* A lone row waits for its weights about as long as a whole strip computes. */
     p->cycles = (double)(p->parts * tbi_max(p->rows, TBI_STRIP_ROWS) * p->columns) *

@@ -51,6 +51,9 @@ struct tbi_gemm {
     double cycles;
 };
 
+/* The micro-kernel for operands of a dtype that tbi_gemm_dtype gives. */
+tbi_strip_kernel tbi_strip_kernel_for(tb_dtype dtype);
+
 /* A convolution as a product, with the caller's fields set, if its operands were packed by
  * tbi_cpu_conv. The weights are then [groups, panels, size..., channels, panel]. */
 tbi_gemm tbi_gemm_of_conv(tbi_plan *plan, const tbi_kernel *kernel);

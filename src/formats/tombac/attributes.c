@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/attention.h"
+#include "graph/recurrent.h"
 
 const char *const tbi_precision_names[] = {[TB_PRECISION_DEFAULT] = "",
                                            [TB_PRECISION_FP32] = "fp32",
@@ -21,6 +22,19 @@ static const char *const divisions[MAX_NAMES] = {
     [TB_DTYPE_NONE] = "reciprocal", [TB_F16] = "f16", [TB_BF16] = "bf16", [TB_F32] = "f32"};
 static const char *const codings[MAX_NAMES] = {"integer", "e2m1", "nf4", "e4m3", "e5m2"};
 static const char *const block_offsets[MAX_NAMES] = {"none", "zero point", "minimum"};
+static const char *const cells[MAX_NAMES] = {
+    [TB_RNN] = "rnn", [TB_GRU] = "gru", [TB_LSTM] = "lstm"};
+static const char *const activations[MAX_NAMES] = {[TB_CELL_SIGMOID] = "sigmoid",
+                                                   [TB_CELL_TANH] = "tanh",
+                                                   [TB_CELL_RELU] = "relu",
+                                                   [TB_CELL_SOFTSIGN] = "softsign",
+                                                   [TB_CELL_SOFTPLUS] = "softplus",
+                                                   [TB_CELL_LEAKY_RELU] = "leaky_relu",
+                                                   [TB_CELL_THRESHOLDED_RELU] = "thresholded_relu",
+                                                   [TB_CELL_ELU] = "elu",
+                                                   [TB_CELL_AFFINE] = "affine",
+                                                   [TB_CELL_HARD_SIGMOID] = "hard_sigmoid",
+                                                   [TB_CELL_SCALED_TANH] = "scaled_tanh"};
 
 typedef enum form {
     ONE,      /* an integer */
@@ -49,6 +63,12 @@ typedef struct attribute {
         {op, SPATIAL, "stride", AT(kind.window.stride), NULL, false},       \
         {op, SPATIAL, "dilation", AT(kind.window.dilation), NULL, false}, { \
         op, SPATIAL, "pad", AT(kind.window.pad), NULL, false                \
+    }
+
+#define ACTIVATION(i)                                                                         \
+    {OP_RECURRENT, NAMED, "activation" #i, AT(recurrent.activations[i]), activations, false}, \
+        {OP_RECURRENT, REAL, "alpha" #i, AT(recurrent.alpha[i]), NULL, true}, {               \
+        OP_RECURRENT, REAL, "beta" #i, AT(recurrent.beta[i]), NULL, true                      \
     }
 
 static const attribute attributes[] = {
@@ -82,6 +102,14 @@ static const attribute attributes[] = {
     {OP_DEQUANTIZE_BLOCKS, ONE, "coarse data", AT(blocks.coarse_data), NULL, true},
     WINDOW(OP_CONV, conv),
     {OP_CONV, ONE, "groups", AT(conv.groups), NULL, false},
+    {OP_RECURRENT, NAMED, "cell", AT(recurrent.cell), cells, false},
+    {OP_RECURRENT, ONE, "reverse", AT(recurrent.reverse), NULL, true},
+    {OP_RECURRENT, ONE, "coupled", AT(recurrent.coupled), NULL, true},
+    {OP_RECURRENT, ONE, "resets_first", AT(recurrent.resets_first), NULL, true},
+    {OP_RECURRENT, REAL, "clip", AT(recurrent.clip), NULL, true},
+    ACTIVATION(0),
+    ACTIVATION(1),
+    ACTIVATION(2),
     WINDOW(OP_POOL, pool),
     {OP_POOL, NAMED, "by", AT(pool.op), reductions, false},
     {OP_ATTENTION, REAL, "scale", AT(attention.scale), NULL, false},
@@ -91,7 +119,7 @@ static const attribute attributes[] = {
     {OP_ATTENTION, ROLE, "lengths", TBI_LENGTHS, NULL, true},
     {OP_ATTENTION, ROLE, "sinks", TBI_SINKS, NULL, true},
 };
-enum { MOST_OF_ONE_OP = 6 };
+enum { MOST_OF_ONE_OP = 14 };
 
 int tbi_find_name(const char *name, int count, const char *const *names) {
     for (int i = 0; name && i < count; i++)

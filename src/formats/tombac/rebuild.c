@@ -4,6 +4,7 @@
 #include "graph/blocks.h"
 #include "graph/builder/random.h"
 #include "graph/quantized.h"
+#include "graph/recurrent.h"
 
 /* Each function below gives TB_NO_VALUE for a node that breaks its op's rules. */
 typedef struct rebuilder {
@@ -269,6 +270,46 @@ static tb_value pool(const rebuilder *r) {
                : TB_NO_VALUE;
 }
 
+/* Whether the operand has this shape and a dtype like `dtype`. If it is `optional`, it may also be
+ * left out. */
+static bool fits(const tb_graph *graph, tb_value x, bool optional, tb_dtype dtype,
+                 tbi_shape shape) {
+    const tbi_node *node = tbi_node_of(graph, x);
+    return x ? computes_alike(node->dtype, dtype) && tbi_shape_equal(&node->shape, &shape)
+             : optional;
+}
+
+static tb_value recurrent(const rebuilder *r) {
+    const tb_graph *g = r->graph;
+    const tbi_recurrent_attr *a = &r->node->attr.recurrent;
+    const tbi_node *inputs = r->in[TBI_DATA], *weights = r->in[TBI_WEIGHTS];
+    if (inputs->shape.rank != 4 || weights->shape.rank != 3)
+        return TB_NO_VALUE;
+    tb_value in[TBI_RECURRENT_ROLES];
+    for (int role = 0; role < TBI_RECURRENT_ROLES; role++)
+        in[role] =
+            tbi_node_of(g, r->node->inputs[role])->shape.rank ? r->node->inputs[role] : TB_NO_VALUE;
+    const tb_dtype dtype = inputs->dtype;
+    const bool lstm = a->cell == TB_LSTM;
+    const int64_t *dims = inputs->shape.dims, batch = dims[1], directions = dims[2];
+    const int64_t units = dims[3] / tbi_gates_of(a->cell), width = weights->shape.dims[2];
+    bool ok =
+        tbi_is_float(dtype) && weights->dtype == dtype && dims[0] > 0 && a->clip >= 0 &&
+        within(a->reverse, 0, 1) && within(directions, 1, 2 - a->reverse) &&
+        within(a->coupled, 0, lstm) && within(a->resets_first, 0, a->cell == TB_GRU) &&
+        dims[3] % tbi_gates_of(a->cell) == 0 && product_fits(dims[0] + 2, batch) &&
+        product_fits((dims[0] + 2) * batch, directions * tbi_max(dims[3], width)) &&
+        fits(g, in[TBI_WEIGHTS], false, dtype, TBI_SHAPE(directions, dims[3], width)) &&
+        fits(g, in[TBI_FIRST_HIDDEN], false, dtype, TBI_SHAPE(directions, batch, width)) &&
+        fits(g, in[TBI_FIRST_CELL], !lstm, dtype, TBI_SHAPE(directions, batch, units)) &&
+        fits(g, in[TBI_STEP_COUNTS], true, TB_I32, TBI_SHAPE(batch)) &&
+        fits(g, in[TBI_GATE_VECTOR], true, dtype, TBI_SHAPE(directions, (lstm ? 3 : 1) * units)) &&
+        fits(g, in[TBI_PROJECTION], width == units, dtype, TBI_SHAPE(directions, width, units));
+    if (in[TBI_PROJECTION])
+        ok &= lstm && units && width && tbi_node_of(g, in[TBI_PROJECTION])->dtype == dtype;
+    return ok ? tbi_recurrent(r->graph, in, a) : TB_NO_VALUE;
+}
+
 static bool is_vector(const tbi_node *node, tb_dtype dtype, int64_t count) {
     return node->dtype == dtype && node->shape.rank == 1 && node->count == count;
 }
@@ -340,6 +381,7 @@ static const rule rules[OP_COUNT] = {
     [OP_CONCAT] = {along_an_axis, 1, INT32_MAX},
     [OP_MATMUL] = {matmul, 2, 2},
     [OP_CONV] = {conv, 2, 2},
+    [OP_RECURRENT] = {recurrent, TBI_RECURRENT_ROLES, TBI_RECURRENT_ROLES},
     [OP_POOL] = {pool, 1, 1},
     [OP_SCAN] = {along_an_axis, 1, 1},
     [OP_ARGSORT] = {along_an_axis, 1, 1},

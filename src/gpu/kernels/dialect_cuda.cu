@@ -18,6 +18,7 @@ enum { TB_MIN_BLOCKS = 0, TB_STREAMS = 0 }; /* macros of these names take their 
 #define TB_THREAD ((int)threadIdx.x)
 #define TB_BLOCK blockIdx.x
 #define TB_SYNC __syncthreads()
+#define TB_SYNC_GLOBAL __syncthreads() /* also orders what the block writes to global memory */
 
 #define TB_SHUFFLE_XOR(value, lanes) __shfl_xor_sync(~0u, value, lanes)
 #define TB_SHUFFLE_UP(value, lanes) __shfl_up_sync(~0u, value, lanes)

@@ -14,6 +14,8 @@
 #define TB_THREAD ((int)tb_thread.x)
 #define TB_BLOCK tb_block.x
 #define TB_SYNC metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup)
+#define TB_SYNC_GLOBAL \
+    metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup | metal::mem_flags::mem_device)
 #define TB_WAIT
 
 /* Metal shuffles no type of 64 bits, so those go as two words. Narrow types are promoted to int. */

@@ -9,6 +9,7 @@
 #define TB_THREAD ((int)get_local_id(0))
 #define TB_BLOCK ((uint)get_group_id(0))
 #define TB_SYNC barrier(CLK_LOCAL_MEM_FENCE)
+#define TB_SYNC_GLOBAL barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define TB_WAIT
 
 #define tb_put(to, piece, streams) (*(to) = (piece))

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "graph/recording/routine.h"
+#include "tombac/recurrent.h"
 
 static int int_at(const tbi_played *p, int argument, int place) {
     const int64_t number = tbi_integer_at(p, argument, place);
@@ -66,6 +67,26 @@ static const tb_attention_desc *attention_desc(const tbi_played *p, int s, tb_at
                              FIELD_V(4),
                              FIELD_L(5),
                              FIELD_L(6)};
+    return d;
+}
+
+static const tb_recurrent_desc *recurrent_desc(const tbi_played *p, int s, tb_recurrent_desc *d) {
+    *d = (tb_recurrent_desc){sized(p, s, 21, sizeof *d),
+                             FIELD_I(0),
+                             FIELD_L(1),
+                             FIELD_V(2),
+                             FIELD_V(3),
+                             FIELD_V(4),
+                             FIELD_V(5),
+                             FIELD_V(6),
+                             FIELD_V(7),
+                             FIELD_V(8),
+                             FIELD_L(9),
+                             FIELD_L(10),
+                             FIELD_F(11),
+                             {FIELD_I(12), FIELD_I(13), FIELD_I(14)},
+                             {FIELD_F(15), FIELD_F(16), FIELD_F(17)},
+                             {FIELD_F(18), FIELD_F(19), FIELD_F(20)}};
     return d;
 }
 
@@ -204,6 +225,7 @@ static tb_value play_graph_label(const tbi_played *p) {
     X(group_norm, V(0), L(1), V(2), V(3), F(4)) \
     X(matmul, V(0), V(1)) \
     X(attend, V(0), V(1), V(2), DESC(attention, 3)) \
+    X(recurrent, I(0), V(1), V(2), V(3), DESC(recurrent, 4)) \
     X(conv, V(0), V(1), V(2), DESC(conv, 3)) \
     X(pool, I(0), V(1), DESC(pool, 2)) \
     X(to_image, V(0), I(1)) \

@@ -6,25 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/deadline.h"
 #include "graph/attention.h"
 #include "graph/blocks.h"
-
-/* For each element, which takes less time than asking does. */
-static void leave_if_overdue(tbi_reference_exit *escape) {
-    if (++escape->steps % 256 == 0 && tbi_is_overdue())
-        longjmp(escape->jump, 1);
-}
-
-static tbi_scalar get(const tbi_operand *operand, int64_t index) {
-    leave_if_overdue(operand->escape);
-    return tbi_scalar_load(operand->node->dtype, operand->data, tbi_view_at(&operand->view, index));
-}
-
-static void put(const tbi_reference_task *task, int64_t index, tbi_scalar value) {
-    leave_if_overdue(task->escape);
-    tbi_scalar_store(task->node->dtype, task->out, index, value);
-}
 
 /* Where position `at` of line `line` lies; there are outer * inner lines. */
 static int64_t line_index(tbi_along lines, int64_t line, int64_t at) {
@@ -481,6 +464,7 @@ static void run_task(const tbi_reference_task *task) {
     case OP_BLOCK_MATMUL: compute_block_matmul(task); break;
     case OP_MATMUL: compute_matmul(task); break;
     case OP_CONV: compute_conv(task); break;
+    case OP_RECURRENT: tbi_reference_recurrent(task); break;
     case OP_POOL: compute_pool(task); break;
     case OP_SCAN: compute_scan(task); break;
     case OP_ARGSORT: compute_argsort(task); break;

@@ -4,6 +4,7 @@
 
 #include <setjmp.h>
 
+#include "base/deadline.h"
 #include "graph/fault.h"
 #include "graph/reference.h"
 
@@ -30,6 +31,24 @@ typedef struct tbi_reference_task {
     tbi_arena *arena; /* emptied after the node */
     tbi_reference_exit *escape;
 } tbi_reference_task;
+
+/* For each element, which takes less time than asking does. */
+static inline void leave_if_overdue(tbi_reference_exit *escape) {
+    if (++escape->steps % 256 == 0 && tbi_is_overdue())
+        longjmp(escape->jump, 1);
+}
+
+static inline tbi_scalar get(const tbi_operand *operand, int64_t index) {
+    leave_if_overdue(operand->escape);
+    return tbi_scalar_load(operand->node->dtype, operand->data, tbi_view_at(&operand->view, index));
+}
+
+static inline void put(const tbi_reference_task *task, int64_t index, tbi_scalar value) {
+    leave_if_overdue(task->escape);
+    tbi_scalar_store(task->node->dtype, task->out, index, value);
+}
+
+void tbi_reference_recurrent(const tbi_reference_task *task);
 
 /* Fills `out`, unless the call is overdue or the arena fails. */
 tb_status tbi_reference_compute(const tbi_reference_task *task);
