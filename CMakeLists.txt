@@ -39,7 +39,7 @@ add_custom_command(OUTPUT embedded.c
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 # The CPU's plain loops ask to be vectorised with OpenMP's pragma, which needs no library.
-file(GLOB cpu_loops src/cpu/loop/*.c src/cpu/simd/*.c)
+file(GLOB_RECURSE cpu_loops src/cpu/loop/*.c src/cpu/simd/*.c)
 set_source_files_properties(${cpu_loops} PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-math-errno")
 # Planning and one-op calls copy many views and nodes, for which GCC's inline `rep movs` is slow
 # to start. This tuning calls memcpy instead, on any x86-64, and is a flag that clang-tidy knows too.

@@ -154,6 +154,11 @@ TB_API tb_value tb_index_put(tb_graph *graph, tb_value x, int count, const tb_va
 TB_API tb_value tb_nonzero(tb_graph *graph, tb_value x);
 /* The i64 indices that sort `axis`. Stable, with NaN as the greatest. */
 TB_API tb_value tb_argsort(tb_graph *graph, tb_value x, int axis, bool descending);
+/* The first `k` of those, found without sorting the rest. */
+TB_API tb_value tb_topk(tb_graph *graph, tb_value x, int64_t k, int axis, bool descending);
+/* For each of the `values`, the i64 number of elements in its row of `sorted` that are less, or
+ * with `right` not greater. Rows lie along the last axis, and a vector serves all values. */
+TB_API tb_value tb_searchsorted(tb_graph *graph, tb_value sorted, tb_value values, bool right);
 
 /* Reductions and normalisation */
 
@@ -177,6 +182,9 @@ TB_API tb_value tb_group_norm(tb_graph *graph, tb_value x, int64_t groups, tb_va
 /* Products and windows */
 
 TB_API tb_value tb_matmul(tb_graph *graph, tb_value a, tb_value b);
+/* The product of a mixture of experts. `x` is [rows, k], and `weights` is [groups, k, n]. The rows
+ * from ends[i - 1] up to ends[i] are multiplied by weights[i]. Rows past all `ends` give zeros. */
+TB_API tb_value tb_grouped_matmul(tb_graph *graph, tb_value x, tb_value weights, tb_value ends);
 
 /* Zero leaves a field's feature out. */
 typedef struct tb_attention_desc {
@@ -285,12 +293,11 @@ TB_API tb_value tb_deform_conv(tb_graph *graph, tb_value x, tb_value offsets, tb
 /* Detection, as in torchvision. A box is x1, y1, x2, y2. */
 
 /* Both give [K, channels, height, width] from K `boxes`, which `scale` turns into pixels of the
- * pictures x[batch_indices]. tb_roi_pool takes the maximum of each bin's pixels. It must fetch the
- * size of the largest bin (see tb_value_fetch). */
+ * pictures x[batch_indices]. tb_roi_pool takes the maximum of each bin's pixels. */
 TB_API tb_value tb_roi_pool(tb_graph *graph, tb_value x, tb_value boxes, tb_value batch_indices,
                             int64_t height, int64_t width, double scale);
 /* The TB_MEAN of `sampling_ratio` squared interpolated points a bin; TB_MAX is ONNX's. A ratio of
- * zero means about a point a pixel, and needs that fetch too. `aligned` moves the boxes by -0.5. */
+ * zero means about a point a pixel. `aligned` moves the boxes by -0.5. */
 TB_API tb_value tb_roi_align(tb_graph *graph, tb_reduce_op op, tb_value x, tb_value boxes,
                              tb_value batch_indices, int64_t height, int64_t width, double scale,
                              int64_t sampling_ratio, bool aligned);

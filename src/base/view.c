@@ -112,6 +112,13 @@ tbi_view tbi_view_coalesce(const tbi_view *view) {
     return result;
 }
 
+tbi_view tbi_view_leading(const tbi_view *view, int64_t count) {
+    tbi_view leading = *view;
+    leading.shape.rank = count;
+    leading.offset = 0;
+    return tbi_view_coalesce(&leading);
+}
+
 tbi_view tbi_view_permute(const tbi_view *view, const int64_t *order) {
     tbi_view result = {.offset = view->offset};
     for (int i = 0; i < view->shape.rank; i++)

@@ -81,6 +81,8 @@ tbi_bounds tbi_view_bounds(const tbi_view *view);
 int64_t tbi_view_extent(const tbi_view *view);
 /* The same map with the fewest axes: none of size 1, and neighbours merged where they can be. */
 tbi_view tbi_view_coalesce(const tbi_view *view);
+/* The coalesced map of the first `count` axes alone, with no offset. */
+tbi_view tbi_view_leading(const tbi_view *view, int64_t count);
 /* Axis i of the result is axis `order[i]` of `view`. */
 tbi_view tbi_view_permute(const tbi_view *view, const int64_t *order);
 

@@ -15,7 +15,8 @@
  * is TB_POINTERS and then TB_WAIT, which waits for the kernel before: only constants may be read
  * ahead of it. A macro TB_MIN_BLOCKS joins the launch bounds, and with TB_STREAMS the cache drops
  * what TB_WRITE stores first. `tb_index` is a signed type that
- * holds every index of the kernel.
+ * holds every index of the kernel. TB_SYNC is a block's barrier, and TB_SYNC_GLOBAL one that also
+ * orders the block's accesses to buffers.
  *
  * For Metal's sake, a portable template gives every pointer an address space (TB_GLOBAL, TB_LOCAL
  * or TB_PRIVATE), and uses TB_THREAD and TB_BLOCK only in its entry point. */

@@ -7,7 +7,7 @@
 
 #include "graph/reference.h"
 
-/* Of the axis that a GATHER or SCATTER indexes. */
+/* Of the axis that a GATHER or SCATTER indexes, or an ARGSORT sorts. */
 static int64_t extent_of(const tb_graph *graph, const tbi_node *node) {
     return tbi_node_of(graph, node->inputs[0])->shape.dims[node->attr.along.axis];
 }
@@ -111,7 +111,7 @@ static interval of_node(analysis *a, const tbi_node *node) {
     const tb_value *in = node->inputs;
     switch (node->op) {
     case OP_IOTA: return (interval){0, (double)node->count - 1};
-    case OP_ARGSORT: return (interval){0, (double)node->shape.dims[node->attr.along.axis] - 1};
+    case OP_ARGSORT: return (interval){0, (double)extent_of(a->graph, node) - 1};
     case OP_WHERE: return join(bounds_of(a, in[1]), bounds_of(a, in[2]));
     case OP_VIEW:
     case OP_COPY:

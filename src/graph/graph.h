@@ -109,6 +109,19 @@ typedef union tbi_attr {
         tbi_window window;
         int64_t op;
     } pool;
+    struct {
+        int64_t form; /* a tbi_box_form */
+    } nms;
+    struct {
+        int64_t mode, ratio, aligned; /* see tbi_roi */
+    } roi;
+    struct {
+        int64_t inverse, real;
+        double scale;
+    } fft;
+    struct {
+        int64_t triangular;
+    } solve;
     tbi_attention_attr attention;
     tbi_quant_attr quant;    /* QUANTIZE, DEQUANTIZE */
     tbi_block_format blocks; /* DEQUANTIZE_BLOCKS */
@@ -124,6 +137,7 @@ static inline size_t tbi_attr_bytes(tbi_op op) {
     case OP_DEQUANTIZE: return sizeof a->quant;
     case OP_DEQUANTIZE_BLOCKS: return sizeof a->blocks;
     case OP_BLOCK_MATMUL:
+    case OP_GROUPED_MATMUL:
     case OP_MATMUL: return sizeof a->matmul;
     case OP_RECURRENT: return sizeof a->recurrent;
     case OP_CONV: return sizeof a->conv;
@@ -333,7 +347,8 @@ tb_value tbi_scatter(tb_graph *graph, tb_value x, tb_value indices, tb_value upd
  * ends[i] > j. `ends` is an i64 vector. Unless it rises from 0 to `size`, a fault is raised, and
  * every access still stays in range. */
 tb_value tbi_spread(tb_graph *graph, tb_value x, tb_value ends, int64_t axis, int64_t size);
-tb_value tbi_argsort(tb_graph *graph, tb_value x, int64_t axis, bool descending);
+/* The first `count` of the indices that sort `axis`. */
+tb_value tbi_argsort(tb_graph *graph, tb_value x, int64_t axis, bool descending, int64_t count);
 
 /* TB_SUM, TB_PROD, TB_MAX or TB_MIN, in the compute dtype of `x`, which `dtype` shares. MAX and MIN
  * keep NaN, and are or and and on bools. Reduced axes stay, with size 1. */
@@ -366,9 +381,19 @@ static inline bool tbi_is_narrow_product(const tb_graph *graph, const tbi_node *
 tb_value tbi_pool(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x,
                   const tbi_window *window);
 
+/* Solves a y = b for `x` = [matrices, n, n + m], which has the columns of b beside those of a. The
+ * result is [matrices, n, 1 + m]: the pivots, whose product is the determinant, and then y. If
+ * `triangular`, a counts as zero below its diagonal. `x` is f32 or f64. */
+tb_value tbi_solve(tb_graph *graph, tb_value x, bool triangular);
+
+/* NMS and pooling of regions are in graph/detection.h, and the FFT in graph/fft.h. */
+
 /* Composites. Attention is in graph/attention.h, and block weights are in graph/blocks.h. */
 
 tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis);
+/* [rows, k] by [groups, k, n], in floats. A row takes the weights of the first group whose i64 end
+ * is past it, or else of the last. The ends must not fall; if they do, accesses stay in range. */
+tb_value tbi_grouped_matmul(tb_graph *graph, tb_value x, tb_value weights, tb_value ends);
 /* Builds a composite, a narrow product or a BLOCK_MATMUL from plainer ops. The node's inputs are
  * values of `graph`. */
 tb_value tbi_decompose(tb_graph *graph, const tbi_node *node);

@@ -4,6 +4,8 @@
 
 #include "base/ints.h"
 #include "graph/attention.h"
+#include "graph/detection.h"
+#include "graph/fft.h"
 #include "graph/recurrent.h"
 
 /* A node with the dtype and shape of its first input. */
@@ -148,9 +150,10 @@ tb_value tbi_spread(tb_graph *graph, tb_value x, tb_value ends, int64_t axis, in
     return add_along(graph, &node, axis, TB_REDUCE_NONE);
 }
 
-tb_value tbi_argsort(tb_graph *graph, tb_value x, int64_t axis, bool descending) {
+tb_value tbi_argsort(tb_graph *graph, tb_value x, int64_t axis, bool descending, int64_t count) {
     tbi_node node = like_first(graph, OP_ARGSORT, 1, &x);
     node.dtype = TB_I64;
+    node.shape.dims[axis] = count;
     node.attr.along.descending = descending;
     return add_along(graph, &node, axis, TB_REDUCE_NONE);
 }
@@ -252,6 +255,56 @@ tb_value tbi_pool(tb_graph *graph, tb_reduce_op op, tb_dtype dtype, tb_value x,
     return tbi_add_node(graph, &node);
 }
 
+tb_value tbi_nms(tb_graph *graph, const tb_value operands[5], tbi_box_form form, int64_t limit) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tbi_node node = like_first(graph, OP_NMS, operands[TBI_SCORE_THRESHOLD] ? 5 : 4, operands);
+    node.dtype = TB_I32;
+    node.shape.dims[node.shape.rank - 1] = limit + 1;
+    node.attr.nms.form = form;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_roi(tb_graph *graph, const tb_value operands[3], const tbi_roi_options *options) {
+    tbi_node node = like_first(graph, OP_ROI, 3, operands);
+    node.shape.dims[0] = tbi_node_of(graph, operands[TBI_PICTURES])->count;
+    node.shape.dims[1] = options->height;
+    node.shape.dims[2] = options->width;
+    node.attr.roi.mode = options->mode;
+    node.attr.roi.ratio = options->ratio;
+    node.attr.roi.aligned = options->aligned;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_fft(tb_graph *graph, tb_value x, bool inverse, bool real, double scale) {
+    if (graph->status != TB_OK)
+        return TB_NO_VALUE;
+    tbi_node node = like_first(graph, OP_FFT, 1, &x);
+    if (real)
+        node.shape.dims[node.shape.rank - 2] += inverse ? -1 : 1;
+    node.attr.fft.inverse = inverse;
+    node.attr.fft.real = real;
+    node.attr.fft.scale = scale;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_solve(tb_graph *graph, tb_value x, bool triangular) {
+    tbi_node node = like_first(graph, OP_SOLVE, 1, &x);
+    node.shape.dims[2] += 1 - node.shape.dims[1];
+    node.attr.solve.triangular = triangular;
+    return tbi_add_node(graph, &node);
+}
+
+tb_value tbi_grouped_matmul(tb_graph *graph, tb_value x, tb_value weights, tb_value ends) {
+    tb_value inputs[] = {x, weights, ends};
+    tbi_node node = like_first(graph, OP_GROUPED_MATMUL, 3, inputs);
+    node.attr.matmul.batch = 1;
+    node.attr.matmul.m = node.shape.dims[0];
+    node.attr.matmul.k = node.shape.dims[1];
+    node.attr.matmul.n = node.shape.dims[1] = tbi_node_of(graph, weights)->shape.dims[2];
+    return tbi_add_node(graph, &node);
+}
+
 tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis) {
     tbi_node node = like_first(graph, OP_SOFTMAX, 1, &x);
     return add_along(graph, &node, axis, TB_REDUCE_NONE);
@@ -302,6 +355,7 @@ double tbi_node_products(const tbi_node *node) {
     double results = (double)node->count;
     switch (node->op) {
     case OP_BLOCK_MATMUL:
+    case OP_GROUPED_MATMUL:
     case OP_MATMUL: return results * (double)a->matmul.k;
     case OP_RECURRENT:
         return (double)tbi_last_hidden_at(&a->recurrent) * (double)a->recurrent.units *
@@ -324,9 +378,26 @@ double tbi_node_operations(const tb_graph *graph, const tbi_node *node) {
     switch (node->op) {
     case OP_CONSTANT: return 0;
     case OP_REDUCE:
+    case OP_ARGSORT:
     case OP_ATTENTION: rest += (double)tbi_node_of(graph, node->inputs[0])->count; break;
     case OP_CONV: rest *= (double)tbi_window_taps(&a->conv.window) / (double)a->conv.groups; break;
     case OP_POOL: rest *= (double)tbi_window_taps(&a->pool.window); break;
+    case OP_NMS: {
+        const tbi_shape *scores = &tbi_node_of(graph, node->inputs[TBI_DATA])->shape;
+        rest *= 1 + (double)scores->dims[scores->rank - 1];
+        break;
+    }
+    case OP_ROI: {
+        const int64_t *in = tbi_node_of(graph, node->inputs[TBI_DATA])->shape.dims;
+        double pixels =
+            (double)(in[1] * in[2]) / (double)(node->shape.dims[1] * node->shape.dims[2]);
+        rest *= 4 * (a->roi.ratio ? (double)a->roi.ratio * (double)a->roi.ratio : 1 + pixels);
+        break;
+    }
+    case OP_FFT: rest *= 1 + log2((double)tbi_fft_points(node)); break;
+    case OP_SOLVE:
+        rest = (double)tbi_node_of(graph, node->inputs[0])->count * (double)node->shape.dims[1];
+        break;
     default: break;
     }
     return tbi_node_products(node) + rest;

@@ -18,6 +18,17 @@ static const tbi_operand_role rnn_roles[] = {
 static const tbi_operand_role indexed_roles[] = {
     [TBI_DATA] = {"data", true}, [TBI_INDICES] = {"indices"}, [TBI_UPDATES] = {"updates", true}};
 static const tbi_operand_role spread_roles[] = {[TBI_DATA] = {"data", true}, [TBI_ENDS] = {"ends"}};
+static const tbi_operand_role nms_roles[] = {[TBI_DATA] = {"scores"},
+                                             [TBI_BOXES] = {"boxes"},
+                                             [TBI_BOX_COUNT] = {"box count"},
+                                             [TBI_IOU_THRESHOLD] = {"IoU threshold"},
+                                             [TBI_SCORE_THRESHOLD] = {"score threshold"}};
+static const tbi_operand_role roi_roles[] = {
+    [TBI_DATA] = {"data", true}, [TBI_BOXES] = {"boxes"}, [TBI_PICTURES] = {"pictures"}};
+static const tbi_operand_role fft_roles[] = {
+    [TBI_DATA] = {"data", true}, [TBI_ROOTS] = {"roots"}, [TBI_TAPER] = {"taper"}};
+static const tbi_operand_role grouped_roles[] = {
+    [TBI_DATA] = {"data", true}, [TBI_WEIGHTS] = {"weights", true}, [TBI_GROUP_ENDS] = {"ends"}};
 static const tbi_operand_role attention_roles[] = {
     [TBI_QUERIES] = {"queries", true}, [TBI_KEYS] = {"keys", true},
     [TBI_VALUES] = {"values", true},   [TBI_MASK] = {"mask"},

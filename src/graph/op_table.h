@@ -101,6 +101,10 @@ enum { TBI_SCALE = 1, TBI_ZERO_POINT };
 /* Of BLOCK_MATMUL, after its data. DEQUANTIZE_BLOCKS has none, so there each is one place earlier.
  */
 enum { TBI_CODES = 1, TBI_SCALES, TBI_OFFSETS, TBI_SUPER_SCALES };
+enum { TBI_GROUP_ENDS = 2 };
+enum { TBI_BOXES = 1, TBI_PICTURES };
+enum { TBI_BOX_COUNT = 2, TBI_IOU_THRESHOLD, TBI_SCORE_THRESHOLD };
+enum { TBI_ROOTS = 1 /* both back ends */, TBI_TAPER /* likewise */ };
 enum {
     TBI_QUERIES,
     TBI_KEYS,
@@ -155,6 +159,11 @@ typedef struct tbi_operand_role {
     X(ARGSORT, "argsort", TBI_ANCHOR, data_roles)                                     \
     X(SCATTER, "scatter", TBI_ANCHOR, indexed_roles)                                  \
     X(SPREAD, "spread", TBI_ANCHOR, spread_roles)                                     \
+    X(NMS, "nms", TBI_ANCHOR, nms_roles)                                              \
+    X(ROI, "roi", TBI_ANCHOR, roi_roles)                                              \
+    X(FFT, "fft", TBI_ANCHOR, fft_roles)                                              \
+    X(SOLVE, "solve", TBI_ANCHOR, data_roles)                                         \
+    X(GROUPED_MATMUL, "grouped_matmul", TBI_COMPOSITE, grouped_roles)                 \
     X(DEQUANTIZE_BLOCKS, "dequantize_blocks", TBI_COMPOSITE, block_roles + TBI_CODES) \
     X(SOFTMAX, "softmax", TBI_COMPOSITE, data_roles)                                  \
     X(ATTENTION, "attention", TBI_COMPOSITE, attention_roles)

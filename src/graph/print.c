@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "graph/attention.h"
+#include "graph/detection.h"
 #include "graph/recurrent.h"
 
 static const char *const reduce_names[] = {"replace", "sum", "prod", "max", "min"};
@@ -105,6 +106,17 @@ static void print_attr(tbi_text *text, const tbi_node *node) {
         tbi_text_printf(text, " %s", reduce_names[attr->pool.op]);
         print_window(text, &attr->pool.window);
         break;
+    case OP_NMS: tbi_text_printf(text, " %s", tbi_box_form_names[attr->nms.form]); break;
+    case OP_ROI:
+        tbi_text_printf(text, " %s ratio=%" PRId64 "%s", tbi_roi_mode_names[attr->roi.mode],
+                        attr->roi.ratio, attr->roi.aligned ? " aligned" : "");
+        break;
+    case OP_FFT:
+        tbi_text_printf(text, "%s%s scale=", attr->fft.inverse ? " inverse" : "",
+                        attr->fft.real ? " real" : "");
+        print_scalar(text, TB_F64, (tbi_scalar){.f = attr->fft.scale});
+        break;
+    case OP_SOLVE: tbi_text_add(text, attr->solve.triangular ? " triangular" : ""); break;
     case OP_ATTENTION: print_attention(text, &attr->attention); break;
     default: break;
     }

@@ -69,16 +69,20 @@ static tb_value set_precision(tbi_rewriter *r, const tbi_node *node) {
     tbi_node changed = *node;
     switch (node->op) {
     case OP_RECURRENT:
+    case OP_GROUPED_MATMUL:
     case OP_MATMUL:
     case OP_BLOCK_MATMUL:
     case OP_CONV: return with_operands_in(r, node, to);
     case OP_ATTENTION: return with_operands_in(r, node, attention_dtype(r, node, to));
+    case OP_FFT:
+    case OP_SOLVE:
     case OP_SCAN:
     case OP_SCATTER: return with_operands_in(r, node, node->dtype);
     case OP_COPY:
     case OP_PAD:
     case OP_GATHER:
     case OP_SPREAD:
+    case OP_ROI:
     case OP_SOFTMAX: changed.dtype = tbi_node_of(r->graph, node->inputs[0])->dtype; break;
     default: {
         /* Squares and exponentials on their way into a sum would overflow a half. */

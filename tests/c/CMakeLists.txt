@@ -34,7 +34,7 @@ foreach(name damaged_files saved_models)
 endforeach()
 
 # Whatever the builder can make, a file must be able to hold.
-foreach(name cached_attention moves products quantized recurrent windows)
+foreach(name algorithms cached_attention moves products quantized recurrent windows)
     add_test(NAME test_${name}_saved COMMAND test_${name})
     set_tests_properties(test_${name}_saved PROPERTIES
         ENVIRONMENT "TOMBAC_TEST_SAVED=1;TOMBAC_TEST_DEVICES=cpu")
@@ -53,7 +53,7 @@ foreach(program IN LISTS programs)
         set_tests_properties(${name} PROPERTIES ENVIRONMENT TOMBAC_TEST_FULL=0)
     endif()
 endforeach()
-foreach(name bf16x6 cached_attention composites elementwise images known_cases moves open_sizes products
+foreach(name algorithms bf16x6 cached_attention composites elementwise images known_cases moves open_sizes products
         quantized random_graphs recurrent reductions rewrites tensor_attention tensor_cores
         tensor_no_data
         transposed_conv windows)

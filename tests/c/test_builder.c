@@ -157,8 +157,14 @@ static void bad_detection(void **state) {
                    "roi_pool: the boxes must have shape [2, 4], not [2, 5]");
     expect_refusal(tb_roi_align(g, TB_MEAN, F32(1, 1, 4, 4), F32(2, 4), I64(2), 2, 0, 1, 1, false),
                    "roi_align: cannot cut bins of [2, 0] from shape [1, 1, 4, 4]");
-    expect_refusal(tb_roi_align(g, TB_MEAN, F32(1, 1, 4, 4), F32(2, 4), I64(2), 2, 2, 1, 0, false),
-                   "fetch: the value depends on an input, so it is not known while building");
+    expect_refusal(
+        tb_roi_align(g, TB_MEAN, F32(1, 1, 4, 4), F32(2, 4), I64(2), 2, 2, 1, 5000, false),
+        "roi_align: the sampling ratio is over 4096");
+    expect_refusal(tb_topk(g, F32(2, 3), 4, 1, true), "topk: k is 4, but the axis has size 3");
+    expect_refusal(tb_searchsorted(g, F32(2, 3), F32(3, 3), false),
+                   "searchsorted: values of shape [3, 3] do not fit rows of shape [2, 3]");
+    expect_refusal(tb_grouped_matmul(g, F32(2, 3), F32(4, 3, 5), I64(3)),
+                   "grouped_matmul: the ends must have shape [4], not [3]");
     expect_refusal(tb_nms(g, F32(3, 4), F32(2, 5), tb_float(g, 0.5), 0, 9, NULL),
                    "nms: boxes of shape [3, 4] do not fit scores of shape [2, 5]");
     expect_refusal(tb_nms(g, F32(3, 4), F32(3), F32(3), 0, 9, NULL),
@@ -169,9 +175,12 @@ static void bad_transforms_matrices_and_scales(void **state) {
     (void)state;
     expect_refusal(tb_dft(g, F32(8, 3), 0, NULL),
                    "dft: shape [8, 3] needs a last axis of size 1 or 2 after axis 0");
+    expect_refusal(tb_dft(g, F32(1 << 30, 2), 0, NULL),
+                   "dft: tombac does not support 1073741824 points (only up to 536870912)");
+    g->table_limit = 10;
     expect_refusal(
-        tb_dft(g, F32(8192, 2), 0, NULL),
-        "dft: tombac does not support a table of 268435456 entries (only up to 67108864)");
+        tb_resize(g, F32(1, 1, 8), &(tb_resize_desc){sizeof(tb_resize_desc), .output = {99}}),
+        "resize: tombac does not support tables of more than 10 entries in all");
     expect_refusal(tb_determinant(g, F32(2, 3)),
                    "determinant: shape [2, 3] is not of square matrices");
     expect_refusal(tb_inverse(g, I64(2, 2)), "inverse: not defined for i64");

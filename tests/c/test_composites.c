@@ -1,4 +1,4 @@
-/* The ops that the builder writes in terms of others, on small inputs with known results. */
+/* The builder's higher ops, on small inputs with known results. */
 #include <math.h>
 
 #include "support/harness.h"
@@ -64,7 +64,7 @@ static void places_of_maxima(void **state) {
     case_run(c);
 }
 
-/* Each box of the row overlaps only its neighbours, so a round settles just one. */
+/* Each box of the row overlaps only its neighbours, so each one's fate hangs on the last one's. */
 static void suppression(void **state) {
     (void)state;
     test_case *c = case_begin("suppression");

@@ -44,6 +44,8 @@ static void every_op_comes_back(void **state) {
     seen[OP_QUANTIZE] = seen[OP_DEQUANTIZE] = seen[OP_DEQUANTIZE_BLOCKS] = seen[OP_BITCAST] = true;
     seen[OP_SATURATE] = seen[OP_BLOCK_MATMUL] = true;
     seen[OP_RECURRENT] = true; /* and test_recurrent_saved this one */
+    /* So did these, and test_algorithms_saved saves them. */
+    seen[OP_NMS] = seen[OP_ROI] = seen[OP_FFT] = seen[OP_SOLVE] = seen[OP_GROUPED_MATMUL] = true;
     for (tb_value v = 0; v < g->nodes.count; v++)
         seen[tbi_node_of(g, v)->op] = true;
     for (int op = 0; op < OP_LOAD; op++)

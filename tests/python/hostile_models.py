@@ -174,15 +174,6 @@ CASES = {
         ),
         "more than 8388608 operands",
     ),
-    "loop of Fourier matrices": (
-        lambda: each_round(
-            node("Expand", ["v", "shape"], ["signal"]),
-            node("DFT", ["signal", "n"], ["unused"]),
-            size=2048,
-            shape=[1, 2048, 2],
-        ),
-        "entries in all",
-    ),
     "loop of a large op": (
         lambda: main([loop([node("Sum", ["v"] * 20, ["w"])], "n")], n=200000),
         "more than 524288 primitive ops",

@@ -20,7 +20,7 @@ from tombac._torch.rules.complex_numbers import from_pairs
 aten = torch.ops.aten
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _PLACEMENT = {"device", "layout", "pin_memory", "non_blocking", "memory_format"}
-# Of the example's matrix, as each row adds to the compile. A graph that is taken serves any size.
+# Of the example's matrix. PyTorch's blocked routines are faster past this, where they can step in.
 _MOST_ROWS = 256
 # PyTorch's own decompositions stand in for rules here, beyond those that lead to Core ATen.
 _ALSO_DECOMPOSED = (
@@ -250,7 +250,7 @@ def refusal(node: Any, can_fetch: bool) -> str | None:
     if isinstance(node.target, private.HigherOrderOperator):
         return _control_refusal(node) if can_fetch else f"{name} (its path depends on data)"
     is_matrix_op = getattr(RULES[name], "__module__", None) == tombac.linalg.__name__
-    if is_matrix_op and hint(node.args[0].meta["val"].shape[-1]) > _MOST_ROWS:
+    if is_matrix_op and not can_fetch and hint(node.args[0].meta["val"].shape[-1]) > _MOST_ROWS:
         return f"{node.target} (a matrix of more than {_MOST_ROWS} rows)"
     needs_data = name in ("nonzero", "_local_scalar_dense") or node.meta.get("unbacked_bindings")
     if (

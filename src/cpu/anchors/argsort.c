@@ -1,20 +1,12 @@
-/* A stable sort of each line, by keys that order like its elements. */
-#include <math.h>
-
-#include "base/deadline.h"
+/* The indices that sort each line, or the first of them. */
 #include "base/ints.h"
 #include "base/thread_pool.h"
 #include "cpu/anchors/anchors.h"
-
-enum { SHORT_LINE = 96 };
-
-typedef struct entry {
-    uint64_t key;
-    int64_t index;
-} entry;
+#include "cpu/anchors/ranking.h"
 
 typedef struct argsort {
     tbi_along along;
+    int64_t wanted;
     tbi_start input;
     tb_dtype dtype;
     bool descending;
@@ -22,85 +14,47 @@ typedef struct argsort {
     tbi_scratch scratch;
 } argsort;
 
-static uint64_t key_of(tb_dtype dtype, tbi_scalar value) {
-    const uint64_t sign = UINT64_C(1) << 63;
-    if (!tbi_is_float(dtype))
-        return tbi_is_signed(dtype) ? value.u + sign : value.u;
-    if (isnan(value.f))
-        return UINT64_MAX;
-    return value.u & sign ? -value.u : value.u | sign; /* both zeros get one key */
-}
-
-static void insertion_sort(entry *entries, int64_t count) {
-    for (int64_t i = 1; i < count; i++) {
-        entry moving = entries[i];
-        int64_t j = i;
-        for (; j > 0 && entries[j - 1].key > moving.key; j--)
-            entries[j] = entries[j - 1];
-        entries[j] = moving;
-    }
-}
-
-/* Least significant byte first, leaving out bytes in which no keys differ. Returns the array that
- * holds the result. */
-static entry *radix_sort(entry *from, entry *to, int64_t count) {
-    uint64_t differences = 0;
-    for (int64_t i = 1; i < count; i++)
-        differences |= from[i].key ^ from[0].key;
-    for (int shift = 0; shift < 64 && !tbi_is_overdue(); shift += 8) {
-        if (!(differences >> shift & 255))
-            continue;
-        int64_t starts[257] = {0};
-        for (int64_t i = 0; i < count; i++)
-            starts[(from[i].key >> shift & 255) + 1]++;
-        for (int i = 1; i < 256; i++)
-            starts[i] += starts[i - 1];
-        for (int64_t i = 0; i < count; i++)
-            to[starts[from[i].key >> shift & 255]++] = from[i];
-        entry *sorted = to;
-        to = from;
-        from = sorted;
-    }
-    return from;
-}
-
-static void sort_line(const void *context, int64_t line, int worker) {
+static void sort_line(const void *context, int64_t number, int worker) {
     const tbi_step_run *run = context;
     const argsort *a = run->state;
-    int64_t length = a->along.length, inner = a->along.inner;
-    int64_t start = line / inner * length * inner + line % inner;
-    entry *entries = (entry *)tbi_scratch_part(&a->scratch, run->args, worker);
-    const char *in = tbi_start_in(a->input, run->args);
-    for (int64_t i = 0; i < length; i++) {
-        uint64_t key = key_of(a->dtype, tbi_scalar_load(a->dtype, in, start + i * inner));
-        entries[i] = (entry){a->descending ? ~key : key, i};
-    }
-    if (length <= SHORT_LINE)
-        insertion_sort(entries, length);
-    else
-        entries = radix_sort(entries, entries + length, length);
-    for (int64_t i = 0; i < length; i++)
-        ((int64_t *)run->args[a->out])[start + i * inner] = entries[i].index;
+    const int64_t inner = a->along.inner, outer = number / inner, column = number % inner;
+    const int64_t start =
+        (outer * a->along.length * inner + column) * (int64_t)tb_dtype_size(a->dtype);
+    const tbi_line line = {tbi_start_in(a->input, run->args) + start,
+                           a->dtype,
+                           a->along.length,
+                           inner,
+                           a->descending,
+                           NULL};
+    const tbi_ranked *order;
+    tbi_rank(&line, a->wanted, (tbi_ranked *)tbi_scratch_part(&a->scratch, run->args, worker),
+             &order);
+    int64_t *out = (int64_t *)run->args[a->out] + outer * a->wanted * inner + column;
+    for (int64_t i = 0; i < a->wanted; i++)
+        out[i * inner] = order[i].index;
 }
 
 static void run_argsort(const void *state, void *const *args, int threads) {
     const argsort *a = state;
-    int64_t lines = a->along.outer * a->along.inner;
-    threads = (int)tbi_min(threads, a->scratch.threads);
-    tbi_parallel(tbi_threads_for(threads, 40.0 * (double)(lines * a->along.length)), lines,
+    const int64_t lines = a->along.outer * a->along.inner;
+    const double cycles = (double)lines * ((double)a->along.length + 40 * (double)a->wanted);
+    tbi_parallel(tbi_threads_for((int)tbi_min(threads, a->scratch.threads), cycles), lines,
                  sort_line, &(tbi_step_run){state, args});
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     tbi_draft draft = {.plan = plan, .kernel = kernel};
     const tbi_node *node = kernel->anchor;
-    argsort a = {.along = tbi_along_axis(&node->shape, node->attr.along.axis),
+    const int64_t axis = node->attr.along.axis;
+    argsort a = {.along = tbi_along_axis(&kernel->operands[TBI_DATA].view.shape, axis),
+                 .wanted = node->shape.dims[axis],
                  .input = tbi_start_of(&draft, TBI_DATA),
                  .dtype = tbi_operand_dtype(&draft, TBI_DATA),
                  .descending = node->attr.along.descending};
     a.out = tbi_buffer_slot(&draft, kernel->result);
     int threads = (int)tbi_min(target->threads, a.along.outer * a.along.inner);
-    a.scratch = tbi_scratch_for(&draft, threads, 2 * a.along.length * (int64_t)sizeof(entry));
+    a.scratch = tbi_scratch_for(
+        &draft, threads, tbi_ranking_room(a.along.length, a.wanted) * (int64_t)sizeof(tbi_ranked));
     return tbi_draft_finish(&draft, "argsort", run_argsort, &a, sizeof a);
 }
 

@@ -32,9 +32,7 @@ static int64_t count_even(const tbi_gemm *p, int64_t row) {
 
 /* The map of an operand's leading axes, from its first element on. */
 static const tbi_view *leading_axes(tbi_plan *plan, tbi_view view, int64_t dropped) {
-    view.shape.rank -= dropped;
-    view.offset = 0;
-    view = tbi_view_coalesce(&view);
+    view = tbi_view_leading(&view, view.shape.rank - dropped);
     return tbi_arena_copy(&plan->arena, &view, sizeof view);
 }
 

@@ -14,6 +14,10 @@
 #include "cpu/simd/winograd.h"
 #include "cpu/simd/winograd_1d.h"
 
+typedef float real;
+#include "cpu/simd/reals/kernels.h"
+static const tbi_real_kernels float_kernels = REAL_KERNELS;
+
 #define SIMD_KERNELS                                                                        \
     .lanes = LANES, .panel = PANEL, .multiply = multiply, .depthwise = depthwise,           \
     .grouped = grouped, .winograd_weights = winograd_weights, .winograd_in = winograd_in,   \
@@ -21,4 +25,4 @@
     .dot_rows = dot_rows, .add_rows = add_rows, .energies = energies,                       \
     .winograd_1d_weights = winograd_1d_weights, .winograd_1d_in = winograd_1d_in,           \
     .winograd_1d_out = winograd_1d_out, .fill = fill, .leaky_relu = leaky_relu, SIMD_POOLS, \
-    SIMD_WIDENERS, SIMD_DIVISIONS SIMD_MASKS SIMD_ELEMENTWISE
+    .floats = &float_kernels, SIMD_WIDENERS, SIMD_DIVISIONS SIMD_MASKS SIMD_ELEMENTWISE

@@ -184,6 +184,7 @@ typedef struct tbi_simd {
     /* Adds each of the rows, times a user's factor for it, to that user's results. */
     void (*add_rows)(const tbi_row_users *users, const tbi_float_rows *rows);
     void (*scale_row)(float *row, int64_t count, float factor);
+    const struct tbi_real_kernels *floats; /* see reals/reals.h */
 } tbi_simd;
 
 extern const tbi_simd tbi_simd_portable, tbi_simd_avx2, tbi_simd_avx512, tbi_simd_neon;

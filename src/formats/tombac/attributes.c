@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/attention.h"
+#include "graph/detection.h"
 #include "graph/recurrent.h"
 
 const char *const tbi_precision_names[] = {[TB_PRECISION_DEFAULT] = "",
@@ -89,6 +90,14 @@ static const attribute attributes[] = {
     {OP_SCATTER, ONE, "axis", AT(along.axis), NULL, false},
     {OP_SCATTER, NAMED, "by", AT(along.op), reductions, false},
     {OP_SPREAD, ONE, "axis", AT(along.axis), NULL, false},
+    {OP_NMS, NAMED, "boxes", AT(nms.form), tbi_box_form_names, false},
+    {OP_ROI, NAMED, "by", AT(roi.mode), tbi_roi_mode_names, false},
+    {OP_ROI, ONE, "ratio", AT(roi.ratio), NULL, false},
+    {OP_ROI, ONE, "aligned", AT(roi.aligned), NULL, false},
+    {OP_FFT, ONE, "inverse", AT(fft.inverse), NULL, false},
+    {OP_FFT, ONE, "real", AT(fft.real), NULL, false},
+    {OP_FFT, REAL, "scale", AT(fft.scale), NULL, false},
+    {OP_SOLVE, ONE, "triangular", AT(solve.triangular), NULL, false},
     {OP_SOFTMAX, ONE, "axis", AT(along.axis), NULL, false},
     {OP_QUANTIZE, ONE, "low", AT(quant.low), NULL, false},
     {OP_QUANTIZE, ONE, "high", AT(quant.high), NULL, false},

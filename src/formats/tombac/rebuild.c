@@ -3,6 +3,8 @@
 #include "graph/attention.h"
 #include "graph/blocks.h"
 #include "graph/builder/random.h"
+#include "graph/detection.h"
+#include "graph/fft.h"
 #include "graph/quantized.h"
 #include "graph/recurrent.h"
 
@@ -10,8 +12,8 @@
 typedef struct rebuilder {
     tb_graph *graph;
     const tbi_node *node;
-    const tbi_node *in[4]; /* the harmless node where there is no such input */
-    tb_value value[4];
+    const tbi_node *in[5]; /* the harmless node where there is no such input */
+    tb_value value[5];
 } rebuilder;
 
 static bool computes_alike(tb_dtype a, tb_dtype b) {
@@ -198,7 +200,9 @@ static tb_value along_an_axis(const rebuilder *r) {
                    : TB_NO_VALUE;
     case OP_SCAN: return computes && by ? tbi_scan(g, by, v[0], axis) : TB_NO_VALUE;
     case OP_ARGSORT:
-        return computes ? tbi_argsort(g, v[0], axis, node->attr.along.descending) : TB_NO_VALUE;
+        return computes && node->shape.dims[axis] <= x->shape.dims[axis]
+                   ? tbi_argsort(g, v[0], axis, node->attr.along.descending, node->shape.dims[axis])
+                   : TB_NO_VALUE;
     default: return tbi_is_float(x->dtype) ? tbi_softmax(g, v[0], axis) : TB_NO_VALUE;
     }
 }
@@ -314,6 +318,70 @@ static bool is_vector(const tbi_node *node, tb_dtype dtype, int64_t count) {
     return node->dtype == dtype && node->shape.rank == 1 && node->count == count;
 }
 
+static bool is_wide_float(const tbi_node *node) {
+    return node->dtype == TB_F32 || node->dtype == TB_F64;
+}
+
+static tb_value nms(const rebuilder *r) {
+    const tbi_node *scores = r->in[TBI_DATA];
+    const int64_t last = scores->shape.rank - 1;
+    if (!within(last, 0, TB_MAX_RANK - 1) || !is_wide_float(scores))
+        return TB_NO_VALUE;
+    tbi_shape corners = scores->shape;
+    corners.dims[corners.rank++] = 4;
+    const int64_t limit = r->node->shape.dims[last] - 1, count = scores->shape.dims[last];
+    bool ok = tbi_shape_equal(&r->in[TBI_BOXES]->shape, &corners) && within(limit, 1, count) &&
+              count <= TBI_MOST_BOXES;
+    for (int i = TBI_BOXES; i < r->node->input_count; i++)
+        ok &= r->in[i]->dtype == (i == TBI_BOX_COUNT ? TB_I64 : scores->dtype) &&
+              (i == TBI_BOXES || !r->in[i]->shape.rank);
+    return ok ? tbi_nms(r->graph, r->value, (tbi_box_form)r->node->attr.nms.form, limit)
+              : TB_NO_VALUE;
+}
+
+static tb_value roi(const rebuilder *r) {
+    const tbi_node *node = r->node, *x = r->in[TBI_DATA], *boxes = r->in[TBI_BOXES];
+    const int64_t *dims = node->shape.dims;
+    const tbi_shape corners = TBI_SHAPE(dims[0], 4);
+    const tbi_roi_options options = tbi_roi_geometry_of(node, &x->shape).options;
+    return tbi_is_float(x->dtype) && x->shape.rank == 4 && node->shape.rank == 4 &&
+                   x->shape.dims[3] == dims[3] && dims[1] && dims[2] &&
+                   boxes->dtype == tbi_compute_dtype(x->dtype) &&
+                   tbi_shape_equal(&boxes->shape, &corners) &&
+                   is_vector(r->in[TBI_PICTURES], TB_I64, dims[0]) &&
+                   within(options.ratio, 0, TBI_MOST_SAMPLING_RATIO)
+               ? tbi_roi(r->graph, r->value, &options)
+               : TB_NO_VALUE;
+}
+
+static tb_value fft(const rebuilder *r) {
+    const tbi_node *x = r->in[TBI_DATA];
+    const bool inverse = r->node->attr.fft.inverse, real = r->node->attr.fft.real;
+    const int64_t rank = x->shape.rank;
+    return is_wide_float(x) && rank >= 2 && x->shape.dims[rank - 1] == 2 &&
+                   tbi_fft_takes(x->shape.dims[rank - 2] - (real && inverse))
+               ? tbi_fft(r->graph, r->value[0], inverse, real, r->node->attr.fft.scale)
+               : TB_NO_VALUE;
+}
+
+static tb_value solve(const rebuilder *r) {
+    const tbi_shape *shape = &r->in[TBI_DATA]->shape;
+    return is_wide_float(r->in[TBI_DATA]) && shape->rank == 3 && shape->dims[1] <= shape->dims[2]
+               ? tbi_solve(r->graph, r->value[0], r->node->attr.solve.triangular)
+               : TB_NO_VALUE;
+}
+
+static tb_value grouped_matmul(const rebuilder *r) {
+    const tbi_shape *x = &r->in[TBI_DATA]->shape, *weights = &r->in[TBI_WEIGHTS]->shape;
+    return can_multiply(r) && tbi_is_float(r->in[TBI_DATA]->dtype) && x->rank == 2 &&
+                   weights->rank == 3 && weights->dims[0] && weights->dims[1] == x->dims[1] &&
+                   weights->dims[2] == r->node->shape.dims[1] &&
+                   x->dims[0] == r->node->shape.dims[0] &&
+                   is_vector(r->in[TBI_GROUP_ENDS], TB_I64, weights->dims[0])
+               ? tbi_grouped_matmul(r->graph, r->value[0], r->value[1], r->value[2])
+               : TB_NO_VALUE;
+}
+
 static tb_value attention(const rebuilder *r) {
     /* The attributes say whether the last operands are lengths and sinks. One more is the mask. */
     tbi_node node = *r->node;
@@ -387,6 +455,11 @@ static const rule rules[OP_COUNT] = {
     [OP_ARGSORT] = {along_an_axis, 1, 1},
     [OP_SCATTER] = {along_an_axis, 3, 3},
     [OP_SPREAD] = {along_an_axis, 2, 2},
+    [OP_NMS] = {nms, 4, 5},
+    [OP_ROI] = {roi, 3, 3},
+    [OP_FFT] = {fft, 1, 1},
+    [OP_SOLVE] = {solve, 1, 1},
+    [OP_GROUPED_MATMUL] = {grouped_matmul, 3, 3},
     [OP_SOFTMAX] = {along_an_axis, 1, 1},
     [OP_ATTENTION] = {attention, 3, 6},
 };

@@ -20,6 +20,11 @@ void tbi_gpu_strided_operand(tbi_gpu_source *s, const char *name, int role) {
     tbi_gpu_map(s, tbi_gpu_format(s, "%s_at", name), &operand->view);
 }
 
+void tbi_gpu_define_real(tbi_gpu_source *s, tb_dtype dtype) {
+    tbi_gpu_check_computes(s, dtype);
+    tbi_gpu_print(s, "typedef %s real;\n", tbi_gpu_value_type(s, dtype));
+}
+
 void tbi_gpu_add_window(tbi_gpu_source *s, const tbi_window *window) {
     tbi_gpu_define_window(s, "", window);
     tbi_gpu_define(s, "CHANNELS", window->channels);

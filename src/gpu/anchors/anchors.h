@@ -9,6 +9,7 @@
 extern const tbi_impl tbi_gpu_tiled_matmul, tbi_gpu_direct_matmul, tbi_gpu_tiled_conv,
     tbi_gpu_direct_conv, tbi_gpu_pool, tbi_gpu_scan, tbi_gpu_argsort, tbi_gpu_scatter,
     tbi_gpu_spread, tbi_gpu_attention;
+extern const tbi_impl tbi_gpu_nms, tbi_gpu_roi, tbi_gpu_fft, tbi_gpu_solve;
 
 /* The cost of a kernel that reads its operands and writes its result once. */
 double tbi_gpu_streaming_cost(const tbi_target *target, const tb_graph *graph,
@@ -26,10 +27,22 @@ void tbi_gpu_define_sum(tbi_gpu_source *s, tb_dtype dtype);
 void tbi_gpu_pack_conv(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
                        tb_value *operands);
 
-/* Adds the steps that sort an operand along the anchor's axis, stably, and writes the order into
- * the i64 buffer `order`, in the operand's shape. With an `extent`, the operand holds indices
- * into so many elements, and is sorted by the positions they name. */
+/* Declares `real`, for a template that computes in f32 or f64. */
+void tbi_gpu_define_real(tbi_gpu_source *s, tb_dtype dtype);
+
+typedef struct tbi_gpu_sorting {
+    int operand;
+    int64_t axis;
+    bool descending;
+    /* If not zero, the operand holds indices into so many elements, and is sorted by the positions
+     * that they name. */
+    int64_t extent;
+    int64_t wanted; /* how many of each line's first indices */
+    int order;      /* the i64 buffer for those, which has the operand's shape off the axis */
+} tbi_gpu_sorting;
+
+/* Adds the steps of a stable sort. */
 tb_status tbi_gpu_sort(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel,
-                       int operand, int64_t extent, int order);
+                       const tbi_gpu_sorting *job);
 
 #endif

@@ -27,7 +27,12 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     int order = -1;
     if (updates > MOST_UNSORTED) {
         order = tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, TB_I64, tbi_shape_count(shape));
-        TBI_TRY(tbi_gpu_sort(target, plan, kernel, TBI_INDICES, axis.length, order));
+        const tbi_gpu_sorting sorting = {.operand = TBI_INDICES,
+                                         .axis = node->attr.along.axis,
+                                         .extent = axis.length,
+                                         .wanted = updates,
+                                         .order = order};
+        TBI_TRY(tbi_gpu_sort(target, plan, kernel, &sorting));
     }
     tbi_gpu_source s;
     tbi_gpu_begin(&s, target, plan, kernel, "scatter");

@@ -34,6 +34,7 @@ enum { TB_MIN_BLOCKS = 0, TB_STREAMS = 0 }; /* macros of these names take their 
 #define as_uint __float_as_uint
 #define as_double __longlong_as_double
 #define mul_hi __umulhi
+#define popcount __popc
 #define tb_multiply_add fma
 
 template <typename Piece> TB_INLINE void tb_put(Piece *to, Piece piece, bool) {

@@ -69,6 +69,7 @@ TB_INLINE auto tb_greater(Left a, Right b) -> decltype(a + b) {
 #define as_float(x) as_type<float>((uint)(x))
 #define as_uint(x) as_type<uint>(x)
 #define mul_hi metal::mulhi
+#define popcount metal::popcount
 #define isnan metal::isnan
 #define isinf metal::isinf
 #define fabs metal::fabs

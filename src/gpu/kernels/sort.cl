@@ -1,6 +1,6 @@
-/* One step of sorting LINES lines of (outer, LENGTH, INNER). Between steps each line is
- * contiguous; the LAST writes the places alone, in the operand's shape. */
-#define ELEMENT(line, i) (((line) / INNER * LENGTH + (i)) * INNER + TB_REM(line, INNER))
+/* One step of sorting LINES lines of LENGTH keys, of which only the first are WANTED. Between steps
+ * each line is contiguous; the LAST writes the places alone, as (outer, WANTED, INNER). */
+#define ELEMENT(line, i) (((line) / INNER * WANTED + (i)) * INNER + TB_REM(line, INNER))
 #if LAST
 #define PUT(line, i, key, place) sorted_places[ELEMENT(line, i)] = place
 #else
@@ -9,21 +9,9 @@
 #endif
 
 #ifdef TILE
-TB_INLINE key key_of(TB_PARAMS const TB_GLOBAL x_type *element) {
-#if POSITIONS
-    return (long)*element + (*element < 0 ? EXTENT : 0);
-#else
-    key raw = *(const TB_GLOBAL bits *)element, sign = (key)1 << (8 * sizeof(bits) - 1);
-    key size = raw & (sign - 1), ordered = SIGNED ? raw ^ sign : BOOLS ? raw != 0 : raw;
-    /* The two zeros are equal, and so are all NaNs, above everything else. */
-    if (INFINITE != 0)
-        ordered = size > INFINITE ? ~(key)0 : raw & sign ? sign - size : sign + size;
-    return DESCENDING ? ~ordered : ordered;
-#endif
-}
-
 /* A bitonic network over each RUN of a TILE. Places break ties, which makes it stable and sends
- * the padding to the end. */
+ * the padding to the end. The keys are the operand's, or those OF_GROUPS, or the operand's
+ * IN_GROUPS that an earlier sort has chosen. */
 TB_KERNEL(THREADS) {
     TB_SHARED key keys[TILE];
     TB_SHARED int places[TILE];
@@ -31,9 +19,19 @@ TB_KERNEL(THREADS) {
     tb_index padded = (LENGTH + RUN - 1) / RUN * RUN, first = (tb_index)TB_BLOCK * TILE;
     for (int slot = TB_THREAD; slot < TILE; slot += THREADS) {
         tb_index line = (first + slot) / padded, i = (first + slot) % padded;
-        keys[slot] =
-            line < LINES && i < LENGTH ? key_of(TB_ARGS x + x_at(ELEMENT(line, i))) : ~(key)0;
-        places[slot] = slot % RUN;
+        keys[slot] = ~(key)0;
+        places[slot] = 0x7fffffff;
+        if (line >= LINES || i >= LENGTH)
+            continue;
+#if IN_GROUPS
+        i = (tb_index)groups[ELEMENT(line, i / GROUP)] * GROUP + i % GROUP;
+#endif
+#if OF_GROUPS
+        keys[slot] = group_keys[line * LENGTH + i];
+#else
+        keys[slot] = KEY_AT(line, i);
+#endif
+        places[slot] = IN_GROUPS ? (int)i : slot % RUN;
     }
     TB_SYNC;
     for (int size = 2; size <= RUN; size *= 2) {
@@ -53,8 +51,8 @@ TB_KERNEL(THREADS) {
     }
     for (int slot = TB_THREAD; slot < TILE; slot += THREADS) {
         tb_index line = (first + slot) / padded, i = (first + slot) % padded;
-        if (line < LINES && i < LENGTH)
-            PUT(line, i, keys[slot], i - i % RUN + places[slot]);
+        if (line < LINES && i < LENGTH && i % RUN < WANTED)
+            PUT(line, i, keys[slot], (IN_GROUPS ? 0 : i - i % RUN) + places[slot]);
     }
 }
 #else
@@ -62,15 +60,17 @@ TB_KERNEL(THREADS) {
 TB_KERNEL(THREADS) {
     TB_PROLOGUE;
     tb_index at = (tb_index)TB_BLOCK * THREADS + TB_THREAD, line = at / LENGTH, i = at % LENGTH;
-    if (line >= LINES)
+    if (line >= LINES || (i & (RUN - 1)) >= WANTED)
         return;
     key own = keys[at];
-    bool second = (i & RUN) != 0;
+    long place = places[at];
     tb_index other = (i & -RUN) ^ RUN, ahead = 0;
-    for (tb_index left = min(LENGTH - other, RUN); left > 0; left /= 2) {
-        key rival = keys[line * LENGTH + other + ahead + (left - 1) / 2];
-        ahead += rival < own || (second && rival == own) ? (left + 1) / 2 : 0;
+    for (tb_index left = min(min(LENGTH - other, RUN), (tb_index)WANTED); left > 0; left /= 2) {
+        tb_index probe = line * LENGTH + other + ahead + (left - 1) / 2;
+        key rival = keys[probe];
+        ahead += rival < own || (rival == own && places[probe] < place) ? (left + 1) / 2 : 0;
     }
-    PUT(line, (i & ~RUN) + ahead, own, places[at]);
+    if ((i & (RUN - 1)) + ahead < WANTED)
+        PUT(line, (i & ~RUN) + ahead, own, place);
 }
 #endif

@@ -4,7 +4,7 @@
 
 #include "graph/attention.h"
 #include "graph/blocks.h"
-#include "graph/builder/builder.h"
+#include "graph/builder/experts.h"
 #include "graph/quantized.h"
 
 /* Composites are decomposed after the pass that drops reductions over one element. */
@@ -140,5 +140,7 @@ tb_value tbi_decompose(tb_graph *graph, const tbi_node *node) {
         return tbi_widen_product(graph, node);
     if (node->op == OP_ATTENTION)
         return decompose_attention(graph, node);
+    if (node->op == OP_GROUPED_MATMUL)
+        return tbi_decompose_grouped_matmul(graph, node);
     return softmax(graph, node->dtype, node->inputs[0], node->attr.along.axis, false, TB_NO_VALUE);
 }

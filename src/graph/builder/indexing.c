@@ -1,5 +1,4 @@
-/* Ops that take or give indices. */
-#include "base/ints.h"
+/* Ops that take indices. */
 #include "graph/builder/builder.h"
 
 /* Checks `x`, `axis` and the indices, which become i32 or i64. Returns the node of `x`. */
@@ -99,14 +98,4 @@ tb_value tb_scatter(tb_graph *graph, tb_value x, tb_value indices, tb_value upda
     if (!at->count)
         return tbi_fresh(graph, x);
     return put_back(graph, x, tbi_scatter(graph, corner, indices, updates, along, op));
-}
-
-tb_value tb_argsort(tb_graph *graph, tb_value x, int axis, bool descending) {
-    const tbi_node *node = tbi_accept_real_tensor(graph, "argsort", &x);
-    int64_t along = axis;
-    if (!node || !tbi_accept_axis(graph, "argsort", tbi_max(node->shape.rank, 1), &along))
-        return TB_NO_VALUE;
-    if (node->shape.rank == 0)
-        return tbi_number(graph, TB_I64, (tbi_scalar){.i = 0}, false);
-    return tbi_argsort(graph, x, along, descending);
 }

@@ -1,5 +1,4 @@
-/* Determinants and linear systems, by elimination that is unrolled: each row adds its own nodes,
- * which clear the first column and drop it. */
+/* Determinants and linear systems. */
 #include "graph/builder/shorthand.h"
 
 enum { MOST_ROWS = 1 << 15 };
@@ -16,54 +15,31 @@ static bool accept_square(tb_graph *g, const char *name, tb_value *a) {
     return tbi_building(g);
 }
 
-static tb_value first_column(tb_graph *g, tb_value rows) {
-    return tb_slice(g, rows, -1, 0, 1, 1);
+/* tbi_solve, for any float and any number of batch axes. */
+static tb_value eliminate(tb_graph *g, tb_value x, bool triangular) {
+    tbi_shape shape = shape_of(g, x);
+    const int64_t rows = dim(g, x, -2), columns = dim(g, x, -1);
+    if (!tbi_building(g))
+        return TB_NO_VALUE;
+    x = reshape(g, widen(g, x),
+                TBI_SHAPE(tbi_shape_span(&shape, 0, shape.rank - 2), rows, columns));
+    shape.dims[shape.rank - 1] = 1 + columns - rows;
+    return reshape(g, tbi_solve(g, x, triangular), shape);
 }
 
-static tb_value other_columns(tb_graph *g, tb_value rows) {
-    return tb_slice(g, rows, -1, 1, INT64_MAX, 1);
-}
-
-static tb_value is_row(tb_graph *g, tb_value rows, tb_value index) {
-    return binary(g, TB_EQ, positions(g, dim(g, rows, -2), 0, 2), index);
-}
-
-/* Of the rows from `k` on, the index of the one whose first entry is largest. */
-static tb_value find_pivot(tb_graph *g, tb_value rows, int64_t k) {
-    tb_value column = first_column(g, tb_slice(g, rows, -2, k, INT64_MAX, 1));
-    tb_value best = reduce(g, TB_ARGMAX, unary(g, TB_ABS, column), -2, true);
-    return clamp_index(g, add(g, best, whole(g, k)), dim(g, rows, -2));
-}
-
-/* Gives the row at `index`, and puts row `k` in its place. */
-static tb_value swap_out(tb_graph *g, tb_value *rows, tb_value index, int64_t k) {
-    tb_value displaced = tb_slice(g, *rows, -2, k, k + 1, 1);
-    tb_value taken = tb_gather(g, *rows, expand(g, index, shape_of(g, displaced)), -2);
-    *rows = where(g, is_row(g, *rows, index), displaced, *rows);
-    return taken;
-}
-
-/* Gauss's method, which also drops each pivot's row. */
 tb_value tb_determinant(tb_graph *g, tb_value a) {
     if (!accept_square(g, "determinant", &a))
         return TB_NO_VALUE;
-    tbi_shape shape = shape_of(g, a), batch = tbi_shape_of((int)shape.rank - 2, shape.dims);
-    tb_value rows = widen(g, a), product = filled(g, dtype_of(g, rows), batch, 1);
-    for (int64_t left = dim(g, a, -1); left > 0 && tbi_building(g); left--) {
-        tb_value best = find_pivot(g, rows, 0), top = swap_out(g, &rows, best, 0);
-        tb_value pivot = first_column(g, top), stays = binary(g, TB_EQ, best, whole(g, 0));
-        tb_value factor = where(g, stays, pivot, unary(g, TB_NEG, pivot));
-        product = mul(g, product, reshape(g, factor, batch));
-        rows = tb_slice(g, rows, -2, 1, INT64_MAX, 1);
-        tb_value shares = where(g, binary(g, TB_EQ, pivot, real(g, 0)), real(g, 0),
-                                divide(g, first_column(g, rows), pivot));
-        rows = sub(g, other_columns(g, rows), mul(g, shares, other_columns(g, top)));
-    }
-    return cast_like(g, product, a);
+    return cast_like(g, tb_reduce(g, TB_PROD, eliminate(g, a, false), TB_DIMS(-2, -1), false), a);
 }
 
-/* Gauss and Jordan's method, on the rows of `a` with those of `b` beside them. */
-static tb_value solve(tb_graph *g, const char *name, tb_value a, tb_value b, bool pivots) {
+static tb_value backwards(tb_graph *g, tb_value x, int axis) {
+    return reverse(g, x, axis_in(g, axis, rank_of(g, x)));
+}
+
+typedef enum triangle { WHOLE, UPPER, LOWER } triangle;
+
+static tb_value solve(tb_graph *g, const char *name, tb_value a, tb_value b, triangle used) {
     if (!tbi_accept_floats(g, name, &b))
         return TB_NO_VALUE;
     tbi_shape left = shape_of(g, a), right = shape_of(g, b);
@@ -76,41 +52,38 @@ static tb_value solve(tb_graph *g, const char *name, tb_value a, tb_value b, boo
         return TB_NO_VALUE;
     left = right;
     left.dims[left.rank - 1] = size;
-    tb_value both = join(g, expand(g, a, left), expand(g, b, right), -1), rows = widen(g, both);
-    for (int64_t k = 0; k < size && tbi_building(g); k++) {
-        tb_value top = pivots ? swap_out(g, &rows, find_pivot(g, rows, k), k)
-                              : tb_slice(g, rows, -2, k, k + 1, 1);
-        tb_value rest = other_columns(g, top);
-        tb_value pivot = expand(g, first_column(g, top), shape_of(g, rest));
-        top = divide(g, rest, pivot);
-        if (pivots)
-            top = tb_check(g, top, binary(g, TB_NE, pivot, real(g, 0)), "the matrix is singular");
-        tb_value cleared = sub(g, other_columns(g, rows), mul(g, first_column(g, rows), top));
-        rows = where(g, is_row(g, rows, whole(g, k)), top, cleared);
+    /* With its equations and its unknowns in reverse order, a lower triangle is an upper one. */
+    if (used == LOWER) {
+        a = backwards(g, backwards(g, a, -1), -2);
+        b = backwards(g, b, -2);
     }
-    return cast_like(g, rows, both);
+    const tb_value both = join(g, expand(g, a, left), expand(g, b, right), -1);
+    const tb_value result = eliminate(g, both, used != WHOLE);
+    const tb_value pivots = tb_slice(g, result, -1, 0, 1, 1);
+    tb_value x = tb_slice(g, result, -1, 1, INT64_MAX, 1);
+    if (used == WHOLE)
+        x = tb_check(g, x, binary(g, TB_NE, pivots, real(g, 0)), "the matrix is singular");
+    return cast_like(g, used == LOWER ? backwards(g, x, -2) : x, both);
 }
 
-/* Compares each element's row with its column. */
-static tb_value row_is(tb_graph *g, tb_binary_op comparison, tb_value a) {
+static tb_value on_diagonal(tb_graph *g, tb_value a) {
     int64_t size = dim(g, a, -1);
-    return binary(g, comparison, positions(g, size, 0, 2), positions(g, size, 1, 2));
+    return binary(g, TB_EQ, positions(g, size, 0, 2), positions(g, size, 1, 2));
 }
 
 tb_value tb_solve(tb_graph *g, tb_value a, tb_value b) {
-    return accept_square(g, "solve", &a) ? solve(g, "solve", a, b, true) : TB_NO_VALUE;
+    return accept_square(g, "solve", &a) ? solve(g, "solve", a, b, WHOLE) : TB_NO_VALUE;
 }
 
 tb_value tb_solve_triangular(tb_graph *g, tb_value a, tb_value b, bool upper, bool unit_diagonal) {
     if (!accept_square(g, "solve_triangular", &a))
         return TB_NO_VALUE;
-    a = where(g, row_is(g, upper ? TB_LE : TB_GE, a), a, real(g, 0));
-    a = unit_diagonal ? where(g, row_is(g, TB_EQ, a), real(g, 1), a) : a;
-    return solve(g, "solve_triangular", a, b, false);
+    a = unit_diagonal ? where(g, on_diagonal(g, a), real(g, 1), a) : a;
+    return solve(g, "solve_triangular", a, b, upper ? UPPER : LOWER);
 }
 
 tb_value tb_inverse(tb_graph *g, tb_value a) {
     if (!accept_square(g, "inverse", &a))
         return TB_NO_VALUE;
-    return solve(g, "inverse", a, cast_like(g, row_is(g, TB_EQ, a), a), true);
+    return solve(g, "inverse", a, cast_like(g, on_diagonal(g, a), a), WHOLE);
 }

@@ -29,11 +29,10 @@ static taps cubic_taps(tb_graph *g, tb_value place) {
     return t;
 }
 
-/* Combines, by `op`, the weighted pixels of every choice of one tap an axis; those outside the
+/* Adds up the weighted pixels of every choice of one tap an axis; those outside the
  * picture are zero. `x` is [pictures, channels, 1 to 3 sizes...], `picture` says which one each
  * sample is from, and the result is [samples..., channels]. */
-static tb_value sample(tb_graph *g, tb_value x, tb_value picture, const taps *axes,
-                       tb_binary_op op) {
+static tb_value sample(tb_graph *g, tb_value x, tb_value picture, const taps *axes) {
     tbi_shape shape = shape_of(g, x);
     int rank = (int)shape.rank - 2, choices = 1;
     int64_t pixels = shape.dims[0] * tbi_shape_span(&shape, 2, shape.rank);
@@ -54,7 +53,7 @@ static tb_value sample(tb_graph *g, tb_value x, tb_value picture, const taps *ax
         weight = insert_axis(g, weight, rank_of(g, weight));
         tb_value term = mul(g, widen(g, tb_take(g, rows, row, 0)), weight);
         term = where(g, unary(g, TB_ISNAN, weight), real(g, 0), term);
-        result = result ? binary(g, op, result, term) : term;
+        result = result ? add(g, result, term) : term;
     }
     return result;
 }
@@ -97,103 +96,8 @@ tb_value tb_grid_sample(tb_graph *g, tb_value x, tb_value grid, tb_interpolation
         axes[i] = mode == TB_NEAREST ? (taps){1, {unary(g, TB_ROUND, place)}, {real(g, 1)}}
                                      : linear_taps(g, place);
     }
-    tb_value y = sample(g, x, positions(g, dim(g, x, 0), 0, rank + 1), axes, TB_ADD);
+    tb_value y = sample(g, x, positions(g, dim(g, x, 0), 0, rank + 1), axes);
     return move_axis(g, cast_like(g, y, x), rank + 1, 1);
-}
-
-/* Regions of interest. Their samples have the axes [boxes, bins down, bins across, points down,
- * points across], and every bin has room for as many points as the largest needs. */
-
-/* Checks the arguments, and makes the boxes wide and scaled. */
-static bool accept_regions(tb_graph *g, const char *name, tb_value x, tb_value *boxes,
-                           tb_value pictures, const int64_t *bins, double scale) {
-    if (!tbi_accept_floats(g, name, &x) || !tbi_accept_floats(g, name, boxes))
-        return false;
-    if (rank_of(g, x) != 4 || bins[0] < 1 || bins[1] < 1)
-        return TBI_REJECT(g, "%s: cannot cut bins of %s from shape %s", name,
-                          tbi_dims_text(2, bins).text, TBI_SHAPE_TEXT(shape_of(g, x)));
-    int64_t count = shape_of(g, *boxes).dims[0];
-    *boxes = scaled(g, widen(g, *boxes), scale);
-    return tbi_accept_operand(g, name, "boxes", *boxes, TBI_SHAPE(count, 4)) &&
-           tbi_accept_operand(g, name, "batch indices", pictures, TBI_SHAPE(count));
-}
-
-static tb_value coordinate(tb_graph *g, tb_value boxes, int column) {
-    return along(g, pick(g, boxes, 1, column), 0, 5);
-}
-
-/* The greatest count, and at least 1. */
-static int64_t fetch_most(tb_graph *g, tb_value counts) {
-    return count_of(g, counts) ? tbi_max(fetch_int(g, reduce_all(g, TB_MAX, counts)), 1) : 1;
-}
-
-static tb_value reduce_bins(tb_graph *g, tb_reduce_op op, tb_value x, tb_value pictures,
-                            const taps *axes) {
-    pictures = cast(g, pictures, TB_I64);
-    pictures = tb_check(g, pictures, within(g, pictures, dim(g, x, 0)),
-                        "a box is in picture {}, which the batch lacks");
-    pictures = along(g, clamp_index(g, pictures, dim(g, x, 0)), 0, 5);
-    tb_value y = sample(g, x, pictures, axes, op == TB_MAX ? TB_MAXIMUM : TB_ADD);
-    return move_axis(g, cast_like(g, tb_reduce(g, op, y, TB_DIMS(3, 4), false), x), 3, 1);
-}
-
-tb_value tb_roi_align(tb_graph *g, tb_reduce_op op, tb_value x, tb_value boxes,
-                      tb_value batch_indices, int64_t height, int64_t width, double scale,
-                      int64_t sampling_ratio, bool aligned) {
-    const int64_t bins[] = {height, width};
-    if (!accept_regions(g, "roi_align", x, &boxes, batch_indices, bins, scale))
-        return TB_NO_VALUE;
-    if (op != TB_MEAN && op != TB_MAX)
-        return TBI_REJECT(g, "roi_align: cannot pool by tb_reduce_op %d", (int)op);
-    boxes = aligned ? sub(g, boxes, real(g, 0.5)) : boxes;
-    taps axes[2];
-    for (int i = 0; i < 2; i++) {
-        tb_value start = coordinate(g, boxes, 1 - i);
-        tb_value span = sub(g, coordinate(g, boxes, 3 - i), start);
-        span = aligned ? span : clamp(g, span, 1, INFINITY);
-        tb_value step = divide(g, span, real(g, (double)bins[i]));
-        bool fixed = sampling_ratio > 0;
-        tb_value points = fixed ? real(g, (double)sampling_ratio) : unary(g, TB_CEIL, step);
-        tb_value point = positions(g, fixed ? sampling_ratio : fetch_most(g, points), 3 + i, 5);
-        /* A spare point reads zeros, or for a maximum repeats the first. */
-        if (op == TB_MAX)
-            point = where(g, binary(g, TB_LT, point, points), point, whole(g, 0));
-        tb_value offset = cast_like(g, add(g, point, real(g, 0.5)), step);
-        offset = add(g, positions(g, bins[i], 1 + i, 5), divide(g, offset, points));
-        tb_value place = add(g, start, mul(g, offset, step));
-        /* Up to a pixel outside, a point moves to the edge; further out it reads zeros. */
-        double size = (double)dim(g, x, 2 + i);
-        tb_value close = binary(g, TB_EQ, clamp(g, place, -1, size), place);
-        tb_value used = binary(g, TB_AND, close, binary(g, TB_LT, point, points));
-        axes[i] = linear_taps(g, where(g, used, clamp(g, place, 0, size - 1), real(g, -2)));
-        for (int t = 0; t < 2 && op == TB_MEAN; t++)
-            axes[i].weight[t] = divide(g, axes[i].weight[t], points);
-    }
-    return reduce_bins(g, op == TB_MEAN ? TB_SUM : TB_MAX, x, batch_indices, axes);
-}
-
-tb_value tb_roi_pool(tb_graph *g, tb_value x, tb_value boxes, tb_value batch_indices,
-                     int64_t height, int64_t width, double scale) {
-    const int64_t bins[] = {height, width};
-    if (!accept_regions(g, "roi_pool", x, &boxes, batch_indices, bins, scale))
-        return TB_NO_VALUE;
-    /* To the nearest pixel, and from halves away from zero. */
-    boxes = unary(g, TB_TRUNC, add(g, boxes, scaled(g, unary(g, TB_SIGN, boxes), 0.5)));
-    taps axes[2];
-    for (int i = 0; i < 2; i++) {
-        tb_value start = coordinate(g, boxes, 1 - i), bin = positions(g, bins[i], 1 + i, 5);
-        tb_value span = add(g, sub(g, coordinate(g, boxes, 3 - i), start), real(g, 1));
-        tb_value step = divide(g, clamp(g, span, 1, INFINITY), real(g, (double)bins[i]));
-        tb_value low = unary(g, TB_FLOOR, mul(g, bin, step));
-        tb_value high = unary(g, TB_CEIL, mul(g, add(g, bin, whole(g, 1)), step));
-        low = clamp(g, add(g, start, low), 0, (double)dim(g, x, 2 + i));
-        high = clamp(g, add(g, start, high), 0, (double)dim(g, x, 2 + i));
-        /* A spare point repeats the bin's last pixel, and an empty bin reads zeros from outside. */
-        tb_value at = add(g, low, positions(g, fetch_most(g, sub(g, high, low)), 3 + i, 5));
-        at = binary(g, TB_MINIMUM, at, sub(g, high, real(g, 1)));
-        axes[i] = (taps){1, {where(g, binary(g, TB_GT, high, low), at, real(g, -1))}, {real(g, 1)}};
-    }
-    return reduce_bins(g, TB_MAX, x, batch_indices, axes);
 }
 
 /* Deformable convolution */
@@ -213,7 +117,7 @@ static tb_value deformed_columns(tb_graph *g, tb_value x, tb_value offsets, tb_v
         tb_value place = transposed(g, tbi_window_coordinates(g, window, 3 - rank + i));
         axes[i] = linear_taps(g, add(g, cast_like(g, place, offsets), pick(g, offsets, 2, i)));
     }
-    tb_value columns = sample(g, reshape(g, x, split), positions(g, pictures, 0, 3), axes, TB_ADD);
+    tb_value columns = sample(g, reshape(g, x, split), positions(g, pictures, 0, 3), axes);
     if (mask)
         columns = mul(g, columns, reshape(g, mask, TBI_SHAPE(pictures, size, outputs, 1)));
     return move_axis(g, cast_like(g, columns, x), 3, 1);

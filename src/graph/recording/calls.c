@@ -215,6 +215,8 @@ static tb_value play_graph_label(const tbi_played *p) {
     X(index_put, V(0), VALUES(2), V(3), I(4)) \
     X(nonzero, V(0)) \
     X(argsort, V(0), I(1), L(2)) \
+    X(topk, V(0), L(1), I(2), L(3)) \
+    X(searchsorted, V(0), V(1), L(2)) \
     X(reduce, I(0), V(1), INTEGERS(3), L(4)) \
     X(scan, I(0), V(1), I(2)) \
     X(softmax, V(0), I(1)) \
@@ -224,6 +226,7 @@ static tb_value play_graph_label(const tbi_played *p) {
     X(batch_norm, V(0), V(1), V(2), V(3), V(4), F(5)) \
     X(group_norm, V(0), L(1), V(2), V(3), F(4)) \
     X(matmul, V(0), V(1)) \
+    X(grouped_matmul, V(0), V(1), V(2)) \
     X(attend, V(0), V(1), V(2), DESC(attention, 3)) \
     X(recurrent, I(0), V(1), V(2), V(3), DESC(recurrent, 4)) \
     X(conv, V(0), V(1), V(2), DESC(conv, 3)) \

@@ -94,7 +94,8 @@ static int compare_ranked(const void *left, const void *right) {
 
 static void compute_argsort(const tbi_reference_task *task) {
     const tbi_operand *x = &task->in[0];
-    tbi_along lines = tbi_along_axis(&task->node->shape, task->node->attr.along.axis);
+    tbi_along lines = tbi_along_axis(&x->node->shape, task->node->attr.along.axis);
+    tbi_along first = tbi_along_axis(&task->node->shape, task->node->attr.along.axis);
     ranked *order = TBI_NEW(task->arena, ranked, lines.length);
     for (int64_t line = 0; order && line < lines.outer * lines.inner; line++) {
         for (int64_t j = 0; j < lines.length; j++) {
@@ -102,8 +103,8 @@ static void compute_argsort(const tbi_reference_task *task) {
             order[j] = (ranked){task->node->attr.along.descending ? ~key : key, j};
         }
         qsort(order, (size_t)lines.length, sizeof *order, compare_ranked);
-        for (int64_t j = 0; j < lines.length; j++)
-            put(task, line_index(lines, line, j), (tbi_scalar){.i = order[j].index});
+        for (int64_t j = 0; j < first.length; j++)
+            put(task, line_index(first, line, j), (tbi_scalar){.i = order[j].index});
     }
 }
 
@@ -470,6 +471,11 @@ static void run_task(const tbi_reference_task *task) {
     case OP_ARGSORT: compute_argsort(task); break;
     case OP_SCATTER: compute_scatter(task); break;
     case OP_SPREAD: compute_spread(task); break;
+    case OP_NMS: tbi_reference_nms(task); break;
+    case OP_ROI: tbi_reference_roi(task); break;
+    case OP_FFT: tbi_reference_fft(task); break;
+    case OP_SOLVE: tbi_reference_solve(task); break;
+    case OP_GROUPED_MATMUL: tbi_reference_grouped_matmul(task); break;
     case OP_SOFTMAX: compute_softmax(task); break;
     case OP_ATTENTION: compute_attention(task); break;
     default: compute_elementwise(task); break;

@@ -49,6 +49,12 @@ static inline void put(const tbi_reference_task *task, int64_t index, tbi_scalar
 }
 
 void tbi_reference_recurrent(const tbi_reference_task *task);
+/* In algorithms.c */
+void tbi_reference_nms(const tbi_reference_task *task);
+void tbi_reference_roi(const tbi_reference_task *task);
+void tbi_reference_fft(const tbi_reference_task *task);
+void tbi_reference_solve(const tbi_reference_task *task);
+void tbi_reference_grouped_matmul(const tbi_reference_task *task);
 
 /* Fills `out`, unless the call is overdue or the arena fails. */
 tb_status tbi_reference_compute(const tbi_reference_task *task);

@@ -109,6 +109,36 @@ static void scan_and_sort(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "sort", tb_argsort(g, b, -1, false));
 }
 
+static void top_k(tb_graph *g, tb_value a, tb_value b) {
+    tb_output(g, "first", tb_topk(g, tb_binary(g, TB_MAXIMUM, a, b), 20, -1, true));
+}
+
+/* Corners are whole numbers, so that no rounding decides which boxes stay. */
+static void suppression(tb_graph *g, tb_value a, tb_value b) {
+    tb_value low = tb_unary(g, TB_FLOOR, times(g, a, 64));
+    tb_value corners[] = {low, tb_add(g, low, tb_float(g, 8), TB_NO_VALUE)};
+    tb_output(
+        g, "kept",
+        tb_nms(g, tb_concat(g, 2, corners, 1), b, tb_float(g, 0.37), TB_NO_VALUE, INT32_MAX, NULL));
+}
+
+static void regions(tb_graph *g, tb_value a, tb_value b) {
+    tb_value boxes = tb_unary(g, TB_FLOOR, times(g, tb_unary(g, TB_ABS, b), 16));
+    tb_output(g, "bins", tb_roi_align(g, TB_MEAN, a, boxes, tb_arange(g, 3), 2, 4, 1, 2, false));
+}
+
+static void fourier(tb_graph *g, tb_value a, tb_value b) {
+    const tb_dft_desc desc = {.size = sizeof desc, .one_sided = true};
+    tb_output(g, "bins", tb_dft(g, tb_binary(g, TB_MUL, a, b), 1, &desc));
+}
+
+/* The matrices are close to a permutation, so they need pivots and are well conditioned. */
+static void linear_system(tb_graph *g, tb_value a, tb_value b) {
+    tb_value row = tb_reshape(g, tb_arange(g, 21), TB_DIMS(21, 1));
+    tb_value ones = tb_binary(g, TB_EQ, row, tb_slice(g, tb_arange(g, 21), 0, -1, INT64_MIN, -1));
+    tb_output(g, "solution", tb_solve(g, tb_add(g, times(g, a, 0.03125), ones, TB_NO_VALUE), b));
+}
+
 /* The counts are a permutation of 0 to 39. */
 static void spread(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "rows", tb_repeat_interleave(g, a, tb_argsort(g, b, 0, false), 0, 39 * 40 / 2));
@@ -163,6 +193,11 @@ const tbi_device_test tbi_device_tests[] = {
     {"scatter", scatter, TB_F32, .shapes = {{16, 20}, {300, 20}}},
     {"scan and sort", scan_and_sort, TB_F32, .shapes = {{3, 9001}, {2, 5003}}},
     {"scan and sort of i64", scan_and_sort, TB_I64, .shapes = {{3, 701}, {5, 131}}},
+    {"top-k", top_k, TB_F32, .shapes = {{3, 9001}, {9001}}},
+    {"NMS", suppression, TB_F32, .shapes = {{1501, 2}, {1501}}},
+    {"RoiAlign", regions, TB_F32, .shapes = {{3, 12, 15, 17}, {3, 4}}},
+    {"FFT", fourier, TB_F32, .shapes = {{7, 480, 1}, {480, 1}}},
+    {"solve", linear_system, TB_F32, .shapes = {{5, 21, 21}, {5, 21, 3}}},
     {"repeat_interleave", spread, TB_F32, .shapes = {{40, 12}, {40}}},
     {0},
 };

@@ -5,12 +5,13 @@ from typing import Any
 
 import tombac
 from tombac import Tensor, linalg
+from tombac._api import lib
+from tombac._call import emit, ref
 from tombac._errors import UnsupportedError
 from tombac._ops.elementwise import cast
-from tombac._ops.movement import take
 from tombac._ops.windows import conv_desc, convolve
 from tombac._torch.rules.reductions import moments
-from tombac._torch.rules.table import RULES, filled, iota, rule, same_as
+from tombac._torch.rules.table import RULES, filled, rule, same_as
 
 same_as("matmul linear rms_norm scaled_dot_product_attention")
 RULES.update(
@@ -189,11 +190,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
 def _grouped_matmul(
     x: Tensor, weights: Tensor, ends: Tensor | None, bias: Tensor | None = None, dtype: Any = None
 ) -> Tensor:
-    """A mixture of experts. Shapes cannot follow the groups, so each expert takes every row."""
+    """A mixture of experts."""
     if (x.ndim, weights.ndim) != (2, 3) or ends is None or bias is not None:
         raise UnsupportedError("it is not rows by groups, without a bias")
-    row, experts = iota(x.shape[0]), weights.shape[0]
-    expert = tombac.sum(ends <= row[:, None], 1)
-    products = (x @ weights).flatten(0, 1)
-    picked = take(products, tombac.clamp(expert, max=experts - 1) * x.shape[0] + row, 0)
-    return tombac.where(expert[:, None] < experts, picked, 0)
+    return emit(lib.tb_grouped_matmul, ref(x), ref(weights), ref(ends))

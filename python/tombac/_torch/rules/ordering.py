@@ -29,7 +29,7 @@ def _sort(x: Tensor, dim: int, descending: bool, stable: bool = True) -> Sequenc
 def _topk(x: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Sequence[Tensor]:
     if not x.ndim:
         return _sort(x, dim, largest)
-    order = tombac.narrow(tombac.argsort(x, dim, largest), axis_of(dim, x.ndim), 0, k)
+    order = emit(lib.tb_topk, ref(x), k, dim, largest)
     return tombac.gather(x, dim, order), order
 
 
@@ -71,12 +71,17 @@ RULES["cummin"] = functools.partial(_running_extreme, TB_MIN)
 
 @rule("searchsorted.Tensor")
 def _search(
-    steps: Tensor, x: Tensor, out_int32: bool, right: bool, side: str | None, sorter: object
+    steps: Tensor, x: Tensor, out_int32: bool, right: bool, side: str | None, sorter: Tensor | None
 ) -> Tensor:
-    """Counting needs no order, so the sorter is not looked at."""
-    steps = steps if steps.ndim == 1 else steps.unsqueeze(-2)
-    beyond = steps > x[..., None] if right or side == "right" else steps >= x[..., None]
-    return tombac.sum(~beyond, -1, dtype="int32" if out_int32 else "int64")
+    if sorter is not None:
+        steps = tombac.gather(steps, -1, in_range("searchsorted", sorter, steps.shape[-1]))
+    places = emit(lib.tb_searchsorted, ref(steps), ref(x), right or side == "right")
+    return cast(places, "int32" if out_int32 else "int64")
+
+
+@rule("bucketize.Tensor")
+def _bucketize(x: Tensor, steps: Tensor, out_int32: bool, right: bool) -> Tensor:
+    return _search(steps, x, out_int32, right, None, None)
 
 
 def _tally(bins: int, index: Tensor, weights: Tensor) -> Tensor:

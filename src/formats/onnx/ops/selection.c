@@ -1,6 +1,7 @@
 /* Ops whose results are sized by data. Only the sizes are fetched, never the elements, so that a
  * plan serves every input that gives the same sizes. */
 #include "formats/onnx/ops/build.h"
+#include "graph/builder/detection.h"
 
 /* The flat places of the elements that are true. */
 static tb_value places_of(onnx_call *c, tb_value mask) {
@@ -28,9 +29,7 @@ static tb_value top_k(onnx_call *c) {
     tb_value x = input(c, 0);
     int axis = attr_axis(c, x, -1);
     int64_t k = c->opset < 10 ? required_int(c, "k") : tbi_onnx_fetch_int(c, input(c, 1));
-    REQUIRE(c, k >= 0 && k <= dim(c, x, axis), "k is %" PRId64 ", but the axis has size %" PRId64,
-            k, dim(c, x, axis));
-    tb_value order = slice(c, tb_argsort(c->graph, x, axis, attr_int(c, "largest", 1)), axis, 0, k);
+    tb_value order = tb_topk(c->graph, x, k, axis, attr_int(c, "largest", 1));
     output(c, 1, order);
     return tb_gather(c->graph, x, order, axis);
 }
@@ -74,14 +73,6 @@ static tb_value unique(onnx_call *c) {
     return tb_take(c->graph, x, firsts, axis);
 }
 
-/* Boxes come as a centre and a size, or as any two opposite corners. */
-static tb_value corners_of(onnx_call *c, tb_value boxes) {
-    tb_value a = slice(c, boxes, 2, 0, 2), b = slice(c, boxes, 2, 2, 2);
-    if (attr_int(c, "center_point_box", 0))
-        return join(c, sub(c, a, scaled(c, b, 0.5)), add(c, a, scaled(c, b, 0.5)), 2);
-    return join(c, binary(c, TB_MINIMUM, a, b), binary(c, TB_MAXIMUM, a, b), 2);
-}
-
 static tb_value non_max_suppression(onnx_call *c) {
     tb_value boxes = input(c, 0), scores = input(c, 1);
     tbi_shape shape = tbi_onnx_ranked(c, scores, 3, 3);
@@ -90,15 +81,22 @@ static tb_value non_max_suppression(onnx_call *c) {
     int64_t limit = optional(c, 2) ? tbi_onnx_fetch_int(c, input(c, 2)) : 0;
     if (limit <= 0 || !count_of(c, scores))
         return filled(c, TB_I64, TBI_SHAPE(0, 3), 0);
-    tb_value iou = optional(c, 3) ? scalar(c, input(c, 3)) : real(c, 0);
-    tb_value least = optional(c, 4) ? scalar(c, input(c, 4)) : TB_NO_VALUE;
-    tb_value kept =
-        tb_nms(c->graph, insert_axis(c, corners_of(c, boxes), 1), scores, iou, least, limit, NULL);
-    tb_value places = places_of(c, binary(c, TB_GE, kept, whole(c, 0)));
-    tb_value list = binary(c, TB_DIV_TRUNC, places, whole(c, dim(c, kept, 2)));
+    const tbi_nms_options options = {
+        .form = attr_int(c, "center_point_box", 0) ? TBI_CENTRE_AND_SIZE : TBI_ANY_CORNERS,
+        .iou_threshold = optional(c, 3) ? scalar(c, input(c, 3)) : real(c, 0),
+        .score_threshold = optional(c, 4) ? scalar(c, input(c, 4)) : TB_NO_VALUE,
+        .limit = limit};
+    tb_value kept = tbi_suppress(c->graph, insert_axis(c, boxes, 1), scores, &options);
+    int64_t pitch = dim(c, kept, 2);
+    tb_value counts = cast(c, flat(c, pick(c, kept, 2, pitch - 1)), TB_I64);
+    /* The result has a row for each box that stays: its list, and its place in `kept`. */
+    tb_value list = tb_repeat_interleave(c->graph, TB_NO_VALUE, counts, 0, -1);
+    tb_value starts = sub(c, tb_scan(c->graph, TB_SUM, counts, 0), counts);
+    tb_value place = sub(c, tb_arange(c->graph, count_of(c, list)), take(c, starts, list));
+    place = add(c, mul(c, list, whole(c, pitch)), place);
     tb_value classes = whole(c, shape.dims[1]);
     tb_value columns[] = {binary(c, TB_DIV_TRUNC, list, classes), binary(c, TB_FMOD, list, classes),
-                          take(c, flat(c, kept), places)};
+                          cast(c, take(c, flat(c, kept), place), TB_I64)};
     return stack(c, 3, columns, 1);
 }
 

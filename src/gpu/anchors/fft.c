@@ -1,0 +1,121 @@
+/* The FFT (graph/fft.h): a launch for each pass. The number of lines may be open, but not that of
+ * the points, which decides the stages. */
+#include "graph/fft.h"
+
+#include <math.h>
+
+#include "gpu/anchors/anchors.h"
+
+enum {
+    POINTS_EACH = 8,    /* of a thread, which is also the widest radix */
+    MOST_EACH = 16,     /* where the device has few threads */
+    USUAL_BLOCK = 1024, /* points, where columns are short */
+    SIDE_BY_SIDE = 8    /* columns, so that a pass of a long transform reads whole sectors */
+};
+
+typedef struct pass {
+    int64_t size, span; /* a size of zero only untangles the bins */
+    int from, to;       /* buffers; -1 for the operand, and for the epilogue */
+} pass;
+
+static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
+    (void)target;
+    tbi_pack_fft(graph, attr, operands);
+}
+
+/* The most points that a block can hold. */
+static int64_t capacity_of(const tbi_target *target, tb_dtype dtype) {
+    const int64_t slots = tbi_gpu_shared_bytes(target) / (2 * tbi_gpu_size_of(dtype));
+    const int64_t held = (int64_t)MOST_EACH * tbi_gpu_threads(target, 512);
+    return tbi_max(tbi_min((slots - 1) * 32 / 33, held), TBI_LARGEST_RADIX);
+}
+
+static void define_input(tbi_gpu_source *s, const pass *p, int64_t lines, int64_t points) {
+    tbi_view x = {{3, {lines, points, 2}}, {2 * points, 2, 1}, 0};
+    if (p->from < 0) {
+        x = s->kernel->operands[TBI_DATA].view;
+        tbi_gpu_operand(s, "x", TBI_DATA);
+    } else {
+        tbi_gpu_buffer(s, "x", p->from, 0, false);
+    }
+    const int64_t axis = x.shape.rank - 2;
+    const tbi_view starts = tbi_view_leading(&x, axis);
+    tbi_gpu_map(s, "line_at", &starts);
+    /* Steps past 2 come from other axes, whose sizes may vary. */
+    tbi_gpu_define_size_if(s, x.strides[axis] > 2, "POINT_STEP", x.strides[axis]);
+    tbi_gpu_define_size_if(s, x.strides[axis + 1] > 2, "PART_STEP", x.strides[axis + 1]);
+}
+
+static void define_stages(tbi_gpu_source *s, int64_t size) {
+    tbi_gpu_print(s, "#define STAGES");
+    for (int64_t span = 1, radix; span < size; span *= radix) {
+        radix = tbi_fft_radix(size / span, POINTS_EACH);
+        tbi_gpu_print(s, " STAGE(%d, %d, RADIX_%s)", (int)radix, (int)span,
+                      radix % 2 ? "ODD" : tbi_gpu_format(s, "%d", (int)radix));
+    }
+    tbi_gpu_print(s, "\n");
+}
+
+static tb_status launch(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel,
+                        const pass *p) {
+    const tbi_node *node = kernel->anchor;
+    const bool real = node->attr.fft.real, inverse = node->attr.fft.inverse;
+    const int64_t axis = node->shape.rank - 2, points = tbi_fft_points(node);
+    const int64_t lines = tbi_shape_span(&node->shape, 0, axis);
+    const bool tapered = p->from < 0 && kernel->operand_count > TBI_TAPER;
+    const int64_t size = tbi_max(p->size, 1), room = capacity_of(target, node->dtype) / size;
+    const int64_t batch = tbi_power_below(
+        tbi_min(tbi_max(USUAL_BLOCK / size, size < points ? SIDE_BY_SIDE : 1), room));
+    const int threads =
+        tbi_gpu_threads(target, tbi_min(tbi_power_above(batch * size / POINTS_EACH), 512));
+    tbi_gpu_source s;
+    tbi_gpu_begin(&s, target, plan, kernel, p->size ? "fft" : "fft_bins");
+    tbi_gpu_open(&s);
+    tbi_gpu_define_real(&s, node->dtype);
+    define_input(&s, p, lines, points);
+    tbi_gpu_operand(&s, "roots", TBI_ROOTS);
+    if (tapered)
+        tbi_gpu_operand(&s, "taper", TBI_TAPER);
+    if (p->to >= 0)
+        tbi_gpu_buffer(&s, "between", p->to, 0, true);
+    else
+        tbi_gpu_epilogue(
+            &s, &(tbi_gpu_epilogue_desc){.columns = 2 * node->shape.dims[axis], .width = 2});
+    tbi_gpu_define_size(&s, "LINES", lines);
+    tbi_gpu_print(&s, "#define SCALE %s\n#define ROOT_OF_HALF %s\n",
+                  tbi_gpu_literal(&s, node->dtype, (tbi_scalar){.f = node->attr.fft.scale}),
+                  tbi_gpu_literal(&s, node->dtype, (tbi_scalar){.f = M_SQRT1_2}));
+    define_stages(&s, p->size);
+    TBI_GPU_DEFINE(&s, {"POINTS", points}, {"TURN", points * (real ? 2 : 1)}, {"SIZE", p->size},
+                   {"SPAN", p->span}, {"BATCH", batch}, {"LAST", p->to < 0}, {"INVERSE", inverse},
+                   {"TO_BINS", real && !inverse}, {"FROM_BINS", real && inverse},
+                   {"TAPERED", tapered});
+    const int64_t blocks = p->size ? tbi_ceil_div(lines * (points / size), batch)
+                                   : tbi_ceil_div(lines * (points + 1), threads);
+    return tbi_gpu_launch(&s, "kernels/fft.cl", blocks, threads);
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_node *node = kernel->anchor;
+    const int64_t points = tbi_fft_points(node), capacity = capacity_of(target, node->dtype);
+    const int64_t lines = tbi_shape_span(&node->shape, 0, node->shape.rank - 2);
+    tbi_fft_passes passes = tbi_fft_passes_of(
+        points, points <= capacity ? points : tbi_max(capacity / SIDE_BY_SIDE, TBI_LARGEST_RADIX));
+    if (passes.count > 1 && node->attr.fft.real && !node->attr.fft.inverse)
+        passes.sizes[passes.count++] = 0;
+    pass p = {.span = 1, .to = -1};
+    for (int i = 0; i < passes.count; i++, p.span *= p.size) {
+        const bool last = i == passes.count - 1;
+        p.size = passes.sizes[i];
+        p.from = p.to;
+        p.to = last
+                   ? -1
+                   : tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, node->dtype, 2 * lines * points);
+        if (!last && p.to < 0)
+            return tbi_out_of_memory();
+        TBI_TRY(launch(target, plan, kernel, &p));
+    }
+    return TB_OK;
+}
+
+const tbi_impl tbi_gpu_fft = {"fft", OP_FFT, true, tbi_gpu_streaming_cost, pack, emit};
