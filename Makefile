@@ -227,6 +227,10 @@ format: setup-lint
 bench-cpu: setup-bench setup-frameworks tests
 	PYTHONPATH=python $(PYTHON) bench/cpu.py --exporter $(TORCH_PYTHON) $(ARGS)
 
+.PHONY: bench-quantized
+bench-quantized: setup-bench setup-frameworks tests
+	PYTHONPATH=python $(PYTHON) bench/quantized_cpu.py --exporter $(TORCH_PYTHON) $(ARGS)
+
 bench-cpu-ops: setup-frameworks tests
 	$(BUILD)/bench_cpu_peak
 	PYTHONPATH=python $(TORCH_PYTHON) bench/cpu_ops.py $(ARGS)

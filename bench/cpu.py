@@ -1,7 +1,7 @@
 """Times whole networks on the CPU in fp32: tombac beside ONNX Runtime and OpenVINO.
 
 Each engine has its own process. They take turns, and those that wait are stopped, so that nobody's
-spinning threads slow another. Results are checked against ONNX Runtime's before anything is timed.
+spinning threads slow another. Results are checked against ONNX Runtime's.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ class Engine:
         theirs.close()
         self.result, self.load_time = self.answer()
         self.times: list[float] = []
+        self.memory = 0
 
     def signal(self, number: int) -> None:
         assert self.process.pid
@@ -83,32 +84,38 @@ def feed_for(name: str, batch: int) -> Feed:
     return {"input_ids": tokens, "attention_mask": ones, "token_type_ids": 0 * ones}
 
 
+def engines_in_turns(
+    path: Path, feed: Feed, threads: int, options: argparse.Namespace
+) -> list[Engine]:
+    """Times each of ENGINES on one file. Their processes have ended by then."""
+    engines: list[Engine] = []
+    try:
+        engines.extend(Engine(name, path, threads, feed) for name in ENGINES)
+        for _ in range(options.rounds):
+            for engine in engines:
+                engine.times += engine.ask(options.seconds)
+        for engine in engines:
+            engine.memory = engine.ask(None)
+    finally:
+        for engine in engines:
+            engine.process.kill()
+    return engines
+
+
 def measure(path: Path, feed: Feed, threads: int, options: argparse.Namespace) -> float:
     """Prints the rest of one row, and returns tombac's speed-up over the faster peer."""
-    engines: dict[str, Engine] = {}
-    try:
-        for name in ENGINES:
-            engines[name] = Engine(name, path, threads, feed)
-        wanted = engines["onnxruntime"].result
-        errors = [
-            np.linalg.norm(e.result - wanted) / np.linalg.norm(wanted) for e in engines.values()
-        ]
-        for name, error in zip(engines, errors, strict=True):
-            if not error < MOST_ERROR:
-                sys.exit(f"\n{name} is off by {error:.1e} of ONNX Runtime's result")
-        for _ in range(options.rounds):
-            for engine in engines.values():
-                engine.times += engine.ask(options.seconds)
-        memory = [engine.ask(None) for engine in engines.values()]
-    finally:
-        for engine in engines.values():
-            engine.process.kill()
-    medians = [statistics.median(engine.times) for engine in engines.values()]
+    engines = engines_in_turns(path, feed, threads, options)
+    wanted = engines[1].result
+    errors = [np.linalg.norm(e.result - wanted) / np.linalg.norm(wanted) for e in engines]
+    for name, error in zip(ENGINES, errors, strict=True):
+        if not error < MOST_ERROR:
+            sys.exit(f"\n{name} is off by {error:.1e} of ONNX Runtime's result")
+    medians = [statistics.median(engine.times) for engine in engines]
     ratio = min(medians[1:]) / medians[0]
     cells = [f"{1e3 * median:.1f}" for median in medians]
     cells += [f"{ratio:.2f}", f"{errors[0]:.0e}"]
-    cells += [" / ".join(f"{engine.load_time:.2f}" for engine in engines.values())]
-    cells += [" / ".join(f"{size / 2**20:.0f}" for size in memory)]
+    cells += [" / ".join(f"{engine.load_time:.2f}" for engine in engines)]
+    cells += [" / ".join(f"{engine.memory / 2**20:.0f}" for engine in engines)]
     print(" | ".join(cells), "|", flush=True)
     return ratio
 

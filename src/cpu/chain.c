@@ -7,6 +7,7 @@
 #include "base/thread_pool.h"
 #include "cpu/anchors/anchors.h"
 #include "cpu/caches.h"
+#include "cpu/quantized/quantized.h"
 #include "plan/merge.h"
 
 enum { MAX_LINKS = 6, MAX_ARGS = 96 };
@@ -143,21 +144,22 @@ static bool examine(const tbi_kernel *kernel, candidate *c) {
         return kernel->length == 1;
     const tbi_impl *impl = kernel->anchor->impl;
     const tbi_attr *attr = &kernel->anchor->attr;
-    if (impl == &tbi_cpu_matmul) {
+    if (impl == &tbi_cpu_matmul || impl == &tbi_cpu_int8_matmul) {
         c->columns = attr->matmul.n;
         c->input_columns = attr->matmul.k;
         return has_one_matrix(kernel);
     }
-    if (impl != &tbi_cpu_conv && impl != &tbi_cpu_depthwise && impl != &tbi_cpu_grouped &&
-        impl != &tbi_cpu_pool)
+    const bool is_product = impl == &tbi_cpu_conv || impl == &tbi_cpu_int8_conv;
+    if (!is_product && impl != &tbi_cpu_depthwise && impl != &tbi_cpu_int8_depthwise &&
+        impl != &tbi_cpu_grouped && impl != &tbi_cpu_pool)
         return false;
     const tbi_window *w = &c->window;
     c->window = impl == &tbi_cpu_conv   ? tbi_stored_window(attr)
                 : impl == &tbi_cpu_pool ? attr->pool.window
                                         : attr->conv.window;
-    c->columns = impl == &tbi_cpu_conv ? attr->conv.filters : w->channels;
+    c->columns = is_product ? attr->conv.filters : w->channels;
     c->input_columns = w->channels;
-    c->has_window = impl != &tbi_cpu_conv || !tbi_is_pointwise(w);
+    c->has_window = !is_product || !tbi_is_pointwise(w);
     return !c->has_window || (w->in[0] == 1 && w->out[0] == 1);
 }
 

@@ -91,6 +91,7 @@ add_test(NAME test_failures_pte COMMAND test_failures
 set_tests_properties(test_failures_pte PROPERTIES ENVIRONMENT TOMBAC_TEST_DEVICES=cpu)
 
 # tests/simd/run.sh builds these itself; this target only tells clang-tidy how.
-add_library(simd_checks OBJECT EXCLUDE_FROM_ALL ../simd/check.c ../simd/emulated_avx512.c)
+add_library(simd_checks OBJECT EXCLUDE_FROM_ALL ../simd/check.c ../simd/check_quantized.c
+    ../simd/emulated_avx512.c ../simd/emulated_avx512_vnni.c)
 target_include_directories(simd_checks PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(simd_checks PRIVATE -Wno-psabi)

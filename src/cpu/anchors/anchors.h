@@ -19,6 +19,10 @@ void tbi_pack_dense(const tbi_target *target, tb_graph *graph, tbi_attr *attr, t
 /* That of tbi_cpu_conv, which Winograd's kernels share. */
 void tbi_pack_cpu_conv(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
                        tb_value *operands);
+/* That of both depthwise kernels. Each filter gets a channel, and weights are f32 [taps, filters].
+ */
+void tbi_pack_depthwise(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
+                        tb_value *operands);
 /* `x` in `dtype`, with its last axis contiguous. What is broadcast is converted only once. */
 tb_value tbi_with_dense_rows(tb_graph *graph, tb_value x, tb_dtype dtype);
 
@@ -34,6 +38,10 @@ tb_dtype tbi_operand_dtype(const tbi_draft *draft, int role);
 static inline const char *tbi_start_in(tbi_start operand, void *const *args) {
     return (const char *)args[operand.slot] + operand.offset;
 }
+
+/* The map of all but a view's last `dropped` axes, from its first element on. It lies in the plan's
+ * arena, and is NULL if that has failed. */
+const tbi_view *tbi_leading_axes(tbi_plan *plan, tbi_view view, int64_t dropped);
 
 /* The strides of channels-last data: batch, then the three spatial axes of a window. */
 typedef struct tbi_image_steps {

@@ -4,17 +4,12 @@
 #ifndef TOMBAC_CPU_ANCHORS_EPILOGUE_H
 #define TOMBAC_CPU_ANCHORS_EPILOGUE_H
 
+#include "cpu/anchors/matcher.h"
 #include "cpu/loop/program.h"
-
-/* f32 in memory, contiguous along the columns. */
-typedef struct tbi_matrix {
-    int slot; /* -1 if there is none */
-    int64_t offset, pitch;
-} tbi_matrix;
 
 typedef struct tbi_epilogue {
     int64_t columns;
-    tbi_matrix bias, scale, residual;
+    tbi_matrix bias, scale, residual; /* all matrices are f32 */
     tbi_matrix out;  /* where the micro-kernel stores, if nothing else is left to do */
     tbi_matrix home; /* where the last store goes, whoever does it */
     bool cold, has_low, has_high, hard_swish;
@@ -32,10 +27,19 @@ typedef struct tbi_result_block {
     void *buffer;
 } tbi_result_block;
 
+/* Makes a buffer dense whose rows have `width` elements of four bytes. */
+void tbi_drop_padding(const tbi_result_block *block, int64_t width);
+
 /* The micro-kernel's part, for one block. Call tbi_epilogue_finish after it. */
 tbi_simd_epilogue tbi_simd_epilogue_of(const tbi_epilogue *epilogue, void *const *args,
                                        const tbi_result_block *block);
 void tbi_epilogue_finish(const tbi_epilogue *epilogue, void *const *args,
                          const tbi_result_block *block);
+
+/* For any kind of epilogue: the instructions after the matcher's value, and their run on a block
+ * whose buffer holds that value. */
+tb_status tbi_compile_rest(const tbi_matcher *m, tbi_tile_program *rest);
+void tbi_run_rest(const tbi_tile_program *rest, int64_t columns, void *const *args,
+                  const tbi_result_block *block);
 
 #endif

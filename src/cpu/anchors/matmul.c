@@ -30,15 +30,9 @@ static int64_t count_even(const tbi_gemm *p, int64_t row) {
     return rows->rank > 1 ? rows->dims[rows->rank - 1] - row % rows->dims[rows->rank - 1] : p->rows;
 }
 
-/* The map of an operand's leading axes, from its first element on. */
-static const tbi_view *leading_axes(tbi_plan *plan, tbi_view view, int64_t dropped) {
-    view = tbi_view_leading(&view, view.shape.rank - dropped);
-    return tbi_arena_copy(&plan->arena, &view, sizeof view);
-}
-
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     const tbi_attr *attr = &kernel->anchor->attr;
-    const tbi_view *rows = leading_axes(plan, kernel->operands[TBI_DATA].view, 1);
+    const tbi_view *rows = tbi_leading_axes(plan, kernel->operands[TBI_DATA].view, 1);
     tbi_gemm p = {.parts = attr->matmul.batch,
                   .rows = attr->matmul.m,
                   .columns = attr->matmul.n,
@@ -48,7 +42,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
                   .count_even = count_even,
                   .pitch = rows ? rows->strides[tbi_max(rows->shape.rank - 1, 0)] : 0,
                   .layout = rows,
-                  .panels = leading_axes(plan, kernel->operands[TBI_WEIGHTS].view, 3)};
+                  .panels = tbi_leading_axes(plan, kernel->operands[TBI_WEIGHTS].view, 3)};
     /* Batches that share their weights are just more rows. */
     if (p.panels && p.panels->shape.rank == 1 && p.panels->strides[0] == 0) {
         p.rows *= p.parts;

@@ -39,3 +39,8 @@ tbi_image_steps tbi_image_steps_of(const tbi_view *view) {
         steps.spatial[3 - spatial + i] = view->strides[1 + i];
     return steps;
 }
+
+const tbi_view *tbi_leading_axes(tbi_plan *plan, tbi_view view, int64_t dropped) {
+    view = tbi_view_leading(&view, view.shape.rank - dropped);
+    return tbi_arena_copy(&plan->arena, &view, sizeof view);
+}

@@ -198,8 +198,8 @@ static double depthwise_cost(const tbi_target *target, const tb_graph *graph,
     return suits && groups > 1 && tbi_compute_dtype(node->dtype) == TB_F32 ? 0.5 : -1;
 }
 
-static void pack_depthwise(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
-                           tb_value *operands) {
+void tbi_pack_depthwise(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
+                        tb_value *operands) {
     (void)target;
     int64_t filters = attr->conv.filters,
             taps = tbi_node_of(graph, operands[TBI_WEIGHTS])->count / filters;
@@ -208,7 +208,8 @@ static void pack_depthwise(const tbi_target *target, tb_graph *graph, tbi_attr *
         operands[TBI_DATA] =
             tbi_repeat_each(graph, operands[TBI_DATA], last, filters / attr->conv.groups);
     attr->conv.groups = attr->conv.window.channels = filters;
-    operands[TBI_DATA] = tbi_with_dense_rows(graph, operands[TBI_DATA], TB_F32);
+    const tb_dtype dtype = tbi_compute_dtype(tbi_node_of(graph, operands[TBI_DATA])->dtype);
+    operands[TBI_DATA] = tbi_with_dense_rows(graph, operands[TBI_DATA], dtype);
     tb_value weights = tbi_reshape(graph, operands[TBI_WEIGHTS], TBI_SHAPE(filters, taps));
     weights = tbi_permute(graph, weights, (int64_t[]){1, 0});
     operands[TBI_WEIGHTS] = tbi_dense(graph, tbi_cast(graph, weights, TB_F32));
@@ -292,8 +293,8 @@ static tb_status emit_pool(const tbi_target *target, tbi_plan *plan, const tbi_k
     return emit_sliding(&draft, target->threads, &s);
 }
 
-const tbi_impl tbi_cpu_depthwise = {"depthwise",    OP_CONV,        true,
-                                    depthwise_cost, pack_depthwise, emit_depthwise};
+const tbi_impl tbi_cpu_depthwise = {"depthwise",        OP_CONV,       true, depthwise_cost,
+                                    tbi_pack_depthwise, emit_depthwise};
 const tbi_impl tbi_cpu_grouped = {"grouped",    OP_CONV,      true,
                                   grouped_cost, pack_grouped, emit_grouped};
 const tbi_impl tbi_cpu_pool = {"pool", OP_POOL, true, tbi_cost_of_general, pack_pool, emit_pool};

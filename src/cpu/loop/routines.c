@@ -1,7 +1,7 @@
 /* Finds the loop for an op or a cast, and has those that serve every dtype. */
 #include <math.h>
 
-#include "cpu/simd/simd.h"
+#include "cpu/quantized/simd/simd.h"
 
 #define WHERE(bits)                                                             \
     static void where_##bits(int64_t count, void *out, const void *const *in) { \
@@ -123,16 +123,15 @@ static inline int32_t rounded_within(float x, float low, float high) {
     return (int32_t)(clamped(isnan(x) ? 0 : x, low, high) + 0x1.8p23f - 0x1.8p23f);
 }
 
-TBI_ROUTINE(saturate_u8, float, uint8_t, 0, rounded_within(a, 0, UINT8_MAX))
-TBI_ROUTINE(saturate_i8, float, int8_t, 0, rounded_within(a, INT8_MIN, INT8_MAX))
 TBI_ROUTINE(saturate_u16, float, uint16_t, 0, rounded_within(a, 0, UINT16_MAX))
 TBI_ROUTINE(saturate_i16, float, int16_t, 0, rounded_within(a, INT16_MIN, INT16_MAX))
 TBI_ROUTINE(saturate_e4m3, float, uint8_t, 0, tbi_f32_to_fp8(TB_F8_E4M3, clamped(a, -448, 448)))
 TBI_ROUTINE(saturate_e5m2, float, uint8_t, 0, tbi_f32_to_fp8(TB_F8_E5M2, clamped(a, -57344, 57344)))
 
 tbi_routine tbi_saturate_routine(tb_dtype to) {
-    static const tbi_routine routines[TBI_DTYPE_COUNT] = {
-        [TB_U8] = saturate_u8,   [TB_I8] = saturate_i8,        [TB_U16] = saturate_u16,
-        [TB_I16] = saturate_i16, [TB_F8_E4M3] = saturate_e4m3, [TB_F8_E5M2] = saturate_e5m2};
+    const tbi_quantized_simd *simd = tbi_quantized_simd_in_use();
+    const tbi_routine routines[TBI_DTYPE_COUNT] = {
+        [TB_U8] = simd->saturate_u8, [TB_I8] = simd->saturate_i8,  [TB_U16] = saturate_u16,
+        [TB_I16] = saturate_i16,     [TB_F8_E4M3] = saturate_e4m3, [TB_F8_E5M2] = saturate_e5m2};
     return routines[to];
 }

@@ -136,7 +136,7 @@ ROW_FOLD(MINIMUM, INFINITY)
     LONG_OPS(ROUTINE_ENTRY).row_folds = { \
         [TB_SUM] = fold_ADD, [TB_MAX] = fold_MAXIMUM, [TB_MIN] = fold_MINIMUM}
 
-/* Routines that make and use bools, and the conversion of i32. They are plain loops, here so that
+/* Routines that make and use bools, and conversions of integers. They are plain loops, here so that
  * the compiler vectorises them for the instruction set. */
 
 #define COMPARISONS(X, T) \
@@ -148,12 +148,13 @@ ROW_FOLD(MINIMUM, INFINITY)
 COMPARISONS(COMPARISON, float)
 COMPARISONS(COMPARISON, int32_t)
 TARGET TBI_ROUTINE(from_u8, uint8_t, float, 0, a)
+TARGET TBI_ROUTINE(from_i8, int8_t, float, 0, a)
 TARGET TBI_ROUTINE(from_i32, int32_t, float, 0, a)
 
 #define SIMD_COMPARISONS COMPARISONS(FLOAT_ENTRY, float) COMPARISONS(WORD_ENTRY, int32_t)
-#define SIMD_MASKS                                                                    \
-    .to_f32[TB_BOOL] = from_u8, .to_f32[TB_U8] = from_u8, .to_f32[TB_I32] = from_i32, \
-    SIMD_COMPARISONS
+#define SIMD_MASKS                                                                  \
+    .to_f32[TB_BOOL] = from_u8, .to_f32[TB_U8] = from_u8, .to_f32[TB_I8] = from_i8, \
+    .to_f32[TB_I32] = from_i32, SIMD_COMPARISONS
 
 /* Division of i64. Most that programs divide are small, and then the vector unit's division of
  * doubles gives the exact quotient several times sooner than the integer divider. */

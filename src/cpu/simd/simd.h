@@ -1,5 +1,5 @@
 /* The f32 micro-kernels. They are written once, in the headers of this folder, and compiled for
- * each instruction set by a .c file that defines a few vector primitives and includes kernels.h. */
+ * each instruction set by a .c file that includes its vector primitives and then kernels.h. */
 #ifndef TOMBAC_CPU_SIMD_SIMD_H
 #define TOMBAC_CPU_SIMD_SIMD_H
 

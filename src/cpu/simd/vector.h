@@ -69,6 +69,18 @@ INLINE void store(float *to, vec x) {
     *(unaligned_vec *)to = x;
 }
 
+/* Compilers make one widening load of this, but several steps of __builtin_convertvector. */
+#define WIDENING_LOAD(name, type)                                 \
+    INLINE ivec name(const type *from) {                          \
+        ivec x = {0};                                             \
+        UNROLLED for (int i = 0; i < LANES; i++) x[i] = +from[i]; \
+        return x;                                                 \
+    }
+
+WIDENING_LOAD(load_i8, int8_t)
+WIDENING_LOAD(load_u8, uint8_t)
+WIDENING_LOAD(load_u16, uint16_t)
+
 /* `mask` is a comparison's result. */
 INLINE vec choose(ivec mask, vec yes, vec no) {
     return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));

@@ -1,17 +1,5 @@
 /* Turns rows of a panel of narrow weights into floats. */
 
-/* Compilers make one widening load of this, but several steps of __builtin_convertvector. */
-#define WIDENING_LOAD(name, type)                                 \
-    INLINE ivec name(const type *from) {                          \
-        ivec x;                                                   \
-        UNROLLED for (int i = 0; i < LANES; i++) x[i] = +from[i]; \
-        return x;                                                 \
-    }
-
-WIDENING_LOAD(load_i8, int8_t)
-WIDENING_LOAD(load_u8, uint8_t)
-WIDENING_LOAD(load_u16, uint16_t)
-
 #define WIDENER(name, type, floats)                                                       \
     KERNEL void name(int64_t rows, float *to, const void *stored, const float *factors) { \
         const type *from = stored;                                                        \
