@@ -16,7 +16,7 @@ static const struct {
     double epsilons, floor;
 } bounds[] = {{OP_EXP, 1.5, FLT_MIN}, {OP_TANH, 2, FLT_MIN}, {OP_ERF, 2, FLT_MIN},
               {OP_SIGMOID, 3, 1e-29}, {OP_SILU, 3, 1e-29},   {OP_GELU, 2, 1},
-              {OP_GELU_TANH, 2, 1}};
+              {OP_GELU_TANH, 2, 1},   {OP_SIN, 2, FLT_MIN},  {OP_COS, 2, FLT_MIN}};
 
 static double error_of(int row, float x, float got) {
     double exact = tbi_reference_scalar(bounds[row].op, TB_F64, TB_F64, &(tbi_scalar){.f = x}).f;

@@ -9,7 +9,8 @@
 #include "cpu/simd/halves.h"
 #include "cpu/simd/philox.h"
 #include "cpu/simd/remainders.h"
+#include "cpu/simd/sines.h"
 
 const tbi_simd tbi_simd_avx512 = {
-    .name = "avx512", SIMD_HALVES, SIMD_KERNELS, SIMD_PHILOX, SIMD_REMAINDERS};
+    .name = "avx512", SIMD_HALVES, SIMD_KERNELS, SIMD_PHILOX, SIMD_REMAINDERS, SIMD_SINES};
 #endif

@@ -8,6 +8,8 @@
 
 #include "cpu/simd/halves.h"
 #include "cpu/simd/remainders.h"
+#include "cpu/simd/sines.h"
 
-const tbi_simd tbi_simd_neon = {.name = "neon", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS};
+const tbi_simd tbi_simd_neon = {
+    .name = "neon", SIMD_HALVES, SIMD_KERNELS, SIMD_REMAINDERS, SIMD_SINES};
 #endif
