@@ -114,6 +114,7 @@ from tombac._ops.quantization import dequantize_per_tensor as dequantize_per_ten
 from tombac._ops.quantization import pack_codes as pack_codes
 from tombac._ops.quantization import quantize_per_channel as quantize_per_channel
 from tombac._ops.quantization import quantize_per_tensor as quantize_per_tensor
+from tombac._ops.recurrent import open_lengths as open_lengths
 from tombac._ops.recurrent import recurrent as recurrent
 from tombac._ops.reductions import all as all
 from tombac._ops.reductions import amax as amax

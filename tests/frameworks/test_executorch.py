@@ -329,6 +329,16 @@ def test_a_dynamic_batch_in_channels_last(device):
     check(method, module, x)
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attrib")
+def test_an_lstm_of_any_length(device):
+    module = Function(lambda x, lstm: lstm(x)[0], lstm=nn.LSTM(3, 4, bidirectional=True))
+    length = {0: torch.export.Dim("length", max=500)}
+    with tombac.open_lengths():
+        program = lower(module, (torch.randn(5, 2, 3),), dynamic_shapes=((length,),))
+    assert outline(program) == (["TombacBackend"], set())
+    check(load(program, device), module, torch.randn(400, 2, 3))
+
+
 def test_sizes_that_do_not_fit_the_program_are_refused(device, capfd):
     module = nn.Conv1d(1, 2, 3)
     width = {2: torch.export.Dim.DYNAMIC(max=6)}

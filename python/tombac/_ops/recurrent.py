@@ -1,6 +1,7 @@
 """Recurrent layers."""
 
 import math
+from contextlib import AbstractContextManager
 from ctypes import byref
 from typing import Any
 
@@ -14,7 +15,7 @@ from tombac._ops.views import narrow, reshape
 from tombac._tensor import Tensor
 
 # Each with its first activation, named as PyTorch's functions are.
-_CELLS = {
+CELLS = {
     "lstm": (_api.TB_LSTM, _api.TB_CELL_USUAL),
     "gru": (_api.TB_GRU, _api.TB_CELL_USUAL),
     "rnn_tanh": (_api.TB_RNN, _api.TB_CELL_TANH),
@@ -23,7 +24,7 @@ _CELLS = {
 
 
 def _results(cell: str, reverse: bool, *operands: Tensor, **optional: Tensor | None) -> Any:
-    kind, activation = _CELLS[cell]
+    kind, activation = CELLS[cell]
     fields = {name: ref(x) for name, x in optional.items()}
     desc = _api.RecurrentDesc(cell=kind, reverse=reverse, activations=(activation, 0, 0), **fields)
     wanted = [_api.TB_ALL_HIDDEN, _api.TB_LAST_HIDDEN] + [_api.TB_LAST_CELL] * (cell == "lstm")
@@ -54,8 +55,8 @@ def recurrent(
     The weights and biases are PyTorch's, stacked for one direction or for two. It gives the hidden
     state of every step, the last hidden state, and for an LSTM the last cell state.
     """
-    if cell not in _CELLS:
-        raise ArgumentError(f"recurrent: the cell is {cell!r}, not one of {list(_CELLS)}")
+    if cell not in CELLS:
+        raise ArgumentError(f"recurrent: the cell is {cell!r}, not one of {list(CELLS)}")
     operands = input, weights, recurrence
     optional = {
         "bias": bias,
@@ -75,3 +76,10 @@ def recurrent(
         results.append(reshape(narrow(joined, 0, start, math.prod(shape)), shape))
         start += math.prod(shape)
     return tuple(results)
+
+
+def open_lengths() -> AbstractContextManager[None]:
+    """Within this, PyTorch traces nn.LSTM, nn.GRU and nn.RNN whole, for any length."""
+    from tombac._torch.recurrent import keeping_whole
+
+    return keeping_whole()

@@ -13,6 +13,7 @@ from tombac._model import make_options
 from tombac._torch import fx, private
 from tombac._torch.aliases import remove_idle_dropouts, split_off_views
 from tombac._torch.partition import partition
+from tombac._torch.recurrent import keeping_whole
 from tombac._torch.rules import RULES
 from tombac._torch.segment import Segment
 
@@ -130,7 +131,8 @@ def backend(
     whole = [op for op in composites if fx.rule_name(op) in RULES]
     table = {op: f for op, f in fx.decompositions().items() if op not in composites}
     compiler = functools.partial(_compile_aten, settings)
-    with torch.no_grad(), private.override_composites(dict.fromkeys(whole, private.keep_whole)):
+    kept = dict.fromkeys(whole, private.keep_whole)
+    with torch.no_grad(), keeping_whole(), private.override_composites(kept):
         compiled = private.aot_autograd(fw_compiler=compiler, decompositions=table)(
             module, examples
         )

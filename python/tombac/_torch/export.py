@@ -18,6 +18,7 @@ from tombac._model import Model, Port
 from tombac._source import SourceModel, Tie, record
 from tombac._torch import fx, private
 from tombac._torch.program import Program
+from tombac._torch.recurrent import keeping_whole
 
 
 def _port(name: str, example: Any) -> Port:
@@ -83,7 +84,7 @@ def _initial(buffer: Any) -> Array | None:
 
 
 def compile_program(exported: Any, device: Device, options: _api.Options) -> Model:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), keeping_whole():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
         conditions = _conditions(exported)
         exported = exported.run_decompositions(dict(fx.decompositions()))

@@ -22,6 +22,8 @@ _PLACES = {
     "composite_ops": "torch._export.utils:_collect_all_valid_cia_ops",
     "keep_whole": "torch._export.utils:_special_op_to_preserve_cia",
     "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
+    "shape_functions": "torch._decomp:meta_table",
+    "fake_rules": "torch._subclasses.fake_impls:op_implementations_checks",
     # torch.compile
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "make_boxed_func": "torch._functorch.aot_autograd:make_boxed_func",
