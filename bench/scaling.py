@@ -3,8 +3,7 @@
     python bench/scaling.py build/tombac [--device cuda:sm_90a] [--graphs chain fan]
 
 It gives the processor time and the peak resident memory of `tombac compile`, which reads, plans and
-saves. The loop can only be planned while it runs, so its figures are those of `tombac run`. It
-needs GNU time. A first run puts a GPU's kernels into the cache.
+saves. It needs GNU time. A first run puts a GPU's kernels into the cache.
 """
 
 import argparse
@@ -94,35 +93,13 @@ def ports(net: Network, nodes: int) -> None:
         net.output(net.add("Tanh", net.input()))
 
 
-def loop(net: Network, nodes: int) -> None:
-    """It counts up from its input, which is zero, and tests the count in each round."""
-    step = [
-        helper.make_node("MatMul", ["count", net.weight()], ["same"]),
-        helper.make_node("Add", ["same", "one"], ["next"]),
-        helper.make_node("ReduceMax", ["next"], ["top"], keepdims=0),
-        helper.make_node("Less", ["top", "rounds"], ["more"]),
-    ]
-    numbers = {"one": np.float32(1), "rounds": np.float32(nodes // len(step)), "yes": np.True_}
-    for name, number in numbers.items():
-        net.graph.initializer.append(numpy_helper.from_array(np.array(number), name))
-    inputs, outputs = (
-        [helper.make_empty_tensor_value_info(name) for name in names]
-        for names in (["round", "go", "count"], ["more", "next"])
-    )
-    body = helper.make_graph(step, "body", inputs, outputs)
-    net.graph.node.append(helper.make_node("Loop", ["", "yes", net.input()], ["y"], body=body))
-    net.output("y")
-
-
 GRAPHS: dict[str, Callable[[Network, int], None]] = {
-    make.__name__: make for make in (chain, fan, elementwise, constants, concat, ports, loop)
+    make.__name__: make for make in (chain, fan, elementwise, constants, concat, ports)
 }
 
 
-def measure(program: str, device: str, model: Path, runs: bool) -> str:
-    zeros = model.with_suffix(".npy")
-    np.save(zeros, np.zeros((WIDTH, WIDTH), np.float32))
-    job = ["run", "-i", zeros] if runs else ["compile", "-o", model.with_suffix(".tombac")]
+def measure(program: str, device: str, model: Path) -> str:
+    job = ["compile", "-o", model.with_suffix(".tombac")]
     # A child of this process would count our own memory as its peak.
     command = ["time", "-f", "%U %S %M", program, *map(str, job), str(model), "-d", device]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -138,16 +115,13 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.graphs:
-            if name == "loop" and ":sm_" in arguments.device:
-                print(f"{name:12} needs a device that runs", flush=True)
-                continue
             figures = []
             for nodes in 2000, 20000:
                 net, path = Network(), Path(folder, f"{nodes}.onnx")
                 GRAPHS[name](net, nodes)
                 opsets = [helper.make_opsetid("", 17)]
                 onnx.save(helper.make_model(net.graph, opset_imports=opsets), path)
-                job = (arguments.program, arguments.device, path, name == "loop")
+                job = (arguments.program, arguments.device, path)
                 measure(*job)
                 figures.append(f"{nodes}: {measure(*job)}")
             print(f"{name:12}", "   ".join(figures), flush=True)

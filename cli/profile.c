@@ -38,6 +38,8 @@ static void add_kernel(void *user, const tb_kernel_time *k) {
     printf("%4d ", r->count++);
     print_figures(k->seconds, k->bytes, k->flops);
     printf("%-32s ", k->kernel);
+    if (k->calls > 1)
+        printf("(%lld calls) ", (long long)k->calls);
     print_text(stdout, k->nodes);
     putchar('\n');
     r->seconds += k->seconds;

@@ -163,9 +163,11 @@ typedef struct tb_kernel_time {
     const char *nodes;     /* the labels of the nodes fused into it */
     double start, seconds; /* `start` counts from the first kernel */
     double flops, bytes;   /* the least that its work needs */
+    int64_t calls;         /* in one run, as in a loop; the three above count them all */
 } tb_kernel_time;
 
-/* Runs the model `repeats` times, then reports each kernel's median, in order. */
+/* Runs the model `repeats` times, then reports each kernel's median, in order. It leaves out
+ * the kernels of a branch that was not taken. */
 TB_API tb_status tb_model_profile(tb_model *model, int input_count, tb_tensor *const *inputs,
                                   int repeats, void (*report)(void *user, const tb_kernel_time *),
                                   void *user);

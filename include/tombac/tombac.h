@@ -4,6 +4,7 @@
 
 #include "tombac/base.h"
 #include "tombac/call.h"
+#include "tombac/control.h"
 #include "tombac/conv.h"
 #include "tombac/device.h"
 #include "tombac/graph.h"

@@ -18,6 +18,9 @@ from tombac._graph import Graph as Graph
 from tombac._model import Model as Model
 from tombac._model import compile as compile
 from tombac._open_graph import OpenGraph as OpenGraph
+from tombac._ops.control import cond as cond
+from tombac._ops.control import for_loop as for_loop
+from tombac._ops.control import while_loop as while_loop
 from tombac._ops.elementwise import abs as abs
 from tombac._ops.elementwise import acos as acos
 from tombac._ops.elementwise import acosh as acosh

@@ -56,6 +56,11 @@ def constant(values: object) -> Tensor:
     return value
 
 
+def active_builder() -> Builder | None:
+    builder: Builder | None = _active.builder
+    return builder
+
+
 @contextmanager
 def building(builder: Builder) -> Iterator[None]:
     """Sends every operation of this thread to one graph, whatever its arguments."""

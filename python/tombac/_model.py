@@ -40,6 +40,7 @@ class KernelTime:
     seconds: float
     flops: float
     bytes: float
+    calls: int  # in one run, as in a loop; the figures above count them all
 
 
 def _read_ports(model: int, count: int, function: Any) -> tuple[Port, ...]:
@@ -171,7 +172,7 @@ class Model(Runner):
         def report(user: object, pointer: Any) -> None:
             row = pointer.contents
             names = text(row.kernel), text(row.nodes)
-            rows.append(KernelTime(*names, row.start, row.seconds, row.flops, row.bytes))
+            rows.append(KernelTime(*names, row.start, row.seconds, row.flops, row.bytes, row.calls))
 
         callback = _api.ModelProfileReport(report)
         self._check(

@@ -60,6 +60,8 @@ static void print_buffer(const tbi_plan *plan, const tbi_hash *recipes, int inde
     case TBI_BUFFER_INPUT: printf("input%d", buffer->index); break;
     case TBI_BUFFER_OUTPUT: printf("output%d", buffer->index); break;
     case TBI_BUFFER_CONSTANT: printf("constant:%08x", (uint32_t)recipes[buffer->index].low); break;
+    case TBI_BUFFER_ROW: printf("row@%d", index); break;
+    case TBI_BUFFER_ALTERNATING: printf("alternating@%d", index); break;
     case TBI_BUFFER_SCRATCH: printf("scratch@%d", index); break;
     default: printf("fault");
     }
@@ -95,7 +97,7 @@ static void print_step(const tbi_plan *plan, const tbi_hash *recipes, const char
     if (step->source)
         print_launch(step);
     for (const tbi_step_arg *arg = step->args; arg < step->args + step->arg_count; arg++) {
-        if (arg->kind == TBI_STEP_PARAM || arg->kind == TBI_STEP_VALUE) {
+        if (!tbi_names_buffer(arg)) {
             printf("  parameter %d, value %" PRId64 "\n", arg->index, arg->value);
             continue;
         }

@@ -32,7 +32,8 @@ static void copy_all(tb_graph *to, const tb_graph *from, tb_value *value) {
     }
     tbi_graph_copy_from(to, from);
     for (tb_value v = 1; v < from->nodes.count; v++)
-        tbi_graph_copy_node(to, from, v, copies);
+        if (tbi_node_of(from, v) != &tbi_no_node) /* which a body has left behind */
+            tbi_graph_copy_node(to, from, v, copies);
     for (int i = 0; i < from->outputs.count; i++)
         tbi_output(to, from->outputs.items[i].name, copies[from->outputs.items[i].value]);
     if (value)

@@ -47,6 +47,10 @@ tbi_fault_origin tbi_fault_origin_of(const tb_graph *graph, const tbi_node *node
 /* TB_OK for an empty record; else TB_ERROR_DATA, with a message that names the node. */
 tb_status tbi_fault_status(tbi_fault_origin origin, tbi_fault fault);
 
+static inline bool tbi_checks_data(tbi_op op) {
+    return op == OP_CHECK || op == OP_GATHER || op == OP_SCATTER || op == OP_SPREAD;
+}
+
 /* False if the graph itself shows that no input can make this CHECK, GATHER, SCATTER or SPREAD
  * fault: its indices are constant, clamped or sorted positions, for example. */
 bool tbi_can_fault(tb_graph *graph, const tbi_node *node);

@@ -74,9 +74,12 @@ tb_graph *tbi_graph_retain(const tb_graph *graph) {
     return shared;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a body owns none */
 void tb_graph_free(tb_graph *graph) {
     while (graph && graph != &no_graph && atomic_fetch_sub(&graph->references, 1) == 1) {
         tb_graph *parent = graph->parent;
+        for (int i = 0; i < graph->bodies.count; i++)
+            tb_graph_free(graph->bodies.items[i]);
         tbi_arena_free(&graph->arena);
         free(graph);
         graph = parent;
@@ -192,7 +195,8 @@ static bool is_countable(const tbi_shape *shape) {
 
 /* `added` lies in the graph's arena. */
 static inline tb_value append(tb_graph *graph, tbi_node *added) {
-    bool constant = added->op != OP_INPUT && added->op != OP_PARAM;
+    bool constant = added->op != OP_INPUT && added->op != OP_PARAM && added->op != OP_VARIABLE &&
+                    tbi_ops[added->op].op_class != TBI_CONTROL;
     bool cheap = constant && !added->impl; /* the reference cannot read packed operands */
     for (int i = 0; i < added->input_count; i++) {
         const tbi_node *input = tbi_node_of(graph, added->inputs[i]);
@@ -286,6 +290,18 @@ tbi_hash *tbi_constant_keys(const tb_graph *graph) {
         if (graph->nodes.items[v]->constant)
             keys[v] = key_of(graph->nodes.items[v], keys);
     return keys;
+}
+
+tbi_hash tbi_graph_key(tb_graph *graph) {
+    tbi_hash key = {0}, *keys = calloc((size_t)graph->nodes.count, sizeof *keys);
+    if (!keys)
+        tbi_graph_out_of_memory(graph);
+    for (tb_value v = 1; keys && v < graph->nodes.count; v++)
+        keys[v] = key_of(graph->nodes.items[v], keys);
+    for (int i = 0; keys && i < graph->outputs.count; i++)
+        key = tbi_hash_join(key, keys[graph->outputs.items[i].value]);
+    free(keys);
+    return key;
 }
 
 static void name_port(tb_graph *graph, tbi_graph_port *port, const char *name, tb_value value) {

@@ -81,7 +81,7 @@ typedef struct tbi_quant_attr {
 
 /* Only 8-byte fields, with unused ones zero: attributes are hashed and compared as bytes. */
 typedef union tbi_attr {
-    int64_t index; /* INPUT, PARAM */
+    int64_t index; /* INPUT, PARAM, VARIABLE, PROJECTION */
     tbi_hash
         content; /* CONSTANT: of its bytes, or of their address if borrowed. CHECK: of `data` */
     tbi_view view;
@@ -125,6 +125,10 @@ typedef union tbi_attr {
     tbi_attention_attr attention;
     tbi_quant_attr quant;    /* QUANTIZE, DEQUANTIZE */
     tbi_block_format blocks; /* DEQUANTIZE_BLOCKS */
+    struct {
+        tbi_hash bodies;
+        int64_t has_condition;
+    } control; /* LOOP and IF, which graph/control.h describes */
 } tbi_attr;
 
 /* An op's attributes lie within this many bytes. */
@@ -159,7 +163,7 @@ typedef struct tbi_node {
     bool weak; /* a plain number, for type promotion */
 
     /* Set when the node is added. */
-    bool constant; /* depends on no INPUT or PARAM */
+    bool constant; /* depends on no INPUT, PARAM, loop or branch */
     bool cheap;    /* constant, and neither it nor any node before it is much work to compute */
     int64_t count;
     uint64_t form;      /* a quick hash of its op, dtype, shape and attributes */
@@ -167,7 +171,7 @@ typedef struct tbi_node {
     const void *folded; /* the elements of a constant node, once something has asked for them */
 
     const struct tbi_impl *impl; /* anchors, once the back end has chosen their kernel */
-    const void *data;            /* CONSTANT: its dense elements. CHECK: its message */
+    const void *data; /* CONSTANT: its dense elements. CHECK: its message. LOOP, IF: bodies */
     tbi_shape shape;
     tbi_attr attr;
 } tbi_node;
@@ -207,6 +211,9 @@ struct tb_graph {
     tbi_node *returning;
     const char *label;
     tb_graph *parent; /* retained: it owns the labels and constants that this graph points to */
+    TBI_LIST(tb_graph *) bodies; /* owned: those of the loops and branches that were built in it */
+    struct tbi_scope *scope;     /* the innermost body that is being built (builder/scope.h) */
+    TBI_LIST(tb_value) results;  /* for tb_result */
     tbi_graph_hooks hooks;
     /* Set by a builder while it knows which values it will still read. It flags each of them. */
     void (*find_awaited)(const void *builder, bool *awaited);
@@ -258,6 +265,8 @@ tb_value tbi_add_node(tb_graph *graph, const tbi_node *node);
 /* The key of each constant value, a hash of all that it depends on: equal keys mean equal elements,
  * in any graph. For free(); NULL when out of memory. */
 tbi_hash *tbi_constant_keys(const tb_graph *graph);
+/* A hash of all that the graph computes. It fails the graph when out of memory. */
+tbi_hash tbi_graph_key(tb_graph *graph);
 
 /* Leaves */
 

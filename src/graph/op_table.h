@@ -12,7 +12,8 @@ typedef enum tbi_op_class {
     TBI_REDUCTION, /* fuses with the scalar ops before and after it */
     TBI_JOIN,      /* its inputs' kernels write straight into its buffer */
     TBI_ANCHOR,    /* has a kernel of its own, chosen by the back end */
-    TBI_COMPOSITE  /* decomposed, unless the back end has a kernel for it */
+    TBI_COMPOSITE, /* decomposed, unless the back end has a kernel for it */
+    TBI_CONTROL    /* a loop or a branch, or one of its results (graph/control.h) */
 } tbi_op_class;
 
 /* How the builder turns the promoted dtype of the operands into the op's own. */
@@ -136,6 +137,10 @@ typedef struct tbi_operand_role {
     X(CONSTANT, "constant", TBI_LEAF, NULL)                                           \
     X(PARAM, "param", TBI_LEAF, NULL)                                                 \
     X(IOTA, "iota", TBI_LEAF, NULL)                                                   \
+    X(VARIABLE, "variable", TBI_LEAF, NULL)                                           \
+    X(LOOP, "loop", TBI_CONTROL, NULL)                                                \
+    X(IF, "if", TBI_CONTROL, NULL)                                                    \
+    X(PROJECTION, "projection", TBI_CONTROL, NULL)                                    \
     X(VIEW, "view", TBI_VIEW, NULL)                                                   \
     X(COPY, "copy", TBI_SCALAR, NULL)                                                 \
     X(CAST, "cast", TBI_SCALAR, NULL)                                                 \

@@ -60,6 +60,7 @@ static void print_attr(tbi_text *text, const tbi_node *node) {
     const tbi_attr *attr = &node->attr;
     switch (node->op) {
     case OP_INPUT:
+    case OP_PROJECTION:
     case OP_PARAM: tbi_text_printf(text, " %" PRId64, attr->index); break;
     case OP_CONSTANT:
         for (int i = 0; i < node->count && node->count <= 4; i++) {
@@ -117,6 +118,7 @@ static void print_attr(tbi_text *text, const tbi_node *node) {
         print_scalar(text, TB_F64, (tbi_scalar){.f = attr->fft.scale});
         break;
     case OP_SOLVE: tbi_text_add(text, attr->solve.triangular ? " triangular" : ""); break;
+    case OP_LOOP: tbi_text_add(text, attr->control.has_condition ? " with condition" : ""); break;
     case OP_ATTENTION: print_attention(text, &attr->attention); break;
     default: break;
     }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "graph/control.h"
 #include "graph/copy.h"
 
 enum {
@@ -26,6 +27,8 @@ typedef struct tbi_stage_mark {
     /* False for a weight or what is made of weights at one go: it is folded and packed once. */
     bool worth_keeping;
     int awaited; /* if held: the last stage that found it to be */
+    bool pinned; /* a result of a loop whose trips were fetched, to cut its rows: they will be read
+                  */
     /* In the graph of stage `last`: its copy, and the operations on the longest way to that. */
     tb_value copy;
     double cost;
@@ -36,6 +39,7 @@ typedef struct cut {
     const tb_graph *whole;
     tb_graph *graph;
     tbi_handover *handover;
+    bool keeps; /* false for the last stage */
     tbi_arena arena;
     TBI_LIST(tb_value) needed;
 } cut;
@@ -55,12 +59,21 @@ static int compare_values(const void *a, const void *b) {
     return *(const tb_value *)a - *(const tb_value *)b;
 }
 
+/* The results of a loop or branch directly follow it. */
+static bool is_result_of(const cut *c, tb_value value, tb_value control) {
+    const tbi_node *node = tbi_node_of(c->whole, value);
+    return node->op == OP_PROJECTION && node->inputs[0] == control;
+}
+
 /* The cost is that of the nodes found, not of the whole graph. */
 static void find_needed(cut *c) {
     for (int i = 0; i < c->needed.count; i++) {
         const tbi_node *node = tbi_node_of(c->whole, c->needed.items[i]);
-        for (int k = 0; k < node->input_count && !mark_of(c, c->needed.items[i])->held; k++)
+        const tb_value value = c->needed.items[i];
+        for (int k = 0; k < node->input_count && !mark_of(c, value)->held; k++)
             need(c, node->inputs[k]);
+        for (tb_value v = value + 1; c->keeps && is_result_of(c, v, value); v++)
+            need(c, v);
     }
     if (c->needed.items)
         qsort(c->needed.items, (size_t)c->needed.count, sizeof(tb_value), compare_values);
@@ -97,6 +110,19 @@ static void keep(cut *c, tb_value value) {
     tbi_output(c->graph, "", tbi_reshape(c->graph, m->copy, (tbi_shape){1, {node->count}}));
 }
 
+/* A loop or branch runs whole, so a stage that needs one result keeps them all. */
+static void keep_results(cut *c, tb_value fetched) {
+    for (int i = 0; i < c->needed.count; i++) {
+        const tbi_node *node = tbi_node_of(c->whole, c->needed.items[i]);
+        mark *m = mark_of(c, c->needed.items[i]);
+        if (node->op != OP_PROJECTION || m->held)
+            continue;
+        keep(c, c->needed.items[i]);
+        m->pinned = node->inputs[0] == fetched;
+        c->stages->holds_results = true;
+    }
+}
+
 static void find_costs(const cut *c) {
     for (int i = 0; i < c->needed.count; i++) {
         const tbi_node *node = tbi_node_of(c->whole, c->needed.items[i]);
@@ -115,8 +141,8 @@ static void find_costs(const cut *c) {
 static bool is_costly(const cut *c, tb_value value) {
     const tbi_node *node = tbi_node_of(c->whole, value);
     const mark *m = mark_of(c, value);
-    return m->last == c->stages->count && node->op != OP_VIEW && node->count &&
-           m->cost >= fmax(COSTLY, COSTLY_AN_ELEMENT * (double)node->count);
+    return m->last == c->stages->count && node->op != OP_VIEW && !tbi_has_bodies(node) &&
+           node->count && m->cost >= fmax(COSTLY, COSTLY_AN_ELEMENT * (double)node->count);
 }
 
 /* Goes back from the awaited values, and keeps the first costly result of this stage on each way.
@@ -152,7 +178,8 @@ static void meet(cut *c, tb_value value, bool guesses) {
         const mark *read = mark_of(c, source);
         bool earlier = read->first < m->first && tbi_node_of(c->whole, source)->input_count;
         m->worth_keeping |= earlier || read->worth_keeping;
-        if (earlier && read->worth_keeping && !read->held && guesses)
+        if (earlier && read->worth_keeping && !read->held && guesses &&
+            !tbi_has_bodies(tbi_node_of(c->whole, source)))
             keep(c, source);
     }
 }
@@ -164,7 +191,8 @@ static void sweep(cut *c) {
     int left = 0;
     for (int i = 0; i < s->held.count; i++) {
         mark *m = mark_of(c, s->held.items[i]);
-        m->held = m->last > s->last_sweep || (m->awaited && m->awaited == s->last_search);
+        m->held =
+            m->pinned || m->last > s->last_sweep || (m->awaited && m->awaited == s->last_search);
         if (m->held) {
             s->held.items[left++] = s->held.items[i];
             continue;
@@ -211,7 +239,7 @@ static tb_graph *end(cut *c) {
 
 tb_graph *tbi_next_stage(tbi_stages *stages, const tb_graph *whole, tb_value value,
                          tbi_handover *handover) {
-    cut c = {.stages = stages, .whole = whole, .handover = handover};
+    cut c = {.stages = stages, .whole = whole, .handover = handover, .keeps = true};
     if (!begin(&c))
         return end(&c);
     need(&c, value);
@@ -221,6 +249,7 @@ tb_graph *tbi_next_stage(tbi_stages *stages, const tb_graph *whole, tb_value val
     find_costs(&c);
     const bool searches = whole->find_awaited && stages->searches < MOST_SEARCHES &&
                           mark_of(&c, value)->cost >= COSTLY;
+    keep_results(&c, value);
     if (searches)
         keep_awaited(&c);
     for (int i = 0; i < c.needed.count; i++)
@@ -232,7 +261,7 @@ tb_graph *tbi_next_stage(tbi_stages *stages, const tb_graph *whole, tb_value val
 }
 
 tb_graph *tbi_last_stage(tbi_stages *stages, const tb_graph *whole, tbi_handover *handover) {
-    if (!stages->searches || !stages->held.count)
+    if (!(stages->searches || stages->holds_results) || !stages->held.count)
         return NULL;
     cut c = {.stages = stages, .whole = whole, .handover = handover};
     if (!begin(&c))

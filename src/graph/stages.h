@@ -4,8 +4,9 @@
  * Where the builder can say which values it will still read (`find_awaited` in graph.h), a stage
  * keeps the costly results that those need, and a last stage computes the outputs from them.
  *
- * Elsewhere, as inside a loop, it shows only when a later node reads a result. That node's stage
- * computes the result a second time and keeps it, so a loop's rounds each run twice. */
+ * Elsewhere, as inside a loop that is unrolled, it shows only when a later node reads a result.
+ * That node's stage computes the result a second time and keeps it, so a loop's rounds each run
+ * twice. */
 #ifndef TOMBAC_GRAPH_STAGES_H
 #define TOMBAC_GRAPH_STAGES_H
 
@@ -25,6 +26,7 @@ typedef struct tbi_stages {
     int count, kept_count;
     int searches, last_search; /* for what is awaited */
     int last_sweep;
+    bool holds_results; /* of a loop or branch */
     int64_t bytes_since_sweep;
 } tbi_stages;
 

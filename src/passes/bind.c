@@ -53,7 +53,7 @@ static tb_value bind(tbi_rewriter *r, const tbi_node *node) {
                           false);
     if (node->count == 0)
         return filled(r->graph, node, (tbi_scalar){0});
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < node->input_count && tbi_ops[node->op].op_class != TBI_CONTROL; i++)
         if (tbi_node_of(r->graph, node->inputs[i])->count == 0)
             return without_empty_input(r, node);
     return tbi_keep(r, node);

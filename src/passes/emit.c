@@ -1,5 +1,6 @@
 /* Asks the back end for the steps of each unit, and notes on them which kernels they carry out. */
 #include "base/ints.h"
+#include "passes/bodies.h"
 #include "passes/repeats.h"
 #include "passes/schedule.h"
 
@@ -117,6 +118,8 @@ static tb_status emit_alternative(emitter *e, const tbi_unit *unit, int undone) 
 
 static tb_status emit_with_alternatives(emitter *e, const tbi_unit *unit) {
     tbi_plan *plan = e->plan;
+    if (unit->kernel && unit->kernel->control)
+        return tbi_splice(plan, unit->kernel);
     const int first = plan->alternatives.count, usual = unit->on_trial;
     int merges = 0;
     for (const tbi_unit *part = unit; part->merge; part = part->parts[0])
@@ -133,9 +136,12 @@ static tb_status emit_with_alternatives(emitter *e, const tbi_unit *unit) {
 tb_status tbi_emit_steps(const tbi_schedule *s) {
     emitter e = {.target = s->target, .plan = s->plan};
     tb_status status = TB_OK;
-    for (int i = 0; status == TB_OK && i < s->plan->kernels.count; i++)
+    for (int i = 0; status == TB_OK && i < s->plan->kernels.count; i++) {
         if (s->units[i])
             status = emit_with_alternatives(&e, s->units[i]);
+        if (i < s->plan->prologue_kernels)
+            s->plan->prologue_steps = s->plan->steps.count;
+    }
     tbi_arena_free(&e.repeats.arena);
     return status;
 }

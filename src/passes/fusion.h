@@ -2,14 +2,16 @@
 #ifndef TOMBAC_PASSES_FUSION_H
 #define TOMBAC_PASSES_FUSION_H
 
+#include "passes/bodies.h"
 #include "passes/rewrite.h"
 
-/* A place outside its own buffer where a value is to be written: an output, or a concat's slice. */
+/* A place outside its own buffer where a value is to be written: an output, a concat's slice,
+ * or the start of a loop's or a branch's result. */
 typedef struct tbi_sink {
     struct tbi_sink *next;
     tb_value value;
     tb_value owner; /* the node whose buffer it is, or TB_NO_VALUE for output number `output` */
-    int output;
+    int output;     /* of an owner that has bodies: which of its results */
     tbi_view view;
 } tbi_sink;
 
@@ -22,13 +24,14 @@ typedef struct tbi_group {
     int instrs, buffers; /* upper bounds */
     tb_value first;      /* its nodes in order, through `next` */
     tbi_sink *copies;    /* sinks that no node's kernel could write; each is a kernel */
+    tb_value control;    /* a loop or branch that runs after those copies, in place of any nodes */
 } tbi_group;
 
 typedef enum tbi_role {
     TBI_UNUSED,
     TBI_IN_MEMORY, /* an input or a constant */
     TBI_COMPUTED,  /* by the kernel of its group */
-    TBI_ASSEMBLED  /* a buffer that sinks fill */
+    TBI_ASSEMBLED  /* a buffer that sinks or bodies fill */
 } tbi_role;
 
 /* How a node gets one of its operands. */
@@ -71,7 +74,8 @@ typedef struct tbi_fusion {
     tb_graph *graph;
     bool has_ties;
     tbi_arena arena;
-    tbi_member *members; /* indexed by value */
+    tbi_member *members;    /* indexed by value */
+    tbi_control **controls; /* likewise, from tbi_plan_bodies */
     TBI_LIST(tbi_group) groups;
 } tbi_fusion;
 
@@ -80,7 +84,19 @@ static inline bool tbi_is_anchor(const tbi_node *node) {
 }
 
 static inline bool tbi_fills_own_buffer(const tbi_node *node) {
-    return node->op == OP_CONCAT || (tbi_is_anchor(node) && !node->impl->epilogue);
+    return node->op == OP_CONCAT || tbi_ops[node->op].op_class == TBI_CONTROL ||
+           (tbi_is_anchor(node) && !node->impl->epilogue);
+}
+
+/* Each dense node that a loop or branch reads from memory in turn, and then TB_NO_VALUE. `*cursor`
+ * starts as zero. */
+static inline tb_value tbi_next_operand(const tbi_control *control, int *cursor) {
+    while (control->result_count + *cursor < control->slot_count) {
+        const tbi_slot *slot = &control->slots[control->result_count + (*cursor)++];
+        if (slot->used)
+            return slot->value;
+    }
+    return TB_NO_VALUE;
 }
 
 /* A number or an index, which a kernel has without a load. */

@@ -106,7 +106,9 @@ static void place_forwards(tbi_fusion *f, tb_value value) {
     tbi_member *member = &f->members[value];
     if (member->role == TBI_ASSEMBLED) {
         member->after = member->group =
-            open_group(f, (tbi_group){.base = f->groups.count, .copies = member->sinks});
+            open_group(f, (tbi_group){.base = f->groups.count,
+                                      .copies = member->sinks,
+                                      .control = tbi_has_bodies(node) ? value : TB_NO_VALUE});
         return;
     }
     for (int i = 0; i < node->input_count; i++) {
@@ -178,6 +180,9 @@ static void place_backwards(tbi_fusion *f, tb_value value, int last) {
     tbi_member *member = &f->members[value];
     if (member->role == TBI_ASSEMBLED) {
         note_copies(f, member->group);
+        for (int i = 0, source;
+             tbi_has_bodies(node) && (source = tbi_next_operand(f->controls[value], &i));)
+            note_reader(f, source, member->group, true);
         return;
     }
     for (const tbi_sink *sink = member->sinks; sink; sink = sink->next)
@@ -215,6 +220,9 @@ static void find_stores(tbi_fusion *f) {
             tb_value source = tbi_source(f->graph, sink->value, NULL);
             f->members[source].stored |= !tbi_is_inline_leaf(f, source);
         }
+        for (int i = 0, source;
+             group->control && (source = tbi_next_operand(f->controls[group->control], &i));)
+            f->members[source].stored = true;
         for (tb_value v = group->first; v; v = f->members[v].next) {
             const tbi_node *node = tbi_node_of(f->graph, v);
             for (int i = 0; i < node->input_count; i++) {

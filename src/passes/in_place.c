@@ -5,7 +5,8 @@
  * A copy from one version to the same place in the next then does nothing and is dropped, and a
  * scatter has only its updates to store. In return, all that read a version must run before the
  * next is written. So must all that can fault, so that a refused run changes no input. Where no
- * order allows that, the output is computed in scratch memory and copied last. */
+ * order allows that, the output is computed in scratch memory and copied last, or in a loop
+ * the two buffers take turns. */
 #include <string.h>
 
 #include "base/deadline.h"
@@ -65,21 +66,6 @@ static int scatter_source(const tbi_plan *plan, const tbi_kernel *k) {
                : NONE;
 }
 
-enum { MOST_ACCESSES = TBI_MAX_INSTRS + TBI_MAX_ROLES };
-
-/* Lists the buffers that a kernel writes, or that it reads, and says how many. */
-static int list_buffers(const tbi_kernel *k, bool written, int buffers[MOST_ACCESSES]) {
-    int count = 0;
-    for (const tbi_instr *instr = k->instrs; instr < k->instrs + k->instr_count; instr++)
-        if (instr->access >= 0 && instr->op != OP_IOTA && (instr->op == OP_STORE) == written)
-            buffers[count++] = tbi_access_of(k, instr)->buffer;
-    for (int i = 0; !written && i < k->operand_count; i++)
-        buffers[count++] = k->operands[i].buffer;
-    if (written && k->result >= 0)
-        buffers[count++] = k->result;
-    return count;
-}
-
 /* Versions */
 
 static void find_writers(const updater *u) {
@@ -90,10 +76,9 @@ static void find_writers(const updater *u) {
     for (int i = 0; i < plan->kernels.count; i++) {
         const tbi_kernel *k = &plan->kernels.items[i];
         const int from = k->anchor ? scatter_source(plan, k) : copy_source(k);
-        int written[MOST_ACCESSES];
-        for (int j = list_buffers(k, true, written) - 1; j >= 0; j--) {
-            const tbi_buffer *to = &all[written[j]];
-            version *v = &u->versions[written[j]];
+        for (int j = 0, written; (written = tbi_next_written(k, &j)) >= 0;) {
+            const tbi_buffer *to = &all[written];
+            version *v = &u->versions[written];
             v->first_writer = v->first_writer == NONE ? i : v->first_writer;
             v->last_writer = i;
             if (v->origin == NONE && from != NONE && all[from].count == to->count &&
@@ -177,22 +162,21 @@ static void add_edge(waiting *w, int from, int to, int tie) {
  */
 static void add_edges_of_kernel(const updater *u, waiting *w, int index) {
     const tbi_kernel *k = &u->plan->kernels.items[index];
-    int buffers[MOST_ACCESSES];
-    for (int i = list_buffers(k, false, buffers) - 1; i >= 0; i--) {
-        add_edge(w, w->latest_writers[buffers[i]], index, NONE);
-        const int next = overwriter_of(u, buffers[i]);
+    for (int i = 0, buffer; (buffer = tbi_next_read(k, &i)) >= 0;) {
+        add_edge(w, w->latest_writers[buffer], index, NONE);
+        const int next = overwriter_of(u, buffer);
         if (next == NONE || is_idle_copy(u, k))
             continue;
         const int writer = u->versions[next].first_writer;
-        if (writer != index || !can_overwrite(u->plan, k, buffers[i], next))
+        if (writer != index || !can_overwrite(u->plan, k, buffer, next))
             add_edge(w, index, writer, u->versions[next].tie);
     }
-    for (int i = list_buffers(k, true, buffers) - 1; i >= 0; i--) {
-        if (w->latest_writers[buffers[i]] != index)
-            add_edge(w, w->latest_writers[buffers[i]], index, NONE);
-        w->latest_writers[buffers[i]] = index;
+    for (int i = 0, buffer; (buffer = tbi_next_written(k, &i)) >= 0;) {
+        if (w->latest_writers[buffer] != index)
+            add_edge(w, w->latest_writers[buffer], index, NONE);
+        w->latest_writers[buffer] = index;
     }
-    if (can_fault(u->plan, k))
+    if (tbi_guards_ties(u->request) && can_fault(u->plan, k))
         add_edge(w, index, u->plan->kernels.count, NONE);
 }
 
@@ -271,9 +255,8 @@ static tb_status add_kernel(const updater *u, tbi_kernel k) {
     for (int i = 0; i < k.operand_count; i++)
         move_to_input(u, &k.operands[i].buffer);
     move_to_input(u, &k.result);
-    int written[MOST_ACCESSES];
-    for (int i = list_buffers(&k, true, written) - 1; i >= 0; i--)
-        k.updates_input |= u->plan->buffers.items[written[i]].kind == TBI_BUFFER_INPUT;
+    for (int i = 0, written; (written = tbi_next_written(&k, &i)) >= 0;)
+        k.updates_input |= u->plan->buffers.items[written].kind == TBI_BUFFER_INPUT;
     return TBI_APPEND(&u->plan->arena, u->plan->kernels, k);
 }
 
@@ -319,7 +302,9 @@ static tb_status update(updater *u) {
         if (*next < count && !is_idle_copy(u, &kernels[*next]))
             TBI_TRY(add_kernel(u, kernels[*next]));
     for (int i = 0; i < outputs; i++)
-        if (u->copied[i])
+        if (u->request->loop)
+            u->request->loop->swapped[i] = u->copied[i];
+        else if (u->copied[i])
             TBI_TRY(add_copy(u, i));
     return TB_OK;
 }

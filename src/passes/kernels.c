@@ -33,9 +33,9 @@ static int buffer_of(writer *w, tb_value value) {
                    : tbi_plan_add_buffer(w->plan, TBI_BUFFER_SCRATCH, node->dtype, node->count);
 }
 
-/* Gives the node a fault record. Returns its number within the kernel, so that kernels which do the
- * same work keep the same source. */
-static int64_t add_fault_site(writer *w, const tbi_node *node) {
+/* Adds a fault record. Returns its number within the kernel, so that kernels which do the same work
+ * keep the same source. */
+static int64_t add_record(writer *w, tbi_fault_site added) {
     tbi_plan *plan = w->plan;
     int number = plan->fault_sites.count;
     tbi_fault_site *site = TBI_PUSH(&plan->arena, plan->fault_sites);
@@ -44,13 +44,17 @@ static int64_t add_fault_site(writer *w, const tbi_node *node) {
         w->kernel.fault = tbi_plan_add_buffer(plan, TBI_BUFFER_FAULT, TB_I64, 0);
     if (!site || w->kernel.fault < 0)
         return 0;
-    *site =
-        (tbi_fault_site){tbi_fault_origin_of(w->f->graph, node), tbi_can_fault(w->f->graph, node)};
+    *site = added;
     tbi_buffer *records = &plan->buffers.items[w->kernel.fault];
     if (first)
         records->index = number;
     records->count += sizeof(tbi_fault) / sizeof(int64_t);
     return number - records->index;
+}
+
+static int64_t add_fault_site(writer *w, const tbi_node *node) {
+    tb_graph *g = w->f->graph;
+    return add_record(w, (tbi_fault_site){tbi_fault_origin_of(g, node), tbi_can_fault(g, node)});
 }
 
 static tbi_instr *add_instr(writer *w, tbi_op op, tb_dtype dtype, int64_t count) {
@@ -176,9 +180,23 @@ static void store(writer *w, int from, int buffer, const tbi_view *view) {
     add_access(w, instr, buffer, view);
 }
 
+/* A result with no projection has a buffer all the same, if the loop itself reads it. */
+static int buffer_of_result(writer *w, tb_value control, int index) {
+    tbi_slot *slot = &w->f->controls[control]->slots[index];
+    if (slot->value)
+        return buffer_of(w, slot->value);
+    const tbi_node *node = tbi_output_node(tbi_body(tbi_node_of(w->f->graph, control), 0), index);
+    if (slot->buffer <= 0)
+        slot->buffer = tbi_plan_add_buffer(w->plan, TBI_BUFFER_SCRATCH, node->dtype, node->count);
+    return slot->buffer;
+}
+
 static void store_sink(writer *w, int from, const tbi_sink *sink) {
-    store(w, from, sink->owner ? buffer_of(w, sink->owner) : w->first_output + sink->output,
-          &sink->view);
+    const int buffer = !sink->owner ? w->first_output + sink->output
+                       : tbi_has_bodies(tbi_node_of(w->f->graph, sink->owner))
+                           ? buffer_of_result(w, sink->owner, sink->output)
+                           : buffer_of(w, sink->owner);
+    store(w, from, buffer, &sink->view);
 }
 
 static void take_anchor(writer *w, tb_value value) {
@@ -227,8 +245,12 @@ static void write_node(writer *w, tb_value value, int group) {
 
 static void begin_kernel(writer *w, int64_t outer, int64_t length, int64_t inner) {
     w->number++;
-    w->kernel =
-        (tbi_kernel){.outer = outer, .length = length, .inner = inner, .result = -1, .fault = -1};
+    w->kernel = (tbi_kernel){.outer = outer,
+                             .length = length,
+                             .inner = inner,
+                             .operands = w->operands,
+                             .result = -1,
+                             .fault = -1};
 }
 
 static tb_status end_kernel(writer *w, const char *label) {
@@ -239,7 +261,7 @@ static tb_status end_kernel(writer *w, const char *label) {
     k->label = tbi_arena_copy(&w->plan->arena, label, strlen(label) + 1);
     k->instrs = tbi_arena_copy(arena, w->instrs, (size_t)k->instr_count * sizeof(tbi_instr));
     k->accesses = tbi_arena_copy(arena, w->accesses, (size_t)k->access_count * sizeof(tbi_access));
-    k->operands = tbi_arena_copy(arena, w->operands, (size_t)k->operand_count * sizeof(tbi_access));
+    k->operands = tbi_arena_copy(arena, k->operands, (size_t)k->operand_count * sizeof(tbi_access));
     tbi_kernel *added = TBI_PUSH(arena, w->plan->kernels);
     if (!added || arena->failed || !k->label)
         return tbi_out_of_memory();
@@ -257,12 +279,46 @@ static tb_status write_copy(writer *w, const tbi_sink *sink) {
     return end_kernel(w, label ? label : "");
 }
 
+/* The slots that no body uses share an empty buffer. The bodies' fault records are the kernel's. */
+static tb_status write_control(writer *w, tb_value value) {
+    const tbi_node *node = tbi_node_of(w->f->graph, value);
+    const tbi_control *control = w->f->controls[value];
+    const tbi_member *member = &w->f->members[value];
+    tbi_kernel *k = &w->kernel;
+    begin_kernel(w, 1, 1, 1);
+    k->anchor = node;
+    k->control = control;
+    k->operand_count = control->slot_count;
+    k->written_operands = control->result_count;
+    k->operands = TBI_NEW(&w->f->arena, tbi_access, control->slot_count);
+    const int unused = tbi_plan_add_buffer(w->plan, TBI_BUFFER_SCRATCH, TB_U8, 0);
+    for (int i = 0; k->operands && i < control->slot_count; i++) {
+        const tbi_slot *slot = &control->slots[i];
+        const int operand = i - control->result_count;
+        tbi_access *access = &k->operands[i];
+        if (operand >= 0)
+            tbi_source(w->f->graph, node->inputs[operand], &access->view);
+        access->buffer = !slot->used   ? unused
+                         : operand < 0 ? buffer_of_result(w, value, i)
+                                       : buffer_of(w, slot->value);
+        if (access->buffer >= 0)
+            w->plan->buffers.items[access->buffer].reads++;
+    }
+    if (member->stored || member->output >= 0)
+        k->result = buffer_of(w, value);
+    for (int i = 0; i < tbi_body_count(node); i++)
+        for (int j = 0; j < control->bodies[i].plan->fault_sites.count; j++)
+            add_record(w, control->bodies[i].plan->fault_sites.items[j]);
+    TBI_TRY(tbi_memory_status(k->operands && !w->plan->arena.failed));
+    return end_kernel(w, node->label ? node->label : "");
+}
+
 static tb_status write_group(writer *w, int index) {
     const tbi_group *group = &w->f->groups.items[index];
     for (const tbi_sink *sink = group->copies; sink; sink = sink->next)
         TBI_TRY(write_copy(w, sink));
     if (!group->first)
-        return TB_OK;
+        return group->control ? write_control(w, group->control) : TB_OK;
     begin_kernel(w, group->outer, group->length, group->inner);
     tbi_text *labels = &w->labels;
     const char *previous = "";

@@ -241,7 +241,8 @@ static tb_value lay_out(tbi_rewriter *r, const tbi_node *node) {
         return tbi_keep(r, &moved);
     }
     tbi_op_class c = tbi_ops[node->op].op_class;
-    if (c == TBI_LEAF || c == TBI_ANCHOR || (c == TBI_COMPOSITE && node->op != OP_SOFTMAX))
+    if (c == TBI_LEAF || c == TBI_ANCHOR || c == TBI_CONTROL ||
+        (c == TBI_COMPOSITE && node->op != OP_SOFTMAX))
         return tbi_keep(r, node);
     tb_value lead = find_lead(r, node), source;
     tbi_view view;

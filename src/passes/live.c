@@ -195,6 +195,21 @@ static bool sink_copy(tbi_fusion *f, tb_value copy) {
     return sink && attach(f, sink);
 }
 
+static void need_operands(tbi_fusion *f, tb_value value) {
+    const tbi_control *control = f->controls[value];
+    for (int i = 0; i < control->result_count; i++) {
+        const tb_value initial = control->slots[i].initial;
+        const tbi_node *node = tbi_node_of(f->graph, initial);
+        const tbi_sink sink = {NULL, initial, value, i, tbi_view_dense(&node->shape)};
+        if (initial && node->count)
+            add_sink(f, sink, &f->members[value].sinks);
+    }
+    for (int i = 0, source; (source = tbi_next_operand(control, &i));) {
+        need(f, source);
+        f->members[source].readers++;
+    }
+}
+
 static void mark_live(tbi_fusion *f) {
     for (tb_value v = f->graph->nodes.count - 1; v > 0; v--) {
         const tbi_node *node = tbi_node_of(f->graph, v);
@@ -203,7 +218,12 @@ static void mark_live(tbi_fusion *f) {
             continue;
         if (node->op == OP_CONCAT)
             sink_parts(f, v);
-        if (node->op == OP_CONCAT || (node->op == OP_COPY && !member->sinks && sink_copy(f, v))) {
+        else if (node->op == OP_PROJECTION)
+            need(f, node->inputs[0]);
+        else if (tbi_has_bodies(node))
+            need_operands(f, v);
+        if (node->op == OP_CONCAT || tbi_ops[node->op].op_class == TBI_CONTROL ||
+            (node->op == OP_COPY && !member->sinks && sink_copy(f, v))) {
             member->role = TBI_ASSEMBLED;
             continue;
         }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "passes/bodies.h"
 #include "passes/fusion.h"
 #include "passes/schedule.h"
 #include "passes/ties.h"
@@ -34,12 +35,15 @@ static tb_status fuse(tbi_fusion *f, const tbi_request *request, tbi_plan *plan)
                        : tbi_view_dense(&tbi_node_of(request->graph, request->outputs[i])->shape);
     TBI_TRY(tbi_find_groups(f, views));
     TBI_TRY(tbi_describe_kernels(f, views, plan));
-    return request->ties ? tbi_update_in_place(plan, request) : TB_OK;
+    TBI_TRY(request->ties ? tbi_update_in_place(plan, request) : TB_OK);
+    return request->loop ? tbi_find_prologue(plan, request) : TB_OK;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies nest */
 static tb_status fill(const tbi_request *request, const tbi_target *target, tbi_plan *plan) {
     TBI_TRY(run_passes(request, target, &plan->graph));
-    tbi_fusion f = {.target = target, .graph = plan->graph, .has_ties = request->ties};
+    tbi_fusion f = {.target = target, .graph = plan->graph, .has_ties = tbi_guards_ties(request)};
+    TBI_TRY(tbi_plan_bodies(target, plan, &f.controls));
     tb_status status = fuse(&f, request, plan);
     tbi_arena_free(&f.arena);
     TBI_TRY(status);

@@ -4,6 +4,14 @@
 
 #include "plan/backend.h"
 
+/* What the plan of a loop's body has beyond any other. */
+typedef struct tbi_loop_request {
+    bool *varies; /* for each input: it differs from trip to trip */
+    /* Set for each tied output that cannot be computed in place. It then keeps its own buffer,
+     * which the loop swaps with the input's after each trip. */
+    bool *swapped;
+} tbi_loop_request;
+
 /* What to compute, and how the caller's tensors lie in their buffers. */
 typedef struct tbi_request {
     const tb_graph *graph; /* only read; the plan retains it */
@@ -16,7 +24,15 @@ typedef struct tbi_request {
     /* NULL, or for each output the input whose buffer it takes over, or -1. The two have one dtype
      * and one view, and the output's own buffer stays unused. */
     const int *ties;
+    bool is_body;                 /* of a loop or a branch */
+    const tbi_loop_request *loop; /* NULL but for a loop's body */
 } tbi_request;
+
+/* Whether a run that faults must leave the tied inputs as they were. Those of a body are not the
+ * caller's tensors, or only where the body cannot fault. */
+static inline bool tbi_guards_ties(const tbi_request *request) {
+    return request->ties && !request->is_body;
+}
 
 /* Runs the passes and the back end. Time and memory grow with the nodes, not with the weights:
  * constants are only named, for the runtime to fold. */

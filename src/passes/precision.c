@@ -59,9 +59,22 @@ static tb_dtype attention_dtype(const tbi_rewriter *r, const tbi_node *node, tb_
     return is_cache && a->queries <= FEW_QUERIES && wanted != TB_F32 ? keys->dtype : wanted;
 }
 
+/* A body takes the dtypes that it was built for. */
+static tb_value with_operands_as_before(tbi_rewriter *r, const tbi_node *node) {
+    tb_value *inputs = TBI_NEW(&r->arena, tb_value, node->input_count);
+    for (int i = 0; inputs && i < node->input_count; i++)
+        inputs[i] =
+            cast_operand(r->graph, node->inputs[i], tbi_node_of(r->from, r->old_inputs[i])->dtype);
+    tbi_node changed = *node;
+    changed.inputs = inputs;
+    return inputs ? tbi_add_node(r->graph, &changed) : TB_NO_VALUE;
+}
+
 static tb_value set_precision(tbi_rewriter *r, const tbi_node *node) {
     tb_dtype to = dtype_of(r->target->precision);
     tbi_op_class c = tbi_ops[node->op].op_class;
+    if (c == TBI_CONTROL)
+        return with_operands_as_before(r, node);
     if (tbi_compute_dtype(node->dtype) != TB_F32 || c == TBI_LEAF || c == TBI_VIEW ||
         node->op == OP_CAST || tbi_is_narrow_product(r->graph, node) ||
         (c == TBI_JOIN && tbi_updates_tied_input(r, node)))

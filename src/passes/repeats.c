@@ -95,10 +95,6 @@ static void note_kernel(likeness *l, const tbi_kernel *k) {
     note_accesses(l, k->operand_count, k->operands);
 }
 
-static bool names_buffer(const tbi_step_arg *arg) {
-    return arg->kind == TBI_STEP_BUFFER || arg->kind == TBI_STEP_TENSOR_MAP;
-}
-
 static tb_status repeat(const emitted *earlier, likeness *l, tbi_plan *plan) {
     for (int i = earlier->first_scratch; i < earlier->end_scratch; i++) {
         const tbi_buffer like = plan->buffers.items[i];
@@ -109,7 +105,7 @@ static tb_status repeat(const emitted *earlier, likeness *l, tbi_plan *plan) {
         const tbi_step *added = &plan->steps.items[plan->steps.count - 1];
         tbi_step_arg *args = (tbi_step_arg *)added->args; /* its own copy */
         for (int j = 0; j < added->arg_count; j++)
-            if (names_buffer(&args[j]))
+            if (tbi_names_buffer(&args[j]))
                 args[j].index = l->buffers[args[j].index];
     }
     return TB_OK;
@@ -131,7 +127,7 @@ static emitted *remember(tbi_arena *arena, likeness *l, int first, int first_scr
         tbi_step_arg *args = tbi_arena_copy(arena, step->args, step->arg_count * sizeof *args);
         step->args = args;
         for (int j = 0; args && j < step->arg_count; j++)
-            if (names_buffer(&args[j]) && (args[j].index = place_of(l, args[j].index)) < 0)
+            if (tbi_names_buffer(&args[j]) && (args[j].index = place_of(l, args[j].index)) < 0)
                 return NULL;
     }
     return l->overflows ? NULL : tbi_arena_copy(arena, &e, sizeof e);

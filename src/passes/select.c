@@ -123,7 +123,7 @@ static tb_value with_dense_constants(tbi_rewriter *r, const tbi_node *node) {
 static tb_value select_node(tbi_rewriter *r, const tbi_node *node) {
     const tb_value *inputs = node->inputs;
     tb_value checked[TBI_MAX_ROLES];
-    if (r->request->ties && (node->op == OP_GATHER || node->op == OP_SCATTER)) {
+    if (tbi_guards_ties(r->request) && (node->op == OP_GATHER || node->op == OP_SCATTER)) {
         inputs = memcpy(checked, node->inputs, (size_t)node->input_count * sizeof *inputs);
         checked[TBI_INDICES] = tbi_checked_indices(r, node);
     }

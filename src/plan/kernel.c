@@ -39,6 +39,27 @@ bool tbi_kernel_reads(const tbi_kernel *kernel, int buffer) {
     return tbi_load_from(kernel, buffer);
 }
 
+/* Goes through the instructions, and then through the first `operands`. */
+static int next_buffer(const tbi_kernel *k, bool stores, int operands, int *cursor) {
+    while (*cursor < k->instr_count) {
+        const tbi_instr *instr = &k->instrs[(*cursor)++];
+        if (instr->access >= 0 && instr->op != OP_IOTA && (instr->op == OP_STORE) == stores)
+            return tbi_access_of(k, instr)->buffer;
+    }
+    const int operand = (*cursor)++ - k->instr_count;
+    return operand < operands              ? k->operands[operand].buffer
+           : operand == operands && stores ? k->result
+                                           : -1;
+}
+
+int tbi_next_written(const tbi_kernel *kernel, int *cursor) {
+    return next_buffer(kernel, true, kernel->written_operands, cursor);
+}
+
+int tbi_next_read(const tbi_kernel *kernel, int *cursor) {
+    return next_buffer(kernel, false, kernel->operand_count, cursor);
+}
+
 tbi_kernel *tbi_kernel_copy(tbi_arena *arena, const tbi_kernel *kernel) {
     tbi_kernel k = *kernel;
     k.instrs = tbi_arena_copy(arena, k.instrs, (size_t)k.instr_count * sizeof *k.instrs);
@@ -52,7 +73,9 @@ static void print_access(const tbi_plan *plan, const tbi_access *access, tbi_tex
                                         [TBI_BUFFER_OUTPUT] = "output",
                                         [TBI_BUFFER_CONSTANT] = "constant",
                                         [TBI_BUFFER_SCRATCH] = "scratch",
-                                        [TBI_BUFFER_FAULT] = "fault"};
+                                        [TBI_BUFFER_FAULT] = "fault",
+                                        [TBI_BUFFER_ROW] = "row",
+                                        [TBI_BUFFER_ALTERNATING] = "alternating"};
     const tbi_view *view = &access->view;
     if (access->buffer >= 0)
         tbi_text_printf(text, " %s@%d", kinds[plan->buffers.items[access->buffer].kind],
@@ -88,6 +111,8 @@ void tbi_kernel_print(const tbi_plan *plan, const tbi_kernel *kernel, tbi_text *
             tbi_text_printf(text, " %%%d", instr->in[j]);
         if (instr->op == OP_CONSTANT && tbi_is_float(instr->dtype))
             tbi_text_printf(text, " %g", instr->imm.f);
+        else if (instr->op == OP_PARAM && instr->imm.i == TBI_PARAM_TRIP)
+            tbi_text_add(text, " trip");
         else if (instr->op == OP_CONSTANT || instr->op == OP_PARAM)
             tbi_text_printf(text, " %" PRId64, instr->imm.i);
         if (instr->access >= 0)

@@ -63,6 +63,10 @@ typedef struct tbi_kernel {
     /* It overwrites a tied input, so its place among the kernels matters beyond what it reads. A
      * scatter whose `result` is its data's buffer stores only its updates. */
     bool updates_input;
+    /* Set if the anchor is a loop or a branch (passes/bodies.h). No back end sees such a kernel. It
+     * has no instructions, and it also writes so many of its first operands. */
+    const struct tbi_control *control;
+    int written_operands;
 } tbi_kernel;
 
 static inline const tbi_instr *tbi_instr_input(const tbi_kernel *kernel, const tbi_instr *instr,
@@ -81,6 +85,10 @@ const tbi_instr *tbi_store_to(const tbi_kernel *kernel, int buffer);
 const tbi_instr *tbi_load_from(const tbi_kernel *kernel, int buffer);
 /* Whether the kernel reads the buffer, by an instruction or as an operand of its anchor. */
 bool tbi_kernel_reads(const tbi_kernel *kernel, int buffer);
+/* Each buffer that the kernel writes in turn, and then -1. `*cursor` starts as zero. */
+int tbi_next_written(const tbi_kernel *kernel, int *cursor);
+/* The same for those that it reads. */
+int tbi_next_read(const tbi_kernel *kernel, int *cursor);
 /* A copy that may be edited, or NULL with the arena failed. */
 tbi_kernel *tbi_kernel_copy(tbi_arena *arena, const tbi_kernel *kernel);
 

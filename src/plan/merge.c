@@ -28,10 +28,12 @@ static bool depends_on(const tbi_unit *reader, const tbi_unit *writer) {
 const tbi_kernel *tbi_take_reader(tbi_unit *unit) {
     const tbi_schedule *schedule = unit->schedule;
     const int after = unit->parts[unit->count - 1]->place + 1;
-    const int end = (int)tbi_min(after + FURTHEST_MOVE, schedule->plan->kernels.count);
+    const tbi_plan *plan = schedule->plan;
+    const int last = after <= plan->prologue_kernels ? plan->prologue_kernels : plan->kernels.count;
+    const int end = (int)tbi_min(after + FURTHEST_MOVE, last);
     for (int place = after; place < end && unit->count < TBI_MAX_PARTS; place++) {
         const tbi_unit *next = schedule->units[place];
-        if (next && next->kernel && next->kernel->updates_input)
+        if (next && next->kernel && !tbi_can_merge(next->kernel))
             return NULL;
         if (!next || !depends_on(next, unit))
             continue;

@@ -48,9 +48,15 @@ typedef struct tbi_merge {
     tb_status (*emit)(const tbi_unit *unit);
 } tbi_merge;
 
+/* An update of an input, a loop and a branch stay where they are, and nothing is moved past them.
+ */
+static inline bool tbi_can_merge(const tbi_kernel *kernel) {
+    return !kernel->updates_input && !kernel->control;
+}
+
 /* Adds the next kernel that reads anything which the unit writes as a part, and returns it; NULL if
  * there is none to take. No kernel in between needs the unit, so all of it can run in that one's
- * place. Nothing is moved past an update of an input. To give parts back, lower `unit->count`. */
+ * place. To give parts back, lower `unit->count`. */
 const tbi_kernel *tbi_take_reader(tbi_unit *unit);
 /* Makes a copy of `state` the unit's. False, with the schedule's arena failed, if memory ran out.
  */

@@ -58,6 +58,16 @@ static void own_string(tbi_plan *plan, const char **string) {
         *string = tbi_arena_copy(&plan->arena, *string, strlen(*string) + 1);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies nest */
+size_t tbi_plan_bytes(const tbi_plan *plan) {
+    size_t bytes =
+        sizeof *plan + tbi_arena_bytes(&plan->arena) + tbi_arena_bytes(&plan->descriptions);
+    for (int i = 0; i < plan->bodies.count; i++)
+        bytes += tbi_plan_bytes(plan->bodies.items[i]);
+    return bytes + (plan->graph ? tbi_arena_bytes(&plan->graph->arena) : 0);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
 tb_status tbi_plan_strip(tbi_plan *plan) {
     for (int i = 0; i < plan->fault_sites.count; i++) {
         own_string(plan, &plan->fault_sites.items[i].origin.label);
@@ -71,12 +81,17 @@ tb_status tbi_plan_strip(tbi_plan *plan) {
     tbi_arena_free(&plan->descriptions);
     tb_graph_free(plan->graph);
     plan->graph = NULL;
+    for (int i = 0; i < plan->bodies.count; i++)
+        TBI_TRY(tbi_plan_strip(plan->bodies.items[i]));
     return plan->arena.failed ? tbi_out_of_memory() : TB_OK;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
 void tbi_plan_free(tbi_plan *plan) {
     if (!plan)
         return;
+    for (int i = 0; i < plan->bodies.count; i++)
+        tbi_plan_free(plan->bodies.items[i]);
     tb_graph_free(plan->graph);
     tbi_arena_free(&plan->descriptions);
     tbi_arena_free(&plan->arena);

@@ -74,10 +74,33 @@ static void nonsense_with_a_right_checksum_is_refused_or_runs(void **state) {
     change_bytes_of(VERSION_1_VARIANTS, TB_DIMS(3, 20));
 }
 
+/* A branch within a loop. Its condition and its number of trips both end it, whatever one byte
+ * says.
+ */
+static void nonsense_in_bodies_is_refused_or_runs(void **state) {
+    (void)state;
+    tb_graph *g = tb_graph_create();
+    const tb_value x = tb_input(g, "x", TB_F32, TB_DIMS(3, 4));
+    const tb_value trip = tb_loop_begin(g, tb_int(g, 3), TB_NO_VALUE);
+    const tb_value sum = tb_loop_carry(g, tb_take(g, x, tb_int(g, 0), 0));
+    const tb_value top = tb_reduce(g, TB_MAX, sum, 0, NULL, false);
+    tb_if_begin(g, tb_binary(g, TB_GT, top, tb_float(g, 0.2)));
+    tb_if_else(g, 1, &sum);
+    tb_if_end(g, 1, (tb_value[]){tb_add(g, sum, tb_take(g, x, trip, 0), TB_NO_VALUE)});
+    tb_loop_end(g, tb_binary(g, TB_LT, tb_add(g, top, trip, TB_NO_VALUE), tb_float(g, 9)), 2,
+                (tb_value[]){tb_result(g, 0), top});
+    tb_output(g, "y", tb_result(g, 1));
+    tb_model *model = compile_graph(g, on_cpu(1));
+    test_assert_ok(tb_model_save(model, "bodies.tombac"));
+    tb_model_free(model);
+    change_bytes_of("bodies.tombac", TB_DIMS(3, 4));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(damage_is_named),
         cmocka_unit_test(nonsense_with_a_right_checksum_is_refused_or_runs),
+        cmocka_unit_test(nonsense_in_bodies_is_refused_or_runs),
     };
     enter_scratch_folder();
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

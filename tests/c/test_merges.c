@@ -35,7 +35,7 @@ static tbi_plan *plan_on(const char *device, const test_case *c) {
     tb_value outputs[2];
     for (int i = 0; i < c->graph->outputs.count; i++)
         outputs[i] = c->graph->outputs.items[i].value;
-    tbi_request request = {c->graph, c->graph->outputs.count, outputs, NULL, NULL, TBI_EXACT, NULL};
+    tbi_request request = {c->graph, c->graph->outputs.count, .outputs = outputs};
     tbi_plan *plan;
     test_assert_ok(tbi_make_plan(&request, &engine.target, &plan));
     tbi_engine_free(&engine);

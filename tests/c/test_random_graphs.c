@@ -1,5 +1,5 @@
-/* Seeded random graphs, as models (fused, unfused, in other precisions, with open sizes and with
- * outputs that overwrite inputs) and as calls.
+/* Seeded random graphs, as models (fused, unfused, in other precisions, with open sizes, with
+ * outputs that overwrite inputs, and with loops and branches) and as calls.
  * TOMBAC_TEST_GRAPHS says how many, and TOMBAC_TEST_SEED numbers the first. */
 #include "base/ints.h"
 #include "graph/reference.h"
@@ -50,19 +50,28 @@ static void with_open_sizes(void **state) {
     }
 }
 
-static void with_ties(void **state) {
-    (void)state;
+static void run_with_ties(const char *manner, bool has_bodies) {
     for (int64_t i = 0; i < test_setting("TOMBAC_TEST_GRAPHS", 1000); i++) {
-        test_case *c = seeded_case(i, "with ties");
+        test_case *c = seeded_case(i, manner);
         c->options.no_fusion = i % 7 == 6;
         c->options.precision = i % 5 == 4 ? TB_PRECISION_FP32 + i % 4 : TB_PRECISION_DEFAULT;
         c->open = i % 2 ? TBI_OPEN_SIDES : TBI_EXACT;
-        random_graph_with_ties(c);
+        random_graph_with_ties(c, has_bodies);
         c->strided = !case_pick(c, 0, 3);
         c->options.threads = (int)case_pick(c, 0, 3);
-        c->extended = i >= 4;
+        c->extended = i >= (has_bodies ? 2 : 4);
         case_run(c);
     }
+}
+
+static void with_ties(void **state) {
+    (void)state;
+    run_with_ties("with ties", false);
+}
+
+static void with_loops_and_branches(void **state) {
+    (void)state;
+    run_with_ties("with loops and branches", true);
 }
 
 static struct {
@@ -134,9 +143,9 @@ static void as_calls(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest models[] = {cmocka_unit_test(as_models),
-                                        cmocka_unit_test(with_open_sizes),
-                                        cmocka_unit_test(with_ties)};
+    const struct CMUnitTest models[] = {
+        cmocka_unit_test(as_models), cmocka_unit_test(with_open_sizes), cmocka_unit_test(with_ties),
+        cmocka_unit_test(with_loops_and_branches)};
     const struct CMUnitTest calls[] = {cmocka_unit_test(as_calls)};
     return cmocka_run_group_tests(models, NULL, NULL) + run_on_each_device(calls, 1);
 }

@@ -77,12 +77,7 @@ static void end_decoder(decoder d) {
     tb_model_free(d.model);
 }
 
-/* Sets `waits`. The mask is a view with gaps, and the inputs are freed while the run is queued. */
-static tb_status step(decoder *d, tb_device *tokens_on, int token, int place) {
-    tb_tensor *wide =
-        numbers(NULL, TB_I64, 8, (double[]){place > 0, 9, place > 1, 9, place > 2, 9, 0, 9});
-    tb_tensor *inputs[] = {numbers(tokens_on, TB_I32, 1, (double[]){token}),
-                           view_of(wide, 1, &(int64_t){4}, STRIDES(2), 0)};
+static void watch(void) {
     real = current_device->driver;
     watched = *real;
     watched.upload = upload;
@@ -91,6 +86,15 @@ static tb_status step(decoder *d, tb_device *tokens_on, int token, int place) {
     watched.poll_event = real->poll_event ? poll_event : NULL;
     current_device->driver = &watched;
     waits = 0;
+}
+
+/* Sets `waits`. The mask is a view with gaps, and the inputs are freed while the run is queued. */
+static tb_status step(decoder *d, tb_device *tokens_on, int token, int place) {
+    tb_tensor *wide =
+        numbers(NULL, TB_I64, 8, (double[]){place > 0, 9, place > 1, 9, place > 2, 9, 0, 9});
+    tb_tensor *inputs[] = {numbers(tokens_on, TB_I32, 1, (double[]){token}),
+                           view_of(wide, 1, &(int64_t){4}, STRIDES(2), 0)};
+    watch();
     const tb_status status = tb_state_run(d->state, 2, inputs, 1, &d->sum, d->stream);
     current_device->driver = real;
     FREE_TENSORS(wide, inputs[0], inputs[1]);
@@ -132,9 +136,34 @@ static void the_device_checks_its_own_inputs(void **unused) {
     end_decoder(d);
 }
 
+/* It adds 1 forty times, which either a count or the sum itself decides. */
+static void a_loop_waits_only_for_its_condition(void **unused) {
+    (void)unused;
+    for (int by_data = 0; by_data < 2; by_data++) {
+        tb_graph *g = tb_graph_create();
+        tb_value x = tb_input(g, "x", TB_F32, TB_DIMS(1));
+        tb_loop_begin(g, by_data ? TB_NO_VALUE : tb_int(g, 40), TB_NO_VALUE);
+        x = tb_add(g, tb_loop_carry(g, x), tb_int(g, 1), TB_NO_VALUE);
+        tb_loop_end(g, by_data ? tb_binary(g, TB_LT, x, tb_int(g, 40)) : TB_NO_VALUE, 1, &x);
+        tb_output(g, "sum", tb_result(g, 0));
+        decoder d = {.model = compile_graph(g, current_options())};
+        test_assert_ok(tb_stream_create(current_device, &d.stream));
+        tb_tensor *zero = numbers(current_device, TB_F32, 1, (double[]){0});
+        watch();
+        const tb_status status = tb_run(d.model, 1, &zero, 1, &d.sum, d.stream);
+        current_device->driver = real;
+        test_assert_ok(status);
+        assert_int_equal(waits, by_data && !current_device_is_cpu() ? 41 : 0);
+        assert_sum(&d, 40);
+        tb_tensor_free(zero);
+        end_decoder(d);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_host_checks_and_fetches_from_its_own_inputs),
-        cmocka_unit_test(the_device_checks_its_own_inputs)};
+        cmocka_unit_test(the_device_checks_its_own_inputs),
+        cmocka_unit_test(a_loop_waits_only_for_its_condition)};
     return run_on_each_device(tests, TBI_COUNT(tests));
 }

@@ -119,9 +119,9 @@ def test_a_table_for_each_size_is_saved_for_a_range(tmp_path):
         loaded(np.ones(80, np.float32))
 
 
-def test_a_branch_on_data_is_not_saved(tmp_path):
+def test_a_branch_with_a_size_from_its_data_is_not_saved(tmp_path):
     def either(x):
-        yield torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        yield torch.cond(x.sum() > 0, lambda x: x[x > 0].sum(), lambda x: x.max(), (x,))
 
     model = compiled(either, torch.randn(5))
     for x in torch.ones(3), -torch.ones(3):

@@ -43,23 +43,14 @@ def loop(step, rounds="", source="x", result="y"):
     return node("Loop", [rounds, "", source], [result], body=body)
 
 
-def looping(*step, **weights):
-    return main([loop(step)], **weights)
-
-
-def nested_loops():
-    inner = loop([node("Sin", ["v"], ["w"])], "n", "v", "w")
-    return main([loop([inner], "n")], n=10000)
-
-
-def long_scan():
-    body = graph([node("Sum", ["row"] * 20, ["w"])], ["row"], ["w"])
-    scan = node("Scan", ["rows"], ["y"], body=body, num_scan_inputs=1)
-    return main([node("Expand", ["x", "n"], ["rows"]), scan], n=[2**20, 2])
+def unrolled(*step, **weights):
+    """A loop with an axis that is computed from the number of the trip."""
+    axis = [node("Sub", ["i", "i"], ["axis"]), node("CumSum", ["v", "axis"], ["unused"])]
+    return main([loop([*axis, *step], "n" if "n" in weights else "")], **weights)
 
 
 def counting():
-    """A loop that tests a counter of its own in each round."""
+    """An endless loop that tests a counter of its own in each round."""
     step = [node("Add", ["v", "one"], ["w"]), node("Greater", ["w", "one"], ["more"])]
     body = graph(step, ["i", "go", "v"], ["more", "w"])
     return main([node("Loop", ["", "yes", "one"], ["y"], body=body)], one=1, yes=True)
@@ -156,26 +147,17 @@ CASES = {
         lambda: doubling(16, node("Sum", ["i"] * 50, ["o"])),
         "more than 524288 primitive ops",
     ),
-    "endless loop": (lambda: looping(NEG), STEPS),
-    "nested loops": (nested_loops, STEPS),
-    "long Scan": (long_scan, STEPS),
-    "counting loop": (counting, STEPS),
-    "loop with a long name": (
-        lambda: main(
-            [loop([loop([node("Neg", ["v"], ["w"], "n" * 2**22)], "n", "v", "w")], "n")], n=9999
-        ),
-        STEPS,
-    ),
+    "endless unrolled loop": (lambda: unrolled(NEG), STEPS),
     "loop of a wide node": (
-        lambda: main(
-            [loop([node("Concat", ["none"] * 50000 + ["v"], ["w"], axis=0)], "n")],
+        lambda: unrolled(
+            node("Concat", ["none"] * 50000 + ["v"], ["w"], axis=0),
             n=9999,
             none=np.zeros(0, np.float32),
         ),
         "more than 8388608 operands",
     ),
     "loop of a large op": (
-        lambda: main([loop([node("Sum", ["v"] * 20, ["w"])], "n")], n=200000),
+        lambda: unrolled(node("Sum", ["v"] * 20, ["w"]), n=100000),
         "more than 524288 primitive ops",
     ),
 }
@@ -237,6 +219,8 @@ SLOW = {
     "loop of windows": lambda: each_round(node("HannWindow", ["n"], ["unused"]), size=2**23),
     "loop of nearest resizes": lambda: resizing("nearest"),
     "loop of cubic resizes": lambda: resizing("cubic"),
+    "endless loop": lambda: main([loop([NEG])]),
+    "endless loop on a counter": counting,
     "endless loop on the input": lambda: waiting_for_the_input(NEG),
     "endless loop of a large op": lambda: waiting_for_the_input(node("Sum", ["v"] * 200, ["w"])),
     "a long sum of constants": lambda: main(sum_of("Range", "one", "n", "one"), one=1, n=2**37),

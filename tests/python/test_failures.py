@@ -31,9 +31,18 @@ def control_flow():
         "then_branch": graph([node("Twice", ["x"], ["t"], domain="local")], [], ["t"]),
         "else_branch": graph([node("Neg", ["x"], ["e"])], [], ["e"]),
     }
-    nodes = [node("If", ["flag"], ["z"], **branches), node("NonZero", ["z"], ["y"])]
+    step = [
+        node("If", ["flag"], ["z"], **branches),
+        node("ReduceMax", ["h"], ["top"]),
+        node("Add", ["top", "z"], ["next"]),
+    ]
+    body = graph(step, ["i", "go", "h"], ["go", "next", "top"])
+    nodes = [
+        node("Loop", ["three", "", "x"], ["last", "tops"], body=body),
+        node("NonZero", ["tops"], ["y"]),
+    ]
     inputs = [port("x", ["n", 3]), port("flag", [], onnx.TensorProto.BOOL)]
-    return model(graph(nodes, inputs, ["y"]), functions=[twice])
+    return model(graph(nodes, inputs, ["y"], three=3), functions=[twice])
 
 
 @pytest.mark.many_kernels

@@ -64,6 +64,15 @@ def test_a_loop_stops(tmp_path):
     assert model(np.int64(2), np.float32([[2]]))[0] == 8
 
 
+def test_an_endless_loop_stops():
+    graph = tombac.Graph()
+    x = graph.input("x", ())
+    graph.output("y", *tombac.while_loop(lambda x: x > 0, tombac.abs, [x]))
+    model = tombac.compile(graph)
+    assert assert_stops(model, np.float32(1)) is KeyboardInterrupt
+    assert model(np.float32(-1))[0] == -1
+
+
 def test_a_function_stops():
     ones = tombac.asarray(np.broadcast_to(np.float32(1), (1 << 22, 1 << 22)))
     assert_stops(tombac.sum, ones)

@@ -191,7 +191,6 @@ def test_constants_that_build_on_each_other(size):
 
 
 def test_a_loop_that_counts_far():
-    """If each round counted from the start, this would be past the limit on folding."""
     step = [node("Add", ["v", "one"], ["w"]), node("Less", ["w", "n"], ["more"])]
     loop = node(
         "Loop", ["", "yes", "one"], ["y"], body=graph(step, ["i", "go", "v"], ["more", "w"])

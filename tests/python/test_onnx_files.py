@@ -272,13 +272,13 @@ def test_placeholder_names_do_not_tie_dimensions(device, name):
     np.testing.assert_array_equal(d, -b, strict=True)
 
 
-def test_a_loop_that_is_too_long_is_refused_before_its_first_round(tmp_path):
+def test_an_error_in_a_long_loop_is_named(tmp_path):
     step = [node("Identity", ["go"], ["more"]), node("Softmax", ["v"], ["never"], axis=9)]
     loop = node(
         "Loop", ["most", "yes", "x"], ["y"], body=graph(step, ["i", "go", "v"], ["more", "never"])
     )
     proto = model(graph([loop], [port("x", [2])], ["y"], most=200000, yes=True))
-    assert "with loops unrolled" in refusal(write(tmp_path / "model.onnx", proto))
+    assert "axis 9 is out of range" in refusal(write(tmp_path / "model.onnx", proto))
 
 
 def test_a_deep_chain_in_reverse_order():

@@ -115,3 +115,20 @@ def test_every_op_of_the_builder_can_be_recorded():
     declared = re.findall(r"TB_API tb_value tb_(\w+)", (root / "include/tombac/ops.h").read_text())
     played = re.findall(r"X\((\w+),", (root / "src/graph/recording/calls.c").read_text())
     assert set(declared) - set(played) == {"attention"}  # which is short for tb_attend
+
+
+def test_loops_and_branches_serve_every_size(device, tmp_path):
+    graph = tombac.OpenGraph(length=4)
+    x = graph.input("x", ("length",))
+
+    def step(trip, best):
+        element = tombac.index_select(x, 0, trip.reshape(1))
+        best = tombac.cond(element > best, lambda: element, lambda: best)
+        return best, best
+
+    graph.output("y", tombac.for_loop(x.shape[0], step, [x[:1]])[1].flatten())
+    tombac.compile(graph, device).save(tmp_path / "m.tombac")
+    model = tombac.compile(tmp_path / "m.tombac", device)
+    for length in 1, 3, 50:
+        numbers = np.sin(np.arange(length, dtype=np.float32))
+        np.testing.assert_array_equal(model(numbers)[0], np.maximum.accumulate(numbers))

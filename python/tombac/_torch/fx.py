@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tombac._call import building
 from tombac._dtypes import DTYPES, code_of
 from tombac._errors import UnsupportedError
 from tombac._foreign import Array
-from tombac._torch import private
+from tombac._torch import numbers, private
 from tombac._torch.program import Ref, Step, Subprogram
 from tombac._torch.rules import RULES
 from tombac._torch.rules.complex_numbers import from_pairs
@@ -94,7 +95,7 @@ def to_array(weight: Any) -> Array:
     return tombac.asarray(weight.detach().cpu().contiguous()).numpy()
 
 
-def _subgraph(x: Any) -> Any:
+def subgraph(x: Any) -> Any:
     """The graph of a branch or a loop's part, if the operand is one."""
     if not isinstance(x, torch.fx.Node) or x.op != "get_attr":
         return None
@@ -105,15 +106,28 @@ def _calls(graph: Any) -> list[Any]:
     return [node for node in graph.nodes if node.op == "call_function"]
 
 
-def _plain(x: Any) -> Any:
-    if (graph := _subgraph(x)) is not None:
-        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
-        steps = [to_step(node) for node in _calls(graph)]
-        return Subprogram(inputs, steps, _plain(graph.output_node().args[0]))
+def _bodies(node: Any) -> list[Any]:
+    return [graph for graph in map(subgraph, node.args) if graph is not None]
+
+
+def _subprogram(graph: Any, in_plan: bool) -> Subprogram:
+    inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+    held = numbers.touching(graph) if in_plan else ()
+    steps = [
+        replace(step, rule=numbers.RULES.get(node.target, step.rule)) if node in held else step
+        for node in _calls(graph)
+        for step in [to_step(node)]
+    ]
+    return Subprogram(inputs, steps, _plain(graph.output_node().args[0]))
+
+
+def _plain(x: Any, in_plan: bool = False) -> Any:
+    if (graph := subgraph(x)) is not None:
+        return _subprogram(graph, in_plan)
     if isinstance(x, torch.fx.Node):
         return Ref(x.name)
     if isinstance(x, list | tuple):
-        return [_plain(item) for item in x]
+        return [_plain(item, in_plan) for item in x]
     if isinstance(x, torch.dtype):
         return DTYPES[code_of(x)]
     return x if isinstance(x, bool | int | float | complex | str | None) else str(x)
@@ -169,10 +183,10 @@ def operands(node: Any) -> tuple[list[Any], dict[str, Any]]:
 
 
 def sources_of(node: Any) -> list[Any]:
-    """The distinct nodes among its operands."""
+    """The distinct nodes among its operands, but for bodies."""
     sources: list[Any] = []
     torch.fx.node.map_arg(operands(node), sources.append)
-    return [*dict.fromkeys(sources)]
+    return [x for x in dict.fromkeys(sources) if subgraph(x) is None]
 
 
 def declared_shape(example: Any) -> tuple[int | str, ...]:
@@ -195,23 +209,76 @@ def is_open(example: Any) -> bool:
 
 def to_step(node: Any) -> Step:
     arguments, keywords = operands(node)
+    if in_plan := isinstance(node.target, private.HigherOrderOperator) and _fits_plan(node):
+        keywords["in_plan"] = True
+        if read := _numbers_read(node):
+            keywords["numbers"] = read
     modules = list(node.meta.get("nn_module_stack", {}).values())
     module = modules[-1][0].removeprefix("L['self'].") if modules else ""
     return Step(
         node.name,
         f"{module}.{node.name}" if module else node.name,
         rule_name(node.target),
-        _plain(arguments),
+        _plain(arguments, in_plan),
         {name: _plain(x) for name, x in keywords.items()},
         _fixed_axes(node.meta.get("val")),
     )
 
 
-def _control_refusal(node: Any) -> str | None:
-    inner = [x for graph in filter(None, map(_subgraph, node.args)) for x in _calls(graph)]
+def _numbers_read(node: Any) -> list[int]:
+    """The results of a loop that are Python's numbers, and that some node reads."""
+    read = (user.args[1] for user in node.users if user.users)
+    return [i for i in read if not isinstance(node.meta["val"][i], torch.Tensor)]
+
+
+def _has_known_shape(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and not private.free_unbacked_symbols(example.shape)
+
+
+def _is_static(graph: Any) -> bool:
+    """Whether a body can be built with no look at its data."""
+    held = numbers.touching(graph)
+    is_closed = all(subgraph(x) is not None for x in graph.find_nodes(op="get_attr"))
+    others = (x for x in _calls(graph) if x not in held)
+    # A view of a slice that a held number picks has an offset that is data, and nothing else.
+    views = {x for x in _calls(graph) if getattr(x.target, "is_view", False)}
+    return (
+        is_closed
+        and numbers.can_hold(held)
+        and all(
+            (x in views and _has_known_shape(x.meta["val"])) or not refusal(x, can_fetch=False)
+            for x in others
+        )
+    )
+
+
+def _fits_plan(node: Any) -> bool:
+    """Whether a branch or loop can be one of the graph's own."""
+    carried = node.args[2] if rule_name(node.target) == "while_loop" else ()
+    counters = [i for i, x in enumerate(carried) if _is_integer(x)]
+    results = (x for i, x in enumerate(node.meta["val"]) if i not in counters)
+    takes_data = any(numbers.is_data(x.meta.get("val")) for x in node.all_input_nodes)
+    return (
+        not takes_data
+        and all(_has_known_shape(x) and not is_complex(x) for x in results)
+        and all(map(_is_static, _bodies(node)))
+    )
+
+
+def _is_integer(x: Any) -> bool:
+    example = x.meta["val"] if isinstance(x, torch.fx.Node) else x
+    return type(example) in (int, torch.SymInt)
+
+
+def _control_refusal(node: Any, can_fetch: bool) -> str | None:
+    inner = [x for graph in _bodies(node) for x in _calls(graph)]
     if any(rule_name(x.target) == "_assert_async" for x in inner):
         return f"{node.target} (it holds an assertion on a tensor)"
-    return ", ".join(dict.fromkeys(filter(None, (refusal(x, True) for x in inner)))) or None
+    if refused := ", ".join(dict.fromkeys(filter(None, (refusal(x, True) for x in inner)))):
+        return refused
+    if can_fetch or (_fits_plan(node) and not _numbers_read(node)):
+        return None
+    return f"{rule_name(node.target)} (a size or a number in it depends on data)"
 
 
 def _stand_in(graph: tombac.Graph, name: str, example: Any) -> Any:
@@ -248,7 +315,7 @@ def refusal(node: Any, can_fetch: bool) -> str | None:
     if node.target is operator.getitem or name == "_assert_scalar":
         return None
     if isinstance(node.target, private.HigherOrderOperator):
-        return _control_refusal(node) if can_fetch else f"{name} (its path depends on data)"
+        return _control_refusal(node, can_fetch)
     is_matrix_op = getattr(RULES[name], "__module__", None) == tombac.linalg.__name__
     if is_matrix_op and not can_fetch and hint(node.args[0].meta["val"].shape[-1]) > _MOST_ROWS:
         return f"{node.target} (a matrix of more than {_MOST_ROWS} rows)"

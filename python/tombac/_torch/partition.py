@@ -10,9 +10,7 @@ from tombac._torch import fx
 
 
 def _sources(node: Any, ours: bool) -> list[Any]:
-    found: list[Any] = []
-    torch.fx.node.map_arg(fx.operands(node) if ours else (node.args, node.kwargs), found.append)
-    return found
+    return fx.sources_of(node) if ours else list(node.all_input_nodes)
 
 
 def _is_assertion(node: Any) -> bool:

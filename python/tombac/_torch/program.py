@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tombac._call import building
+from tombac._dtypes import is_floating
 from tombac._errors import UnsupportedError
 from tombac._foreign import Array
 from tombac._graph import Builder, Value
@@ -27,6 +28,7 @@ from tombac._torch.rules.complex_numbers import (
     is_complex,
     to_pairs,
 )
+from tombac._torch.rules.table import checked
 
 _OPEN_SIZE = 100  # a guess, to rank tensors by
 # What PyTorch's conditions on sizes may name, beside the inputs.
@@ -124,7 +126,17 @@ class Subprogram:
         values = dict(zip(self.inputs, operands, strict=True))
         for step in self.steps:
             values[step.name] = step.apply(values)
-        return _look_up(values, self.results)
+        results = _look_up(values, self.results)
+        checks = [values[step.name] for step in self.steps if step.rule == "_assert_async"]
+        if not checks:
+            return results
+        # A result keeps them in the graph. The last choice is an integer, which may count trips.
+        listed = results if isinstance(results, list) else [results]
+        tensors = [i for i, x in enumerate(listed) if isinstance(x, Tensor)]
+        last = max(tensors, key=lambda i: is_floating(listed[i].dtype))
+        for check in checks:
+            listed[last] = checked(listed[last], check, "an assertion failed")
+        return listed if listed is results else listed[0]
 
 
 def _guarded(results: list[Any], assertions: Sequence[Tensor], updates: int) -> list[Any]:

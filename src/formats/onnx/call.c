@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "graph/graph.h"
+#include "graph/builder/scope.h"
 
 void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...) {
     char cause[512];
@@ -15,7 +15,42 @@ void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...
         tbi_graph_fail(c->graph, status, "%.80s: %s", c->node->type, cause);
     else
         tbi_graph_fail(c->graph, status, "%s", cause);
-    longjmp(c->translation->escape, 1);
+    longjmp(*c->translation->escape, 1);
+}
+
+static bool survives(onnx_call *c, void (*build)(onnx_call *c, void *user), void *user) {
+    jmp_buf escape;
+    c->translation->escape = &escape;
+    if (setjmp(escape) != 0)
+        return false;
+    build(c, user);
+    tbi_onnx_check(c);
+    return true;
+}
+
+bool tbi_onnx_attempt(onnx_call *c, void (*build)(onnx_call *c, void *user), void *user) {
+    enum { MOST_FAILURES = 8 };
+    onnx_translation *t = c->translation;
+    tbi_hash failure = {(uintptr_t)c->node, 0};
+    while (tbi_hash_table_find(&t->failures, failure) >= 0)
+        failure.high++;
+    if (failure.high == MOST_FAILURES)
+        return false;
+    tbi_onnx_check(c);
+    jmp_buf *outer = t->escape;
+    tbi_scope *scope = c->graph->scope;
+    const int depth = t->depth;
+    const bool built = survives(c, build, user);
+    t->escape = outer;
+    if (built)
+        return true;
+    t->depth = depth;
+    c->graph->label = c->node->label;
+    if (!tbi_abandon_scopes(c->graph, scope))
+        longjmp(*outer, 1);
+    if (!tbi_hash_table_add(&t->arena, &t->failures, failure))
+        tbi_onnx_fail(c, TB_ERROR_MEMORY, "out of host memory");
+    return false;
 }
 
 void tbi_onnx_any_output(const onnx_call *c, int index, onnx_value value) {

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <setjmp.h>
 
+#include "base/hash_table.h"
 #include "formats/onnx/model.h"
 #include "formats/onnx/table.h"
 
@@ -17,18 +18,25 @@ typedef struct onnx_value {
     tb_value tensor;
     int count;
     const tb_value *items; /* set for a sequence, even an empty one */
+    /* A sequence may go on with the rows of this, which is what a loop has appended. */
+    tb_value rows;
+    /* In a loop's body, a sequence starts with what it was in the trip before, which no op can look
+     * at. This then stands for those elements. */
+    const void *earlier;
 } onnx_value;
 
 typedef struct onnx_translation {
     const onnx_model *model;
-    jmp_buf escape;
+    jmp_buf *escape;
     tbi_arena arena;
     int depth;
     int position; /* of the main graph's node that is being translated */
     int64_t steps, links;
+    int64_t unrolled;      /* trips so far */
     unsigned checks;       /* calls of tbi_onnx_check */
     int64_t visits, draws; /* so far: of any graph, and of random ops with no seed */
     struct onnx_repeat *repeats;
+    tbi_hash_table failures; /* of tbi_onnx_attempt */
     /* Recent fetches, by value. A decoder's layers all ask for the same ones. */
     struct onnx_fetched {
         tb_value value;
@@ -73,13 +81,17 @@ _Noreturn void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *f
     tbi_onnx_fail(c, TB_ERROR_UNSUPPORTED, "tombac does not support " __VA_ARGS__)
 /* Jumps if the graph has failed or has grown too large, or the deadline has passed. */
 void tbi_onnx_check(const onnx_call *c);
-/* Counts work that grows the graph, such as the rounds of a loop, against ONNX_MAX_STEPS. */
+/* Counts work that grows the graph, such as an unrolled trip, against ONNX_MAX_STEPS. */
 void tbi_onnx_spend(const onnx_call *c, int64_t steps);
 /* Counts the inputs, outputs and attributes that are walked over, of which one step can have any
  * number. */
 void tbi_onnx_spend_links(const onnx_call *c, int64_t links);
 /* Refuses now what translating the graph so many times more is sure to pass. */
 void tbi_onnx_expect(const onnx_call *c, const onnx_graph *graph, int64_t times);
+
+/* Calls `build`, which adds a loop or a branch to the graph. If that fails, all that it has built
+ * is dropped, and this gives false. A node that has often failed is not tried again. */
+bool tbi_onnx_attempt(onnx_call *c, void (*build)(onnx_call *c, void *user), void *user);
 
 /* Zeroed memory that lasts as long as the translation. */
 void *tbi_onnx_scratch(const onnx_call *c, int64_t count, size_t size);
@@ -108,10 +120,13 @@ static inline tb_value input(const onnx_call *c, int index) {
     return value;
 }
 
+/* sequences.c: a sequence with all its elements among its `items`. */
+onnx_value tbi_onnx_listed(const onnx_call *c, onnx_value sequence);
+
 static inline onnx_value sequence_input(const onnx_call *c, int index) {
     onnx_value value = tbi_onnx_any_input(c, index);
     REQUIRE(c, value.items, "input %d is not a sequence", index);
-    return value;
+    return tbi_onnx_listed(c, value);
 }
 
 static inline bool wanted(const onnx_call *c, int index) {

@@ -7,7 +7,7 @@ enum { MOST_PRIMITIVES = 1 << 19, MOST_LINKS = 1 << 23, CHECKS_BETWEEN_DEADLINES
 
 void tbi_onnx_check(const onnx_call *c) {
     if (c->graph->status != TB_OK)
-        longjmp(c->translation->escape, 1);
+        longjmp(*c->translation->escape, 1);
     if (c->translation->checks++ % CHECKS_BETWEEN_DEADLINES == 0 && tbi_deadline_status() != TB_OK)
         tbi_onnx_fail(c, TB_ERROR_TIMEOUT, "%s", tb_last_error());
     const onnx_model *model = c->translation->model;
@@ -19,13 +19,14 @@ void tbi_onnx_check(const onnx_call *c) {
 
 static void check_steps(const onnx_call *c, double more) {
     if ((double)c->translation->steps + more > ONNX_MAX_STEPS)
-        REFUSE(c, "more than %d nodes, with loops unrolled and functions inlined", ONNX_MAX_STEPS);
+        REFUSE(c, "more than %d nodes, with functions inlined and any loops unrolled",
+               ONNX_MAX_STEPS);
 }
 
 static void check_links(const onnx_call *c, double more) {
     int most = MOST_LINKS * c->translation->model->slack;
     if ((double)c->translation->links + more > most)
-        REFUSE(c, "more than %d operands, with loops unrolled and functions inlined", most);
+        REFUSE(c, "more than %d operands, with functions inlined and any loops unrolled", most);
 }
 
 void tbi_onnx_spend(const onnx_call *c, int64_t steps) {

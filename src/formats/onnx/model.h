@@ -13,7 +13,7 @@
 enum {
     ONNX_NEWEST_OPSET = 28,
     ONNX_MAX_NESTING = 48,    /* subgraphs and function calls inside each other */
-    ONNX_MAX_STEPS = 1 << 19, /* nodes, with loops unrolled and functions inlined */
+    ONNX_MAX_STEPS = 1 << 19, /* nodes, with functions inlined and any loops unrolled */
     ONNX_SMALL_CONSTANT = 16, /* elements; the graph sees equal ones of these as one */
     ONNX_NO_SLOT = -1         /* an input or output that is left out */
 };
@@ -61,9 +61,8 @@ typedef struct onnx_graph {
     onnx_node *nodes;
     onnx_initializer *initializers;
     int *inputs, *outputs;
-    int optional_count;   /* of the main graph: its last inputs, which have initializers */
-    onnx_cost least;      /* of translating it once */
-    bool keeps_condition; /* as a loop's body */
+    int optional_count; /* of the main graph: its last inputs, which have initializers */
+    onnx_cost least;    /* of translating it once */
 } onnx_graph;
 
 static inline int64_t tbi_onnx_own_steps(const onnx_graph *graph) {
@@ -156,7 +155,7 @@ void tbi_onnx_sign(onnx_node *node);
 tb_status tbi_onnx_read_ports(onnx_model *model);
 
 /* forecast.c: after the ports. */
-tb_status tbi_onnx_forecast(onnx_model *model);
+void tbi_onnx_forecast(onnx_model *model);
 
 /* translate.c */
 tb_status tbi_onnx_translate(const onnx_model *model, tb_graph *graph, const tb_value *inputs);

@@ -57,7 +57,11 @@ static repeat *entry_of(const onnx_call *c, const int64_t *key) {
 
 tb_value tbi_onnx_recall(const onnx_call *c, const int64_t key[ONNX_KEY_WORDS]) {
     const repeat *entry = entry_of(c, key);
-    return memcmp(entry->key, key, sizeof entry->key) != 0 ? TB_NO_VALUE : entry->result;
+    /* What was built in a loop or branch is gone once that has ended. */
+    return memcmp(entry->key, key, sizeof entry->key) != 0 ||
+                   tbi_node_of(c->graph, entry->result) == &tbi_no_node
+               ? TB_NO_VALUE
+               : entry->result;
 }
 
 tb_value tbi_onnx_remember(const onnx_call *c, const int64_t key[ONNX_KEY_WORDS], tb_value result) {

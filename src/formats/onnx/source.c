@@ -29,7 +29,8 @@ static tb_status read_model(onnx_model *model) {
     TBI_TRY(tbi_onnx_read_graphs(model));
     TBI_TRY(tbi_onnx_read_ports(model));
     TBI_TRY(tbi_onnx_report_unsupported(model));
-    return tbi_onnx_forecast(model);
+    tbi_onnx_forecast(model);
+    return TB_OK;
 }
 
 /* NULL when out of memory. It does not own the files yet. */

@@ -1,5 +1,5 @@
-/* Walks a model's nodes and calls the builder, for one set of input shapes. Functions are inlined
- * and loops unrolled; the walk recurses only into those, at most ONNX_MAX_NESTING deep. */
+/* Walks a model's nodes and calls the builder, for one set of input shapes. Functions are inlined.
+ * The walk recurses only into those and into subgraphs, at most ONNX_MAX_NESTING deep. */
 #include "formats/onnx/ops/build.h"
 #include "graph/graph.h"
 
@@ -79,7 +79,7 @@ static void flag_slots(const onnx_frame *frame, int count, const int *slots, boo
     for (int i = 0; i < count; i++) {
         const onnx_value value =
             slots[i] == ONNX_NO_SLOT ? (onnx_value){0} : frame->slots[slots[i]];
-        awaited[value.tensor] = true;
+        awaited[value.tensor] = awaited[value.rows] = true;
         for (int j = 0; j < value.count; j++)
             awaited[value.items[j]] = true;
     }
@@ -158,8 +158,11 @@ static void run_main(onnx_translation *translation, tb_graph *graph, const tb_va
 
 /* The translation lives in the caller's frame, so the jump leaves it intact. */
 static void run_or_escape(onnx_translation *translation, tb_graph *graph, const tb_value *inputs) {
-    if (setjmp(translation->escape) == 0)
+    jmp_buf escape;
+    translation->escape = &escape;
+    if (setjmp(escape) == 0)
         run_main(translation, graph, inputs);
+    translation->escape = NULL;
 }
 
 tb_status tbi_onnx_translate(const onnx_model *model, tb_graph *graph, const tb_value *inputs) {

@@ -74,6 +74,8 @@ typedef struct attribute {
 
 static const attribute attributes[] = {
     {OP_PARAM, ONE, "index", AT(index), NULL, false},
+    {OP_LOOP, ONE, "condition", AT(control.has_condition), NULL, false},
+    {OP_PROJECTION, ONE, "index", AT(index), NULL, false},
     {OP_VIEW, PER_AXIS, "strides", AT(view.strides), NULL, false},
     {OP_VIEW, ONE, "offset", AT(view.offset), NULL, false},
     {OP_CHECK, TEXT, "fault", 0, NULL, false},

@@ -2,7 +2,20 @@
 
 #include <string.h>
 
+#include "graph/control.h"
+#include "graph/copy.h"
+
 enum { MAX_INLINE_BYTES = 1024 };
+
+/* A file lists the nodes of a body just before its loop or branch, between these two marks. The
+ * second has the body's outputs as its operands. */
+static const char BODY[] = "body", YIELD[] = "yield";
+
+typedef struct writer {
+    tbi_container *container;
+    tb_graph *root; /* whose arena holds the messages */
+    TBI_LIST(Tbi__Saved__Node *) nodes;
+} writer;
 
 /* A small copied constant is read back as a copy, and any other as borrowed. Equal nodes are then
  * shared just as they were, which the plan has to repeat for its saved kernels to be found. */
@@ -18,15 +31,24 @@ static void write_constant(tbi_container *container, const tbi_node *node,
         saved->blob = tbi_container_add_as(container, node->attr.content, node->data, bytes);
 }
 
-/* `numbers` has, for each value that is written, its position plus one. */
-static Tbi__Saved__Node *write_node(tbi_container *container, tb_graph *graph, tb_value value,
-                                    const uint32_t *numbers) {
-    const tbi_node *node = tbi_node_of(graph, value);
-    Tbi__Saved__Node *saved = tbi_new_message(&graph->arena, &tbi__saved__node__descriptor);
-    if (!saved || !(saved->inputs = TBI_NEW(&graph->arena, uint32_t, node->input_count)))
+/* Appends a node with room for its operands. NULL when out of memory. */
+static Tbi__Saved__Node *new_node(writer *w, const char *op, tb_dtype dtype, int input_count) {
+    tbi_arena *arena = &w->root->arena;
+    Tbi__Saved__Node *saved = tbi_new_message(arena, &tbi__saved__node__descriptor);
+    if (!saved || !(saved->inputs = TBI_NEW(arena, uint32_t, input_count)) ||
+        TBI_APPEND(arena, w->nodes, saved) != TB_OK)
         return NULL;
-    saved->op = (char *)tbi_ops[node->op].name;
-    saved->dtype = (char *)tb_dtype_name(node->dtype);
+    saved->op = (char *)op;
+    saved->dtype = (char *)tb_dtype_name(dtype);
+    return saved;
+}
+
+/* `numbers` has, for each value that is written, its position plus one. */
+static tb_status write_node(writer *w, const tb_graph *graph, tb_value value,
+                            const uint32_t *numbers) {
+    const tbi_node *node = tbi_node_of(graph, value);
+    Tbi__Saved__Node *saved = new_node(w, tbi_ops[node->op].name, node->dtype, node->input_count);
+    TBI_TRY(tbi_memory_status(saved));
     saved->n_shape = (size_t)node->shape.rank;
     saved->shape = (int64_t *)node->shape.dims;
     saved->label = (char *)node->label;
@@ -35,10 +57,10 @@ static Tbi__Saved__Node *write_node(tbi_container *container, tb_graph *graph, t
     if (node->op == OP_INPUT)
         saved->name = (char *)graph->inputs.items[node->attr.index].name;
     else if (node->op == OP_CONSTANT)
-        write_constant(container, node, saved);
+        write_constant(w->container, node, saved);
     else
-        tbi_write_attributes(&graph->arena, node, saved);
-    return saved;
+        tbi_write_attributes(&w->root->arena, node, saved);
+    return TB_OK;
 }
 
 static void mark_needed(const tb_graph *graph, uint32_t *needed) {
@@ -65,22 +87,53 @@ static tb_status check_loadable(tb_graph *graph, tb_value value) {
     return TB_OK;
 }
 
-tb_status tbi_write_graph(tbi_container *container, tb_graph *graph, Tbi__Saved__Graph **result) {
-    tbi_arena *arena = &graph->arena;
-    Tbi__Saved__Graph *saved = tbi_new_message(&graph->arena, &tbi__saved__graph__descriptor);
-    uint32_t *numbers = TBI_NEW(arena, uint32_t, graph->nodes.count);
-    if (!saved || !numbers ||
-        !(saved->nodes = TBI_NEW(arena, Tbi__Saved__Node *, graph->nodes.count)) ||
-        !(saved->outputs = TBI_NEW(arena, Tbi__Saved__Port *, graph->outputs.count)))
-        return tbi_out_of_memory();
+static tb_status write_body(writer *w, const tb_graph *body);
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies nest */
+static tb_status write_nodes(writer *w, tb_graph *graph, const uint32_t **result) {
+    uint32_t *numbers = TBI_NEW(&graph->arena, uint32_t, graph->nodes.count);
+    TBI_TRY(tbi_memory_status((*result = numbers)));
     mark_needed(graph, numbers);
     for (tb_value v = 1, end = graph->nodes.count; v < end; v++) {
         if (!numbers[v])
             continue;
         TBI_TRY(check_loadable(graph, v));
-        saved->nodes[saved->n_nodes++] = write_node(container, graph, v, numbers);
-        numbers[v] = (uint32_t)saved->n_nodes;
+        for (int i = 0; i < tbi_body_count(tbi_node_of(graph, v)); i++)
+            TBI_TRY(write_body(w, tbi_body(tbi_node_of(graph, v), i)));
+        TBI_TRY(write_node(w, graph, v, numbers));
+        numbers[v] = (uint32_t)w->nodes.count;
     }
+    return TB_OK;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static tb_status write_body(writer *w, const tb_graph *body) {
+    /* Checking a node may add to its graph, and other threads may be reading this one. */
+    tb_graph *own = tbi_graph_snapshot(body, NULL);
+    if (TBI_APPEND(&w->root->arena, w->root->bodies, own) != TB_OK) {
+        tb_graph_free(own);
+        return TB_ERROR_MEMORY;
+    }
+    TBI_TRY(tb_graph_status(own));
+    TBI_TRY(tbi_memory_status(new_node(w, BODY, TB_I64, 0)));
+    const uint32_t *numbers;
+    TBI_TRY(write_nodes(w, own, &numbers));
+    Tbi__Saved__Node *end = new_node(w, YIELD, TB_I64, own->outputs.count);
+    for (int i = 0; end && i < own->outputs.count; i++)
+        end->inputs[end->n_inputs++] = numbers[own->outputs.items[i].value] - 1;
+    return tbi_memory_status(end);
+}
+
+tb_status tbi_write_graph(tbi_container *container, tb_graph *graph, Tbi__Saved__Graph **result) {
+    tbi_arena *arena = &graph->arena;
+    Tbi__Saved__Graph *saved = tbi_new_message(&graph->arena, &tbi__saved__graph__descriptor);
+    if (!saved || !(saved->outputs = TBI_NEW(arena, Tbi__Saved__Port *, graph->outputs.count)))
+        return tbi_out_of_memory();
+    writer w = {container, .root = graph};
+    const uint32_t *numbers;
+    TBI_TRY(write_nodes(&w, graph, &numbers));
+    saved->n_nodes = (size_t)w.nodes.count;
+    saved->nodes = w.nodes.items;
     for (int i = 0; i < graph->outputs.count; i++) {
         Tbi__Saved__Port *port = tbi_new_message(&graph->arena, &tbi__saved__port__descriptor);
         if (!port)
@@ -149,49 +202,119 @@ static tb_status check_port(const tbi_shape *shape) {
     return shape->rank <= TB_MAX_RANK ? TB_OK : tbi_damaged("an input or output has too many axes");
 }
 
-/* Sets `values[index]`. */
-static tb_status read_node(const tbi_file *file, const Tbi__Saved__Node *saved, size_t index,
-                           tb_graph *graph, tb_value *values) {
+/* A graph that is being read: the root, or a body. */
+typedef struct level {
+    tb_graph *graph;
+    int body_count;
+    tb_graph *bodies[2]; /* finished, and waiting for their node */
+} level;
+
+/* What a node of the file has become. */
+typedef struct made {
+    const tb_graph *graph;
+    tb_value value;
+} made;
+
+typedef struct reader {
+    const tbi_file *file;
+    made *nodes; /* zeros from the node at hand on */
+    size_t node_count;
+    int depth;
+    level levels[1 + TBI_MAX_NESTING];
+} reader;
+
+/* A value of the graph that is being read. */
+static tb_status find_value(const reader *r, uint32_t number, tb_value *value) {
+    if (number >= r->node_count || r->nodes[number].graph != r->levels[r->depth].graph)
+        return tbi_damaged("an operand does not come before it, in the same body");
+    *value = r->nodes[number].value;
+    return TB_OK;
+}
+
+static tb_status begin_body(reader *r) {
+    if (r->depth == TBI_MAX_NESTING)
+        return tbi_fail(TB_ERROR_UNSUPPORTED, "loops and branches nest more than %d deep",
+                        TBI_MAX_NESTING);
+    if (r->levels[r->depth].body_count == 2)
+        return tbi_damaged("no node has three bodies");
+    r->levels[++r->depth] = (level){.graph = tbi_new_body(r->levels[0].graph)};
+    return tb_graph_status(r->levels[0].graph);
+}
+
+static tb_status end_body(reader *r, const Tbi__Saved__Node *saved) {
+    tb_graph *body = r->levels[r->depth].graph;
+    if (!r->depth || r->levels[r->depth].body_count)
+        return tbi_damaged("it ends no body, or one that is not complete");
+    for (size_t i = 0; i < saved->n_inputs; i++) {
+        tb_value value = TB_NO_VALUE;
+        TBI_TRY(find_value(r, saved->inputs[i], &value));
+        tbi_output(body, "", value);
+    }
+    level *outer = &r->levels[--r->depth];
+    outer->bodies[outer->body_count++] = body;
+    return tb_graph_status(body);
+}
+
+static tb_status read_node(reader *r, const Tbi__Saved__Node *saved, tb_value *value) {
+    level *own = &r->levels[r->depth];
+    tb_graph *graph = own->graph;
     tbi_node node;
     TBI_TRY(read_kind(saved, &node));
     TBI_TRY(tbi_read_attributes(saved, &node));
     graph->label = saved->label;
+    if (own->body_count != tbi_body_count(&node))
+        return tbi_damaged("it follows %d bodies", own->body_count);
+    if (own->body_count)
+        tbi_set_bodies(graph, &node, own->bodies);
+    own->body_count = 0;
+    TBI_TRY(tb_graph_status(graph));
     if (node.op == OP_CONSTANT)
-        return read_constant(file, saved, &node, graph, &values[index]);
+        return read_constant(r->file, saved, &node, graph, value);
     if (node.op == OP_INPUT) {
-        TBI_TRY(check_port(&node.shape));
-        values[index] = tbi_input(graph, saved->name, node.dtype, &node.shape);
+        TBI_TRY(r->depth ? TB_OK : check_port(&node.shape));
+        *value = tbi_input(graph, saved->name, node.dtype, &node.shape);
         return tb_graph_status(graph);
     }
-    if (saved->n_inputs > TBI_MAX_SAVED_NODES)
-        return tbi_damaged("it has too many operands");
     tb_value *inputs = TBI_NEW(&graph->arena, tb_value, saved->n_inputs);
     if (!inputs)
         return tbi_out_of_memory();
-    for (size_t i = 0; i < saved->n_inputs; i++) {
-        if (saved->inputs[i] >= index)
-            return tbi_damaged("an operand does not come before it");
-        inputs[node.input_count++] = values[saved->inputs[i]];
-    }
+    for (size_t i = 0; i < saved->n_inputs; i++)
+        TBI_TRY(find_value(r, saved->inputs[i], &inputs[node.input_count++]));
     node.inputs = inputs;
-    return tbi_rebuild_node(graph, &node, &values[index]);
+    return tbi_rebuild_node(graph, &node, value);
+}
+
+static tb_status read_entry(reader *r, const Tbi__Saved__Node *saved, made *result) {
+    if (saved->n_inputs > TBI_MAX_SAVED_NODES)
+        return tbi_damaged("it has too many operands");
+    if (!strcmp(saved->op, BODY))
+        return begin_body(r);
+    if (!strcmp(saved->op, YIELD))
+        return end_body(r, saved);
+    TBI_TRY(read_node(r, saved, &result->value));
+    result->graph = r->levels[r->depth].graph;
+    return TB_OK;
 }
 
 static tb_status read_graph(const tbi_file *file, const Tbi__Saved__Graph *saved, tb_graph *graph) {
     TBI_TRY(tb_graph_status(graph));
-    tb_value *values = TBI_NEW(&graph->arena, tb_value, saved->n_nodes);
-    if (!values)
+    reader r = {file, TBI_NEW(&graph->arena, made, saved->n_nodes), saved->n_nodes,
+                .levels = {{.graph = graph}}};
+    if (!r.nodes)
         return tbi_out_of_memory();
     for (size_t i = 0; i < saved->n_nodes; i++)
-        TBI_TRY(tbi_context(read_node(file, saved->nodes[i], i, graph, values), "node %zu (%.40s)",
-                            i, saved->nodes[i]->op));
+        TBI_TRY(tbi_context(read_entry(&r, saved->nodes[i], &r.nodes[i]), "node %zu (%.40s)", i,
+                            saved->nodes[i]->op));
+    if (r.depth || r.levels[0].body_count)
+        return tbi_damaged("a body belongs to no node");
     graph->label = NULL;
     for (size_t i = 0; i < saved->n_outputs; i++) {
         const Tbi__Saved__Port *port = saved->outputs[i];
-        if (port->node >= saved->n_nodes)
+        tb_value value = TB_NO_VALUE;
+        if (find_value(&r, port->node, &value) != TB_OK)
             return tbi_damaged("output \"%s\" is no node", port->name);
-        TBI_TRY(check_port(&tbi_node_of(graph, values[port->node])->shape));
-        tbi_output(graph, port->name, values[port->node]);
+        TBI_TRY(check_port(&tbi_node_of(graph, value)->shape));
+        tbi_output(graph, port->name, value);
     }
     return tb_graph_status(graph);
 }

@@ -3,6 +3,7 @@
 #include "graph/attention.h"
 #include "graph/blocks.h"
 #include "graph/builder/random.h"
+#include "graph/control.h"
 #include "graph/detection.h"
 #include "graph/fft.h"
 #include "graph/quantized.h"
@@ -424,6 +425,44 @@ static tb_value param(const rebuilder *r) {
                                                   : TB_NO_VALUE;
 }
 
+static bool are_alike(const tbi_node *a, const tbi_node *b) {
+    return a->dtype == b->dtype && tbi_shape_equal(&a->shape, &b->shape);
+}
+
+static bool is_one(const tbi_node *node, tb_dtype dtype) {
+    return node->dtype == dtype && !node->shape.rank;
+}
+
+/* It has its bodies already, each of which has been checked as a graph. */
+static tb_value control(const rebuilder *r) {
+    const tbi_node *node = r->node;
+    const int results = tbi_result_count(node);
+    const int64_t has_condition = node->attr.control.has_condition;
+    bool ok = is_one(node, TB_I64) && is_one(r->in[0], node->op == OP_IF ? TB_BOOL : TB_I64);
+    if (node->op == OP_LOOP)
+        ok &= results < node->input_count && within(has_condition, 0, results > 0) &&
+              (!has_condition || is_one(r->in[1], TB_BOOL));
+    for (int side = 0; ok && side < tbi_body_count(node); side++) {
+        const tb_graph *body = tbi_body(node, side);
+        ok = body->inputs.count == node->input_count && body->outputs.count == results;
+        for (int i = 0; ok && i < node->input_count; i++)
+            ok = are_alike(tbi_node_of(body, body->inputs.items[i].value),
+                           tbi_node_of(r->graph, node->inputs[i]));
+        for (int i = 0; ok && i < results; i++)
+            ok = are_alike(tbi_output_node(body, i),
+                           node->op == OP_LOOP ? tbi_node_of(r->graph, node->inputs[1 + i])
+                                               : tbi_output_node(tbi_body(node, 0), i));
+    }
+    return ok ? tbi_add_node(r->graph, node) : TB_NO_VALUE;
+}
+
+static tb_value projection(const rebuilder *r) {
+    const int64_t index = r->node->attr.index;
+    return tbi_has_bodies(r->in[0]) && within(index, 0, tbi_result_count(r->in[0]) - 1)
+               ? tbi_projection(r->graph, r->value[0], (int)index)
+               : TB_NO_VALUE;
+}
+
 typedef struct rule {
     tb_value (*rebuild)(const rebuilder *r);
     int least_inputs, most_inputs;
@@ -432,6 +471,9 @@ typedef struct rule {
 static const rule rules[OP_COUNT] = {
     [OP_PARAM] = {param, 0, 0},
     [OP_IOTA] = {iota, 0, 0},
+    [OP_LOOP] = {control, 1, INT32_MAX},
+    [OP_IF] = {control, 1, INT32_MAX},
+    [OP_PROJECTION] = {projection, 1, 1},
     [OP_VIEW] = {view, 1, 1},
     [OP_COPY] = {scalar, 1, 1},
     [OP_CAST] = {scalar, 1, 1},

@@ -22,9 +22,12 @@ bool tbi_accept_dtype(tb_graph *graph, const char *name, tb_dtype dtype) {
 const tbi_node *tbi_accept(tb_graph *graph, const char *name, tb_value value) {
     if (!tbi_building(graph))
         return NULL;
-    if (value > 0 && value < graph->nodes.count)
+    if (tbi_node_of(graph, value) != &tbi_no_node)
         return tbi_node_of(graph, value);
-    if (value)
+    if (value > 0 && value < graph->nodes.count)
+        tbi_graph_fail(graph, TB_ERROR_ARGUMENT,
+                       "%s: a value is used outside its loop or branch; make it a result", name);
+    else if (value)
         tbi_graph_fail(graph, TB_ERROR_ARGUMENT, "%s: %d is not a value of this graph", name,
                        value);
     else

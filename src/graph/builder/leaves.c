@@ -1,5 +1,6 @@
 /* Inputs, outputs, constants and numbers, and what can be asked of a value. */
 #include "graph/builder/builder.h"
+#include "graph/builder/scope.h"
 #include "graph/reference.h"
 
 static bool accept_name(tb_graph *graph, const char *kind, const char *name,
@@ -31,6 +32,8 @@ tb_value tb_input(tb_graph *graph, const char *name, tb_dtype dtype, int rank,
 }
 
 void tb_output(tb_graph *graph, const char *name, tb_value value) {
+    if (tbi_building(graph) && graph->scope)
+        tbi_graph_fail(graph, TB_ERROR_ARGUMENT, "output: a loop or branch has not been ended");
     if (tbi_accept(graph, "output", value) &&
         accept_name(graph, "output", name, graph->outputs.items, graph->outputs.count,
                     &graph->output_names))
@@ -135,9 +138,17 @@ const void *tb_value_fetch(tb_graph *graph, tb_value value) {
                        "fetch: the value depends on an input, so it is not known while building");
         return NULL;
     }
+    if (!tbi_is_known_outside(graph, value)) {
+        tbi_graph_fail(graph, TB_ERROR_UNSUPPORTED,
+                       "fetch: the value is computed in a loop or branch, so it is not known while "
+                       "building");
+        return NULL;
+    }
     void *elements =
         tbi_arena_alloc(&graph->arena, (size_t)node->count + 1, tb_dtype_size(node->dtype));
     tb_status status = elements ? graph->hooks.fetch(graph->hooks.user, graph, value, elements)
                                 : tbi_out_of_memory();
+    if (status != TB_OK && graph->scope)
+        graph->scope->fetch_failed = true;
     return tbi_accept_status(graph, "fetch", status) ? elements : NULL;
 }

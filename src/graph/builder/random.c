@@ -2,13 +2,20 @@
 
 #include <float.h>
 
+#include "graph/builder/scope.h"
 #include "graph/builder/shorthand.h"
 
 tb_value tbi_random_key(tb_graph *g, const uint64_t *seed, int64_t stream) {
     /* The step is 2^64 over the golden ratio, so that the streams of nearby seeds stay apart. */
     uint64_t offset = (uint64_t)stream * 0x9e3779b97f4a7c15;
     tb_value first = seed ? whole(g, (int64_t)*seed) : tbi_param(g, TB_I64, TBI_PARAM_SEED);
-    return add(g, first, whole(g, (int64_t)offset));
+    tb_value key = add(g, first, whole(g, (int64_t)offset));
+    for (const tbi_scope *scope = g->scope; scope; scope = scope->outer) {
+        const uint64_t step = tbi_hash_mix(1, (uint64_t)scope->depth) | 1;
+        if (scope->op == OP_LOOP)
+            key = add(g, key, mul(g, scope->trip, whole(g, (int64_t)step)));
+    }
+    return key;
 }
 
 /* 64 random bits for each element, as i64. */

@@ -11,7 +11,8 @@
 /* The i64 PARAMs that each run of a model brings. Saved files hold these numbers. */
 enum { TBI_PARAM_SEED, TBI_PARAM_RUN, TBI_MODEL_PARAMS };
 
-/* Each `stream` gives independent numbers. A NULL `seed` stands for the model's. */
+/* Each `stream`, and each trip of a loop, gives independent numbers. A NULL `seed` stands for the
+ * model's. */
 tb_value tbi_random_key(tb_graph *graph, const uint64_t *seed, int64_t stream);
 
 /* `dtype` is a float. A uniform number may be `low`, but never `high`. */

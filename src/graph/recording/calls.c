@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "graph/recording/routine.h"
+#include "tombac/control.h"
 #include "tombac/recurrent.h"
 
 static int int_at(const tbi_played *p, int argument, int place) {
@@ -183,6 +184,14 @@ static tb_value play_graph_label(const tbi_played *p) {
     return TB_NO_VALUE;
 }
 
+#define BRANCH_CALLS(X) X(if_begin, V(0)) X(if_else, VALUES(1)) X(if_end, VALUES(1))
+#define DEFINE_VOID(name, ...)                         \
+    static tb_value play_##name(const tbi_played *p) { \
+        tb_##name(p->graph, __VA_ARGS__);              \
+        return TB_NO_VALUE;                            \
+    }
+BRANCH_CALLS(DEFINE_VOID)
+
 // clang-format off
 #define CALLS(X) \
     X(constant, I(0), INTEGERS(2), elements(p)) \
@@ -191,6 +200,10 @@ static tb_value play_graph_label(const tbi_played *p) {
     X(int, L(0)) \
     X(float, F(0)) \
     X(arange, L(0)) \
+    X(loop_begin, V(0), V(1)) \
+    X(loop_carry, V(0)) \
+    X(loop_end, V(0), VALUES(2)) \
+    X(result, I(0)) \
     X(unary, I(0), V(1)) \
     X(binary, I(0), V(1), V(2)) \
     X(add, V(0), V(1), V(2)) \
@@ -257,5 +270,5 @@ static tb_value play_graph_label(const tbi_played *p) {
 CALLS(DEFINE)
 
 #define ROW(name, ...) {#name, .build = play_##name},
-const tbi_routine tbi_builder_routines[] = {CALLS(ROW) ROW(input, ) ROW(output, )
+const tbi_routine tbi_builder_routines[] = {CALLS(ROW) BRANCH_CALLS(ROW) ROW(input, ) ROW(output, )
                                                 ROW(graph_label, ){0}};

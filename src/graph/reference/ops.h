@@ -56,6 +56,8 @@ void tbi_reference_fft(const tbi_reference_task *task);
 void tbi_reference_solve(const tbi_reference_task *task);
 void tbi_reference_grouped_matmul(const tbi_reference_task *task);
 
+/* Copies an operand's elements to dense memory. */
+tb_status tbi_reference_read(tbi_operand operand, void *elements);
 /* Fills `out`, unless the call is overdue or the arena fails. */
 tb_status tbi_reference_compute(const tbi_reference_task *task);
 

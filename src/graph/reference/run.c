@@ -6,6 +6,7 @@
 
 #include "base/deadline.h"
 #include "base/modes.h"
+#include "graph/reference/control.h"
 #include "graph/reference/ops.h"
 
 /* Folding keeps results of about a node's own size, or a loop that tests its counter in each round
@@ -107,8 +108,8 @@ static tb_status compute(evaluation *e, slot *result, const tbi_node *node) {
                         tbi_ops[node->op].name);
     tbi_operand *in = TBI_NEW(&e->scratch, tbi_operand, node->input_count + 1);
     bool stays = e->memory && bytes_of(node) <= MOST_BYTES_KEPT;
-    void *out =
-        stays ? tbi_arena_alloc(e->memory, bytes_of(node) + 1, 1) : malloc(bytes_of(node) + 1);
+    const size_t bytes = tbi_has_bodies(node) ? tbi_control_bytes(node) : bytes_of(node) + 1;
+    void *out = stays ? tbi_arena_alloc(e->memory, bytes, 1) : malloc(bytes);
     result->data = out;
     result->owned = stays ? NULL : out;
     if (!in || !out)
@@ -116,9 +117,11 @@ static tb_status compute(evaluation *e, slot *result, const tbi_node *node) {
     for (int i = 0; i < node->input_count; i++)
         in[i] = operand_of(e, node->inputs[i]);
     tbi_fault fault = {0};
-    if (node->count)
-        TBI_TRY(tbi_reference_compute(
-            &(tbi_reference_task){node, in, out, &fault, &e->scratch, e->escape}));
+    const tbi_reference_task task = {node, in, out, &fault, &e->scratch, e->escape};
+    if (tbi_ops[node->op].op_class == TBI_CONTROL)
+        TBI_TRY(tbi_reference_control(&task, e->params));
+    else if (node->count)
+        TBI_TRY(tbi_reference_compute(&task));
     TBI_TRY(tbi_fault_status(tbi_fault_origin_of(e->graph, node), fault));
     if (e->scratch.failed)
         return tbi_out_of_memory();
@@ -152,14 +155,13 @@ static tb_status fill(evaluation *e, slot *result) {
     return TB_OK;
 }
 
-static tb_status copy_out(const evaluation *e, tb_value value, char *result) {
-    tbi_operand operand = operand_of(e, value);
+tb_status tbi_reference_read(tbi_operand operand, void *elements) {
     int64_t size = (int64_t)tb_dtype_size(operand.node->dtype);
     for (int64_t i = 0; i < operand.node->count; i++) {
         if (i % 4096 == 0)
             TBI_TRY(tbi_deadline_status());
-        memcpy(result + i * size, (const char *)operand.data + tbi_view_at(&operand.view, i) * size,
-               (size_t)size);
+        memcpy((char *)elements + i * size,
+               (const char *)operand.data + tbi_view_at(&operand.view, i) * size, (size_t)size);
     }
     return TB_OK;
 }
@@ -175,7 +177,7 @@ static tb_status evaluate(evaluation *e, int count, const tb_value *values, void
         status = fill(e, &e->slots.items[i]);
     tbi_float_mode_leave(&mode, status);
     for (int i = 0; i < count && status == TB_OK; i++)
-        status = copy_out(e, values[i], results[i]);
+        status = tbi_reference_read(operand_of(e, values[i]), results[i]);
     e->escape = NULL;
     for (int i = 0; i < e->slots.count; i++)
         free(e->slots.items[i].owned);

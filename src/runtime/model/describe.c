@@ -3,6 +3,7 @@
 
 #include "base/ints.h"
 #include "base/modes.h"
+#include "graph/control.h"
 #include "runtime/model/model.h"
 
 tb_status tb_model_get_stats(tb_model *model, tb_model_stats *stats) {
@@ -64,6 +65,53 @@ static void print_step(const tbi_program *program, int index, tbi_text *text) {
     }
 }
 
+static void print_start(const tbi_region *region, int number, tbi_text *text) {
+    tbi_text_printf(text, "\n%s %d", region->is_loop ? "loop" : "branch", number);
+    const char *bound = region->condition.buffer >= 0 ? "at most " : "";
+    if (region->count.buffer >= 0)
+        tbi_text_printf(text, ", %sas many trips as buffer %d says", bound, region->count.buffer);
+    else if (region->is_loop && region->trips < INT64_MAX)
+        tbi_text_printf(text, ", %s%" PRId64 " trips", bound, region->trips);
+    if (region->condition.buffer >= 0)
+        tbi_text_printf(text, ", %s buffer %d is true", region->is_loop ? "while" : "if",
+                        region->condition.buffer);
+    tbi_text_add(text, *region->label ? "\n    nodes: " : "");
+    tbi_text_add_name(text, region->label);
+    tbi_text_add(text, "\n");
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as regions nest */
+static void print_block(const tbi_program *program, tbi_block_of_steps block, tbi_text *text) {
+    while (block.first_region < block.end_region) {
+        const int number = block.first_region;
+        const tbi_region *region = &program->plan->regions.items[number];
+        for (; block.first < region->blocks[0].first; block.first++)
+            print_step(program, block.first, text);
+        print_start(region, number, text);
+        print_block(program, region->blocks[0], text);
+        if (!region->is_loop)
+            tbi_text_printf(text, "\nelse, of branch %d\n", number);
+        print_block(program, region->blocks[1], text);
+        tbi_text_printf(text, "\nend of %s %d\n", region->is_loop ? "loop" : "branch", number);
+        block.first = region->blocks[1].end;
+        block.first_region = tbi_region_after(region);
+    }
+    for (; block.first < block.end; block.first++)
+        print_step(program, block.first, text);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static void print_graphs(const tbi_plan *plan, tbi_text *text) {
+    tbi_graph_print(plan->graph, text);
+    int printed = 0;
+    for (tb_value v = 1; v < plan->graph->nodes.count; v++)
+        for (int i = 0; i < tbi_body_count(tbi_node_of(plan->graph, v)); i++) {
+            tbi_text_printf(text, "\n%sbody of %%%d {\n", i ? "second " : "", v);
+            print_graphs(plan->bodies.items[printed++], text);
+            tbi_text_add(text, "}\n");
+        }
+}
+
 static void print_plan(const tbi_program *program, tbi_text *text) {
     const tbi_plan *plan = program->plan;
     uint64_t weights = 0;
@@ -75,8 +123,7 @@ static void print_plan(const tbi_program *program, tbi_text *text) {
                     plan->steps.count, plan->steps.count == 1 ? "" : "s",
                     tbi_device_label(program->engine->device), weights, program->scratch_bytes,
                     program->live_peak);
-    for (int i = 0; i < plan->steps.count; i++)
-        print_step(program, i, text);
+    print_block(program, tbi_all_steps(plan), text);
 }
 
 static void print_source(const tbi_program *program, tbi_text *text) {
@@ -119,7 +166,7 @@ tb_status tb_model_describe(tb_model *model, tb_description what, char **descrip
     tbi_text text = {0};
     tbi_locale_scope locale = tbi_locale_enter();
     if (what == TB_DESCRIBE_GRAPH)
-        tbi_graph_print(program->plan->graph, &text);
+        print_graphs(program->plan, &text);
     else if (what == TB_DESCRIBE_PLAN)
         print_plan(program, &text);
     else

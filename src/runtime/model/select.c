@@ -106,7 +106,8 @@ tb_status tbi_request_outputs(tb_graph *graph, const tbi_plan_key *tensors, cons
                                 : tbi_view_dense(&tbi_node_of(graph, values[i])->shape);
     }
     ties = fitting_ties(graph, ties, views);
-    *request = (tbi_request){graph, count, values, views, views + inputs, request->open, ties};
+    *request =
+        (tbi_request){graph, count, values, views, views + inputs, request->open, .ties = ties};
     return tbi_memory_status(!graph->arena.failed);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "graph/control.h"
 #include "graph/fault.h"
 #include "graph/reference.h"
 
@@ -50,10 +51,7 @@ static bool mark_needed(tb_graph *whole, tb_value result, mark *marks) {
         mark *m = &marks[v];
         if (!m->live)
             continue;
-        m->checks = node->count &&
-                    (node->op == OP_CHECK || node->op == OP_GATHER || node->op == OP_SCATTER ||
-                     node->op == OP_SPREAD) &&
-                    tbi_can_fault(whole, node);
+        m->checks = node->count && tbi_checks_data(node->op) && tbi_can_fault(whole, node);
         for (int i = 0; i < node->input_count; i++) {
             marks[node->inputs[i]].live = true;
             marks[node->inputs[i]].needed |= m->needed || (m->checks && i == TBI_INDICES);
@@ -61,7 +59,7 @@ static bool mark_needed(tb_graph *whole, tb_value result, mark *marks) {
         work += m->needed ? work_of(whole, node) : 0;
         if (m->checks)
             work += 2 * work_of_reducing(whole, tbi_source(whole, node->inputs[TBI_INDICES], NULL));
-        if (work > MOST_WORK || (m->checks && node->op == OP_SPREAD) ||
+        if (work > MOST_WORK || tbi_has_bodies(node) || (m->checks && node->op == OP_SPREAD) ||
             (m->needed && (tbi_is_float(node->dtype) || node->op == OP_PARAM)))
             return false;
     }

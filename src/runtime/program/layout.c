@@ -15,33 +15,49 @@ static int64_t padded_bytes(const tbi_buffer *buffer) {
 
 typedef struct scratch_list {
     int count;
+    int64_t limit, total; /* the bytes that one may have, and that all have */
     tbi_lifetime *lifetimes;
     int *number; /* for each buffer of the plan: 1 + its index in `lifetimes`, or 0 */
 } scratch_list;
 
-static tb_status find_lifetimes(const tbi_program *program, int64_t limit, scratch_list *list) {
+/* Makes a buffer live from step `first` to step `last`, if it is scratch. `user` is for the error.
+ */
+static tb_status keep_alive(const tbi_program *program, scratch_list *list, int index, int first,
+                            int last, const char *user) {
+    const tbi_buffer *buffer = &program->plan->buffers.items[index];
+    if (buffer->kind != TBI_BUFFER_SCRATCH)
+        return TB_OK;
+    if (!list->number[index]) {
+        int64_t bytes = padded_bytes(buffer);
+        list->total += bytes;
+        if (bytes > list->limit || list->total > MAX_SCRATCH)
+            return tbi_fail(TB_ERROR_MEMORY,
+                            "a result of %" PRId64 " bytes in %s%s is more than %s can allocate",
+                            bytes, user ? "kernel " : "a loop or branch", user ? user : "",
+                            tbi_device_label(program->engine->device));
+        list->lifetimes[list->count] = (tbi_lifetime){.first = first, .bytes = bytes};
+        list->number[index] = ++list->count;
+    }
+    tbi_lifetime *life = &list->lifetimes[list->number[index] - 1];
+    life->first = (int)tbi_min(life->first, first);
+    life->last = (int)tbi_max(life->last, last);
+    return TB_OK;
+}
+
+static tb_status find_lifetimes(const tbi_program *program, scratch_list *list) {
     const tbi_plan *plan = program->plan;
-    int64_t total = 0;
     for (int i = 0; i < plan->steps.count; i++) {
         const tbi_step *step = program->choices[i].step;
-        for (int j = 0; j < step->arg_count; j++) {
-            int index = step->args[j].index;
-            if (!tbi_names_buffer(&step->args[j]) ||
-                plan->buffers.items[index].kind != TBI_BUFFER_SCRATCH)
-                continue;
-            if (!list->number[index]) {
-                int64_t bytes = padded_bytes(&plan->buffers.items[index]);
-                total += bytes;
-                if (bytes > limit || total > MAX_SCRATCH)
-                    return tbi_fail(TB_ERROR_MEMORY,
-                                    "a result of %" PRId64 " bytes in kernel %s is more than %s "
-                                    "can allocate",
-                                    bytes, step->name, tbi_device_label(program->engine->device));
-                list->lifetimes[list->count] = (tbi_lifetime){.first = i, .bytes = bytes};
-                list->number[index] = ++list->count;
-            }
-            list->lifetimes[list->number[index] - 1].last = i;
-        }
+        for (int j = 0; j < step->arg_count; j++)
+            if (tbi_names_buffer(&step->args[j]))
+                TBI_TRY(keep_alive(program, list, step->args[j].index, i, i, step->name));
+    }
+    /* The host reads and writes a region's buffers just before the step that follows it. */
+    for (int i = 0; i < plan->regions.count; i++) {
+        const tbi_region *region = &plan->regions.items[i];
+        for (int j = 0; j < region->held.count; j++)
+            TBI_TRY(keep_alive(program, list, region->held.items[j], region->blocks[0].first,
+                               region->blocks[1].end, NULL));
     }
     return TB_OK;
 }
@@ -50,9 +66,11 @@ static tb_status place_buffers(tbi_program *program, scratch_list *list) {
     tbi_plan *plan = program->plan;
     int64_t most = program->engine->target.device->max_allocation;
     int64_t limit = (most > 0 ? tbi_min(most, MAX_SCRATCH) : MAX_SCRATCH) & -TBI_BUFFER_ALIGNMENT;
-    TBI_TRY(find_lifetimes(program, limit, list));
-    TBI_TRY(tbi_pack_lifetimes(list->count, list->lifetimes, plan->steps.count, limit));
-    TBI_TRY(tbi_live_peak(list->count, list->lifetimes, plan->steps.count, &program->live_peak));
+    const int steps = plan->steps.count + (plan->regions.count > 0);
+    list->limit = limit;
+    TBI_TRY(find_lifetimes(program, list));
+    TBI_TRY(tbi_pack_lifetimes(list->count, list->lifetimes, steps, limit));
+    TBI_TRY(tbi_live_peak(list->count, list->lifetimes, steps, &program->live_peak));
 
     for (int i = 0; i < list->count; i++)
         program->block_count =
@@ -77,7 +95,8 @@ static tb_status place_buffers(tbi_program *program, scratch_list *list) {
 
 tb_status tbi_program_lay_out(tbi_program *program) {
     size_t buffers = (size_t)program->plan->buffers.count + 1;
-    scratch_list list = {0, calloc(buffers, sizeof(tbi_lifetime)), calloc(buffers, sizeof(int))};
+    scratch_list list = {.lifetimes = calloc(buffers, sizeof(tbi_lifetime)),
+                         .number = calloc(buffers, sizeof(int))};
     tb_status status =
         list.lifetimes && list.number ? place_buffers(program, &list) : tbi_out_of_memory();
     free(list.lifetimes);

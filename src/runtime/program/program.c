@@ -7,13 +7,18 @@
 #include "runtime/run/step.h"
 #include "runtime/tune/tune.h"
 
-/* Up to this many kernels cost the host less launched one by one than replayed. */
-enum { MAX_DIRECT_LAUNCHES = 2 };
-
 void tbi_program_use_step(tbi_program *program, const tbi_step *step) {
     for (int i = 0; i < step->arg_count; i++)
         if (tbi_names_buffer(&step->args[i]))
             program->places[step->args[i].index].used = true;
+}
+
+static void use_regions(tbi_program *program) {
+    for (int i = 0; i < program->plan->regions.count; i++) {
+        const tbi_region *region = &program->plan->regions.items[i];
+        for (int k = 0; k < region->held.count; k++)
+            program->places[region->held.items[k]].used = true;
+    }
 }
 
 static void describe_ports(tbi_program *program, const tbi_request *request) {
@@ -43,6 +48,7 @@ static tb_status load_choices(tbi_program *program) {
         steps[i] = program->choices[i].step;
         tbi_program_use_step(program, steps[i]);
     }
+    use_regions(program);
     tb_status status = tbi_program_load(program, plan->steps.count, steps, functions);
     for (int i = 0; i < plan->steps.count; i++)
         program->choices[i].function = functions[i];
@@ -53,7 +59,7 @@ static void note_needs(tbi_program *program) {
     const tbi_plan *plan = program->plan;
     bool on_gpu = !tbi_engine_on_cpu(program->engine);
     program->records =
-        on_gpu && !program->engine->for_calls && plan->steps.count > MAX_DIRECT_LAUNCHES;
+        on_gpu && !program->engine->for_calls && plan->steps.count > TBI_MAX_DIRECT_LAUNCHES;
     program->needs_workspace = program->records;
     for (int i = 0; i < plan->buffers.count; i++) {
         const tbi_buffer *buffer = &plan->buffers.items[i];
@@ -66,7 +72,7 @@ static void note_needs(tbi_program *program) {
             break;
         case TBI_BUFFER_CONSTANT: program->has_weights = true; break;
         case TBI_BUFFER_SCRATCH: program->needs_workspace = true; break;
-        case TBI_BUFFER_FAULT: break;
+        default: break;
         }
     }
 }
@@ -191,10 +197,7 @@ static void set_bytes(tbi_program *program, uint64_t bytes) {
 /* `built` is the graph that it was made from, if nothing else keeps that. */
 static void count_bytes(tbi_program *program, const tb_graph *built) {
     const tbi_plan *plan = program->plan;
-    uint64_t bytes = sizeof *program + sizeof *plan + tbi_arena_bytes(&plan->arena) +
-                     tbi_arena_bytes(&plan->descriptions);
-    bytes += plan->graph ? tbi_arena_bytes(&plan->graph->arena) : 0;
-    bytes += tbi_excerpt_bytes(program->excerpt);
+    uint64_t bytes = sizeof *program + tbi_plan_bytes(plan) + tbi_excerpt_bytes(program->excerpt);
     bytes += built ? tbi_arena_bytes(&built->arena) : 0;
     for (int i = 0; program->records && i < plan->steps.count; i++)
         bytes += sizeof(tbi_launch) + (size_t)program->choices[i].step->arg_count * sizeof(tbi_arg);

@@ -80,10 +80,6 @@ tb_status tbi_program_load(tbi_program *program, int count, const tbi_step *cons
 /* Gives the chosen steps' scratch buffers their places. */
 tb_status tbi_program_lay_out(tbi_program *program);
 
-static inline bool tbi_names_buffer(const tbi_step_arg *arg) {
-    return arg->kind == TBI_STEP_BUFFER || arg->kind == TBI_STEP_TENSOR_MAP;
-}
-
 static inline size_t tbi_times_bytes(const tbi_step *step) {
     return ((size_t)step->rival_count + 1) * sizeof(double);
 }

@@ -2,34 +2,22 @@
 
 #include <stdlib.h>
 
-#include "base/ints.h"
 #include "base/modes.h"
-#include "device/report.h"
 #include "device/stream.h"
+#include "runtime/run/control.h"
 #include "runtime/run/operand.h"
-#include "runtime/run/step.h"
 
-typedef struct frame {
-    tbi_binding binding; /* first, for `locate` to find the rest */
-    tbi_program *program;
-    const tbi_run *run;
-    tb_stream *stream; /* NULL on the CPU, where steps run on the calling thread */
-    bool captured;
-    tbi_workspace *workspace;
-    tbi_report faults; /* a record for each fault site; closed if nothing will read them */
-} frame;
-
-static tb_tensor *tensor_of(const frame *f, int port) {
+static tb_tensor *tensor_of(const tbi_frame *f, int port) {
     int output = port - f->program->input_count;
     return output < 0 ? f->run->inputs[port] : f->run->outputs[output];
 }
 
-static bool is_staged(const frame *f, int port) {
+static bool is_staged(const tbi_frame *f, int port) {
     return f->program->ports[port].used && tensor_of(f, port)->device != f->program->engine->device;
 }
 
 /* Where the buffer that the port's view counts from would start, within the tensor's storage. */
-static tbi_address origin_of(const frame *f, int port) {
+static tbi_address origin_of(const tbi_frame *f, int port) {
     const tb_tensor *tensor = tensor_of(f, port);
     tbi_address address = tbi_storage_address(tensor->storage);
     int64_t skipped = tensor->view.offset - f->program->ports[port].view.offset;
@@ -37,21 +25,22 @@ static tbi_address origin_of(const frame *f, int port) {
     return address;
 }
 
-static tbi_address locate_port(const frame *f, int port) {
+static tbi_address locate_port(const tbi_frame *f, int port) {
     return f->workspace && is_staged(f, port)
                ? f->workspace->blocks[f->program->block_count + port].address
                : origin_of(f, port);
 }
 
-static tbi_address locate_faults(const frame *f, int site) {
+static tbi_address locate_faults(const tbi_frame *f, int site) {
     if (!f->faults.storage)
         return (tbi_address){0};
     return (tbi_address){tbi_storage_address(f->faults.storage).base,
                          (size_t)site * sizeof(tbi_fault)};
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as loops nest */
 static tbi_address locate(const tbi_binding *binding, int index) {
-    const frame *f = (const frame *)binding;
+    const tbi_frame *f = (const tbi_frame *)binding;
     const tbi_buffer *buffer = &f->program->plan->buffers.items[index];
     const tbi_place *place = &f->program->places[index];
     switch (buffer->kind) {
@@ -59,6 +48,13 @@ static tbi_address locate(const tbi_binding *binding, int index) {
     case TBI_BUFFER_OUTPUT: return locate_port(f, f->program->input_count + buffer->index);
     case TBI_BUFFER_CONSTANT: return place->address;
     case TBI_BUFFER_FAULT: return locate_faults(f, buffer->index);
+    case TBI_BUFFER_ALTERNATING:
+        return locate(binding, binding->trips[buffer->depth] % 2 ? buffer->other : buffer->index);
+    case TBI_BUFFER_ROW: {
+        tbi_address address = locate(binding, buffer->index);
+        address.offset += (size_t)(buffer->offset + binding->trips[buffer->depth] * buffer->stride);
+        return address;
+    }
     default: {
         tbi_address address = f->workspace->blocks[place->block].address;
         address.offset += place->address.offset;
@@ -67,13 +63,13 @@ static tbi_address locate(const tbi_binding *binding, int index) {
     }
 }
 
-static size_t staged_bytes(const frame *f, int port) {
+static size_t staged_bytes(const tbi_frame *f, int port) {
     const tbi_program_port *p = &f->program->ports[port];
     return (size_t)tbi_view_extent(&p->view) * tb_dtype_size(p->dtype);
 }
 
 /* Moves a host tensor's elements to the device if it is an input, and back if an output. */
-static tb_status stage(const frame *f, int port) {
+static tb_status stage(const tbi_frame *f, int port) {
     tb_tensor *tensor = tensor_of(f, port);
     size_t bytes = staged_bytes(f, port);
     bool input = port < f->program->input_count;
@@ -103,7 +99,7 @@ static tb_status stage(const frame *f, int port) {
     return status;
 }
 
-static tb_status reserve_memory(const frame *f) {
+static tb_status reserve_memory(const tbi_frame *f) {
     const tbi_program *program = f->program;
     tb_device *device = program->engine->device;
     for (int i = 0; i < program->block_count; i++)
@@ -115,44 +111,15 @@ static tb_status reserve_memory(const frame *f) {
     return TB_OK;
 }
 
-static tb_status run_steps(const frame *f, int first, int end) {
-    tbi_program *program = f->program;
-    if (program->records && first < end)
-        return tbi_replay_queue(program, f->workspace, &f->binding, first, end);
-    for (int i = first; i < end; i++) {
-        if (f->stream)
-            TBI_TRY(tbi_step_queue(&program->choices[i], &f->binding, f->stream));
-        else
-            TBI_TRY(tbi_step_call(program->choices[i].step, &f->binding,
-                                  program->engine->target.threads));
-    }
-    return TB_OK;
-}
-
-/* Fails with the first fault, of which any later one may be a mere consequence. */
-static tb_status read_faults(frame *f) {
-    enum { AT_ONCE = 64 };
-    const tbi_plan *plan = f->program->plan;
-    for (int first = 0; first < plan->fault_sites.count; first += AT_ONCE) {
-        tbi_fault faults[AT_ONCE];
-        int64_t count = tbi_min(AT_ONCE, plan->fault_sites.count - first);
-        TBI_TRY(tbi_report_read(&f->faults, (size_t)first * sizeof *faults, faults,
-                                (size_t)count * sizeof *faults));
-        for (int i = 0; i < count; i++)
-            TBI_TRY(tbi_fault_status(plan->fault_sites.items[first + i].origin, faults[i]));
-    }
-    return TB_OK;
-}
-
-/* The steps from `first` on, none of which can fault. */
-static tb_status run_rest(const frame *f, int first) {
+/* The last steps, none of which can fault. */
+static tb_status run_rest(tbi_frame *f, tbi_block_of_steps rest) {
     if (f->program->has_ties && f->run->began_updates)
         *f->run->began_updates = true;
-    return run_steps(f, first, f->program->plan->steps.count);
+    return tbi_run_steps(f, rest);
 }
 
 /* The host tries the checks itself only for a run on a stream, since any other waits anyway. */
-static bool may_fault(const frame *f) {
+static bool may_fault(const tbi_frame *f) {
     const tbi_program *program = f->program;
     /* An inspection repeats steps on stale scratch memory, so there any site may be raised. */
     if (f->run->inspect)
@@ -165,25 +132,27 @@ static bool may_fault(const frame *f) {
  * whatever way it is read. It queues all its steps first, and waits only for those that can fault:
  * after an embedding, the device works through the rest of the model while the caller goes on.
  * Steps that update an input come after those, and are queued only once the verdict is good. */
-static tb_status run_checked_steps(frame *f) {
+static tb_status run_checked_steps(tbi_frame *f) {
     const tbi_program *program = f->program;
     int steps = program->plan->steps.count, sites = program->plan->fault_sites.count;
     if (f->captured || !may_fault(f))
-        return run_rest(f, 0);
+        return run_rest(f, tbi_all_steps(program->plan));
     int awaited = f->run->stream || program->has_ties ? program->faulting_steps : steps;
+    tbi_block_of_steps parts[2];
+    tbi_split_steps(program->plan, awaited, parts);
     TBI_TRY(tbi_report_open(&f->faults, program->engine->device, f->stream,
                             (size_t)sites * sizeof(tbi_fault)));
-    TBI_TRY(run_steps(f, 0, awaited));
+    TBI_TRY(tbi_run_steps(f, parts[0]));
     TBI_TRY(tbi_report_mark(&f->faults));
     if (program->has_ties) {
-        TBI_TRY(read_faults(f));
-        return run_rest(f, awaited);
+        TBI_TRY(tbi_read_faults(f));
+        return run_rest(f, parts[1]);
     }
-    TBI_TRY(run_rest(f, awaited));
-    return read_faults(f);
+    TBI_TRY(run_rest(f, parts[1]));
+    return tbi_read_faults(f);
 }
 
-static tb_status run_frame(frame *f) {
+static tb_status run_frame(tbi_frame *f) {
     int inputs = f->program->input_count, ports = inputs + f->program->output_count;
     if (f->workspace)
         TBI_TRY(reserve_memory(f));
@@ -200,7 +169,7 @@ static tb_status run_frame(frame *f) {
     return f->run->inspect ? f->run->inspect(f->run->user, &f->binding, f->stream) : TB_OK;
 }
 
-static tb_status run_in_default_mode(frame *f) {
+static tb_status run_in_default_mode(tbi_frame *f) {
     fenv_t mode;
     tbi_float_mode_enter(&mode);
     return tbi_float_mode_leave(&mode, run_frame(f));
@@ -233,7 +202,8 @@ tb_status tbi_program_run(tbi_program *program, const tbi_run *run) {
         for (int i = 0; i < program->input_count; i++)
             if (program->ports[i].used)
                 TBI_TRY(tbi_storage_check_use(run->inputs[i]->storage, TBI_KERNEL_READS));
-    frame f = {.binding = {locate, run->params}, .program = program, .run = run};
+    tbi_frame f = {
+        .binding = {locate, run->params, tbi_first_trips}, .program = program, .run = run};
     if (!tbi_engine_on_cpu(engine) && !(f.stream = run->stream))
         TBI_TRY(tbi_device_stream(engine->device, &f.stream));
 

@@ -10,6 +10,7 @@ typedef struct tbi_run {
     const uint64_t *params;
     tb_stream *stream;   /* NULL: finish before returning */
     bool *began_updates; /* optional: set once a tied input may have changed */
+    int64_t *calls;      /* optional: counts how often each step runs */
     /* Optional. Called after the steps, with their buffers still in place, and the stream that
      * they were queued on if that is a GPU's. */
     tb_status (*inspect)(void *user, const tbi_binding *binding, tb_stream *stream);

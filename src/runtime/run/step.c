@@ -5,10 +5,21 @@
 
 #include "base/deadline.h"
 
+const int64_t tbi_first_trips[TBI_MAX_NESTING];
+
 static tbi_address address_of(const tbi_step_arg *arg, const tbi_binding *binding) {
     tbi_address address = binding->locate(binding, arg->index);
     address.offset += (size_t)arg->offset;
     return address;
+}
+
+/* The 8 bytes of an argument that is no buffer. */
+static const void *value_of(const tbi_step_arg *arg, const tbi_binding *binding) {
+    switch (arg->kind) {
+    case TBI_STEP_PARAM: return &binding->params[arg->index];
+    case TBI_STEP_TRIP: return &binding->trips[arg->index];
+    default: return &arg->value;
+    }
 }
 
 bool tbi_step_bind(const tbi_step *step, const tbi_binding *binding, tbi_arg *args) {
@@ -21,8 +32,7 @@ bool tbi_step_bind(const tbi_step *step, const tbi_binding *binding, tbi_arg *ar
             arg.address = address_of(from, binding);
             arg.map = from->map;
         } else {
-            arg.value =
-                from->kind == TBI_STEP_PARAM ? binding->params[from->index] : (uint64_t)from->value;
+            memcpy(&arg.value, value_of(from, binding), sizeof arg.value);
         }
         changed |= arg.address.base != args[i].address.base ||
                    arg.address.offset != args[i].address.offset || arg.value != args[i].value;
@@ -43,8 +53,7 @@ tb_status tbi_step_call(const tbi_step *step, const tbi_binding *binding, int th
             tbi_address address = address_of(arg, binding);
             args[i] = address.base ? (char *)address.base + address.offset : NULL;
         } else {
-            args[i] = arg->kind == TBI_STEP_PARAM ? (void *)&binding->params[arg->index]
-                                                  : (void *)&arg->value;
+            args[i] = (void *)value_of(arg, binding);
         }
     }
     step->run(step->state, args, threads);

@@ -2,13 +2,21 @@
 #ifndef TOMBAC_RUNTIME_RUN_STEP_H
 #define TOMBAC_RUNTIME_RUN_STEP_H
 
+#include "graph/control.h"
 #include "runtime/program/program.h"
 
 /* Where buffers lie, and what the parameters are. */
 typedef struct tbi_binding {
     tbi_address (*locate)(const struct tbi_binding *binding, int buffer);
     const uint64_t *params;
+    const int64_t *trips; /* the number of the trip in each loop around the step, by its depth */
 } tbi_binding;
+
+/* Zeros. */
+extern const int64_t tbi_first_trips[TBI_MAX_NESTING];
+
+/* Up to this many kernels cost the host less launched one by one than replayed. */
+enum { TBI_MAX_DIRECT_LAUNCHES = 2 };
 
 /* Fills `args` for a GPU step, and says whether any differs from what it held. */
 bool tbi_step_bind(const tbi_step *step, const tbi_binding *binding, tbi_arg *args);

@@ -143,7 +143,7 @@ static tb_status time_candidate(tbi_trial *trial, const tbi_choice *choice, doub
     for (int i = 0; i < step->arg_count; i++)
         if (tbi_names_buffer(&step->args[i]))
             TBI_TRY(make_buffer(trial, step->args[i].index, stream));
-    trial_binding binding = {{locate, (uint64_t[TBI_MODEL_PARAMS]){0}}, trial};
+    trial_binding binding = {{locate, (uint64_t[TBI_MODEL_PARAMS]){0}, tbi_first_trips}, trial};
     if (!tbi_engine_on_cpu(engine))
         return tbi_time_launch(choice, &binding.binding, stream, SAMPLES, seconds);
     double samples[SAMPLES];

@@ -215,7 +215,8 @@ static tb_status choose(tbi_program *program) {
         most += plan->alternatives.items[i].step_count;
     tbi_step *steps = TBI_NEW(&plan->arena, tbi_step, most);
     tbi_choice *choices = TBI_NEW(&plan->arena, tbi_choice, most);
-    if (!steps || !choices)
+    int *moved = TBI_NEW(&plan->arena, int, plan->steps.count + 1); /* where each way now starts */
+    if (!steps || !choices || !moved)
         return tbi_out_of_memory();
     for (int first = 0, next = 0; first < plan->steps.count;) {
         const tbi_alternative way = best_way(program, first, &next, &choices[count]);
@@ -223,8 +224,14 @@ static tb_status choose(tbi_program *program) {
             steps[count] = way.steps[i];
             keep_fastest(program, &steps[count], &choices[count]);
         }
-        first += way.count;
+        moved[first += way.count] = count;
     }
+    for (int i = 0; i < plan->regions.count; i++)
+        for (int k = 0; k < 2; k++) {
+            tbi_block_of_steps *block = &plan->regions.items[i].blocks[k];
+            block->first = moved[block->first];
+            block->end = moved[block->end];
+        }
     plan->steps.items = steps;
     plan->steps.count = plan->steps.capacity = count;
     plan->alternatives.count = 0;

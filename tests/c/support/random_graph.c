@@ -14,6 +14,9 @@ typedef struct maker {
     tb_graph *g;
     int count;
     term terms[MOST_VALUES];
+    int bodies;    /* how many more may nest; zero for a graph with no loops or branches */
+    tb_value trip; /* of the innermost loop, which makes at most `trips` */
+    int64_t trips;
 } maker;
 
 static int64_t pick(maker *m, int64_t first, int64_t last) {
@@ -344,18 +347,21 @@ static tbi_shape any_shape(maker *m) {
     return shape;
 }
 
-/* About `updates` in four steps are updates. */
-static void grow(maker *m, tbi_shape shape, int updates) {
+static term control(maker *m, term t);
+
+/* Adds `length` terms. About `updates` in four steps are updates. */
+/* NOLINTNEXTLINE(misc-no-recursion): `bodies` deep */
+static void add_terms(maker *m, int length, int updates) {
     static term (*const steps[])(maker *, term) = {
         elementwise, elementwise, elementwise, elementwise, elementwise, unary,      selection,
         cast,        permutation, permutation, reshaping,   slicing,     repetition, joining,
         padding,     indexing,    reduction,   reduction,   product,     window,     window,
         promotion,   promotion,   promotion,   striding};
-    m->terms[m->count++] = leaf(m, any_dtype(m), shape, false);
-    int length = (int)pick(m, 3, 24);
-    for (int tries = 1; m->count <= length && tries < MOST_VALUES; tries++) {
+    const int end = m->count + length;
+    for (int tries = 1; m->count < end && tries < MOST_VALUES; tries++) {
         term from = m->terms[pick(m, 0, 4) ? m->count - 1 : pick(m, 0, m->count - 1)];
-        term made = !node_of(m, from)->count ? step_from_empty(m, from)
+        term made = !node_of(m, from)->count      ? step_from_empty(m, from)
+                    : m->bodies && !pick(m, 0, 3) ? control(m, from)
                     : updates && pick(m, 0, 3) < updates
                         ? update(m, from)
                         : steps[pick(m, 0, TBI_COUNT(steps) - 1)](m, from);
@@ -363,6 +369,139 @@ static void grow(maker *m, tbi_shape shape, int updates) {
         if (node_of(m, made)->count <= MOST_ELEMENTS && made.bound <= limit_for(m, made))
             m->terms[m->count++] = made;
     }
+}
+
+/* Loops and branches. What they carry and give has small elements, so that it stays exact. */
+
+static term newest(const maker *m) {
+    return m->terms[m->count - 1];
+}
+
+static term any_term(maker *m) {
+    const term t = m->terms[pick(m, 0, m->count - 1)];
+    return node_of(m, t)->count ? t : m->terms[0];
+}
+
+/* One bool that depends on the elements of `t`. */
+static tb_value truth_of(maker *m, term t) {
+    const tb_value top = tb_reduce(m->g, TB_MAX, shrunk(m, t).value, 0, NULL, false);
+    return tb_binary(m->g, pick(m, 0, 2) ? TB_GE : TB_LT, top, tb_int(m->g, pick(m, 0, 4)));
+}
+
+/* Small elements of `t`, repeated or cut off, in the dtype and shape of `like`. */
+static tb_value fitted(maker *m, term t, term like) {
+    const tbi_node *wanted = node_of(m, like);
+    const int64_t count = node_of(m, t)->count;
+    tb_value x = (t.bound > 4 || !tbi_is_float(node_of(m, t)->dtype) ? shrunk(m, t) : t).value;
+    x = tb_cast(m->g, converted(m, (term){x, 4}, wanted->dtype).value, wanted->dtype);
+    if (count != wanted->count) {
+        x = tb_repeat(m->g, tb_reshape(m->g, x, 1, &count),
+                      TB_DIMS(tbi_ceil_div(wanted->count, count)));
+        x = tb_slice(m->g, x, 0, 0, wanted->count, 1);
+    }
+    return tb_reshape(m->g, x, (int)wanted->shape.rank, wanted->shape.dims);
+}
+
+/* Slice number `trip` of a term, counted from either end, or `t` with that slice replaced. */
+static term row(maker *m, term t, bool replaces) {
+    const int axis = any_axis(m, t);
+    const int64_t size = node_of(m, t)->shape.dims[axis];
+    tb_value at = size < m->trips ? tb_binary(m->g, TB_FMOD, m->trip, tb_int(m->g, size)) : m->trip;
+    at = pick(m, 0, 2) ? at : tb_binary(m->g, TB_SUB, tb_int(m->g, size - 1), at);
+    const term own = {tb_take(m->g, t.value, tb_reshape(m->g, at, TB_DIMS(1)), axis), t.bound};
+    if (!replaces)
+        return own;
+    const tbi_shape *shape = &node_of(m, own)->shape;
+    return (term){tb_scatter(m->g, t.value, tb_expand(m->g, at, (int)shape->rank, shape->dims),
+                             fitted(m, newest(m), own), axis, TB_REDUCE_NONE),
+                  fmax(t.bound, 4)};
+}
+
+/* Adds a few terms, and gives a value like each of `count` others: a new one, an old one, or that
+ * one itself, maybe with a row replaced. */
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static void fill_body(maker *m, int count, const term *like, tb_value *results) {
+    m->bodies--;
+    add_terms(m, (int)pick(m, 0, 4), (int)pick(m, 0, 1));
+    m->bodies++;
+    for (int i = 0; i < count; i++) {
+        const int64_t kind = pick(m, 0, 5);
+        results[i] = kind == 0 ? like[i].value
+                     : kind == 1 && m->trip
+                         ? row(m, like[i], true).value
+                         : fitted(m, kind == 2 ? any_term(m) : newest(m), like[i]);
+    }
+}
+
+enum { MOST_RESULTS = 3 };
+
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static void branch(maker *m, int count, const term *like) {
+    const int outer_terms = m->count;
+    tb_value results[MOST_RESULTS];
+    tb_if_begin(m->g, truth_of(m, any_term(m)));
+    for (int side = 0; side < 2; side++) {
+        fill_body(m, count, like, results);
+        (side ? tb_if_end : tb_if_else)(m->g, count, results);
+        m->count = outer_terms;
+    }
+}
+
+/* Says how many results it has. */
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static int loop(maker *m, int count, const term *initial, tb_value *made) {
+    const int outer_terms = m->count;
+    const tb_value outer_trip = m->trip;
+    const int64_t outer_trips = m->trips, trips = m->trips = pick(m, 0, 5);
+    const bool is_counted = pick(m, 0, 3), stops = !pick(m, 0, 2);
+    m->trip = tb_loop_begin(
+        m->g, is_counted ? tb_int(m->g, trips) : case_integers(m->c, TB_I32, -1, trips, 0, NULL),
+        stops && pick(m, 0, 1) ? truth_of(m, any_term(m)) : TB_NO_VALUE);
+    if (pick(m, 0, 1)) {
+        const term slice = row(m, any_term(m), false);
+        m->terms[m->count++] = slice;
+    }
+    term carried[MOST_RESULTS];
+    for (int i = 0; i < count; i++)
+        m->terms[m->count++] = carried[i] = (term){tb_loop_carry(m->g, initial[i].value), 4};
+    tb_value results[MOST_RESULTS + 1];
+    fill_body(m, count, carried, results);
+    const tbi_node *last = node_of(m, newest(m));
+    if (is_counted && trips && last->shape.rank < 4 && last->count * trips <= MOST_ELEMENTS &&
+        pick(m, 0, 1))
+        results[count++] = fitted(m, newest(m), newest(m));
+    *made = tb_loop_end(m->g, stops ? truth_of(m, newest(m)) : TB_NO_VALUE, count, results);
+    m->count = outer_terms;
+    m->trip = outer_trip;
+    m->trips = outer_trips;
+    return count;
+}
+
+/* Keeps some results as terms, and gives another. */
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static term control(maker *m, term t) {
+    int count = (int)pick(m, 1, MOST_RESULTS);
+    term like[MOST_RESULTS];
+    for (int i = 0; i < count; i++) {
+        like[i] = i ? any_term(m) : t;
+        like[i] = (term){fitted(m, like[i], like[i]), 4};
+    }
+    tb_value made = TB_NO_VALUE;
+    if (pick(m, 0, 2))
+        count = loop(m, count, like, &made);
+    else
+        branch(m, count, like);
+    for (int i = 0; i < count - 1; i++)
+        if (pick(m, 0, 2))
+            m->terms[m->count++] = (term){tb_result(m->g, i), 4};
+    const tb_value last = tb_result(m->g, count - 1);
+    return made && !pick(m, 0, 3) ? (term){tb_add(m->g, last, made, TB_NO_VALUE), 9}
+                                  : (term){last, 4};
+}
+
+static void grow(maker *m, tbi_shape shape, int updates) {
+    m->terms[m->count++] = leaf(m, any_dtype(m), shape, false);
+    add_terms(m, (int)pick(m, 3, m->bodies ? 10 : 24), updates);
     for (int i = 0; i < m->count - 1 && !m->c->make_input; i++)
         if (!pick(m, 0, 5))
             case_check(m->c, m->terms[i].value, EXACT, "step %d", i);
@@ -385,8 +524,8 @@ tb_value random_graph_of_size(test_case *c, int64_t size) {
     return m.terms[m.count - 1].value;
 }
 
-void random_graph_with_ties(test_case *c) {
-    maker m = {.c = c, .g = c->graph};
+void random_graph_with_ties(test_case *c, bool has_bodies) {
+    maker m = {.c = c, .g = c->graph, .bodies = 3 * has_bodies};
     const int updates = (int)pick(&m, 1, 3);
     grow(&m, any_shape(&m), updates);
     case_check(c, m.terms[m.count - 1].value, EXACT, "last");

@@ -14,7 +14,8 @@ enum { MOST_VALUES = 256, MOST_ELEMENTS = 20000 };
 tb_value random_graph(test_case *c);
 /* The same from an input that has `size` elements along one axis, which may be none. */
 tb_value random_graph_of_size(test_case *c, int64_t size);
-/* A graph with more updates of parts of values, in which outputs overwrite some of the inputs. */
-void random_graph_with_ties(test_case *c);
+/* A graph with more updates of parts of values, in which outputs overwrite some of the inputs.
+ * With `has_bodies`, it has loops and branches too. */
+void random_graph_with_ties(test_case *c, bool has_bodies);
 
 #endif

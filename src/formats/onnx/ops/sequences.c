@@ -1,7 +1,18 @@
 /* Sequences and optionals. They exist only while translating, as lists of the graph's values. */
-#include <string.h>
-
 #include "formats/onnx/ops/build.h"
+
+onnx_value tbi_onnx_listed(const onnx_call *c, onnx_value s) {
+    if (s.earlier)
+        REFUSE(c, "a loop that reads a sequence which it carries");
+    if (!s.rows)
+        return s;
+    const int64_t rows = dim(c, s.rows, 0);
+    tbi_onnx_spend(c, rows);
+    tb_value *items = SCRATCH(c, tb_value, s.count + rows);
+    for (int i = 0; i < s.count + rows; i++)
+        items[i] = i < s.count ? s.items[i] : pick(c, s.rows, 0, i - s.count);
+    return (onnx_value){.count = s.count + (int)rows, .items = items};
+}
 
 /* Makes the output a sequence, for the caller to fill in. */
 static tb_value *new_sequence(onnx_call *c, int64_t count) {
@@ -32,7 +43,14 @@ static tb_value sequence_at(onnx_call *c) {
 }
 
 static tb_value insert(onnx_call *c) {
-    onnx_value s = sequence_input(c, 0);
+    onnx_value s = tbi_onnx_any_input(c, 0);
+    if (s.earlier && !s.count && !s.rows && !optional(c, 2)) {
+        tb_value *item = SCRATCH(c, tb_value, 1);
+        *item = input(c, 1);
+        tbi_onnx_any_output(c, 0, (onnx_value){.count = 1, .items = item, .earlier = s.earlier});
+        return TB_NO_VALUE;
+    }
+    s = sequence_input(c, 0);
     int at = position(c, 2, s.count, s.count);
     tb_value *items = new_sequence(c, s.count + 1);
     for (int i = 0; i <= s.count; i++)
@@ -49,8 +67,19 @@ static tb_value erase(onnx_call *c) {
     return TB_NO_VALUE;
 }
 
+/* The input without its `rows`, which this gives apart unless there are none. */
+static onnx_value listed_part(onnx_call *c, tb_value *rows) {
+    onnx_value s = tbi_onnx_any_input(c, 0);
+    *rows = s.rows && dim(c, s.rows, 0) ? s.rows : TB_NO_VALUE;
+    REQUIRE(c, s.items, "input 0 is not a sequence");
+    s.rows = TB_NO_VALUE;
+    return tbi_onnx_listed(c, s);
+}
+
 static tb_value length(onnx_call *c) {
-    return filled(c, TB_I64, (tbi_shape){0}, sequence_input(c, 0).count);
+    tb_value rows;
+    const int64_t count = listed_part(c, &rows).count;
+    return filled(c, TB_I64, (tbi_shape){0}, (double)(count + (rows ? dim(c, rows, 0) : 0)));
 }
 
 static tb_value split_to_sequence(onnx_call *c) {
@@ -75,14 +104,34 @@ static tb_value split_to_sequence(onnx_call *c) {
     return TB_NO_VALUE;
 }
 
+/* The rows as they lie when they are joined along their `axis`, or along a new one there. */
+static tb_value joined_rows(onnx_call *c, tb_value rows, int axis, bool new_axis) {
+    rows = move_axis(c, rows, 0, axis);
+    if (new_axis)
+        return rows;
+    tbi_shape shape = shape_of(c, rows);
+    shape.dims[axis + 1] *= shape.dims[axis];
+    for (int i = axis; i < shape.rank; i++)
+        shape.dims[i] = shape.dims[i + 1];
+    shape.rank--;
+    return reshape(c, rows, shape);
+}
+
 static tb_value concat_from_sequence(onnx_call *c) {
-    onnx_value s = sequence_input(c, 0);
-    REQUIRE(c, s.count, "the sequence is empty");
+    tb_value rows;
+    onnx_value s = listed_part(c, &rows);
+    REQUIRE(c, s.count || rows, "the sequence is empty");
     bool new_axis = attr_int(c, "new_axis", 0);
-    int axis = axis_in(c, required_int(c, "axis"), rank_of(c, s.items[0]) + new_axis);
-    tb_value *parts = SCRATCH(c, tb_value, s.count);
-    memcpy(parts, s.items, (size_t)s.count * sizeof *parts);
-    return new_axis ? stack(c, s.count, parts, axis) : tb_concat(c->graph, s.count, parts, axis);
+    int rank = rows ? rank_of(c, rows) - 1 : rank_of(c, s.items[0]);
+    int axis = axis_in(c, required_int(c, "axis"), rank + new_axis), count = 0;
+    tb_value *parts = SCRATCH(c, tb_value, s.count + 1);
+    for (; count < s.count; count++)
+        parts[count] = new_axis ? insert_axis(c, s.items[count],
+                                              axis_in(c, axis, rank_of(c, s.items[count]) + 1))
+                                : s.items[count];
+    if (rows)
+        parts[count++] = joined_rows(c, rows, axis, new_axis);
+    return count == 1 ? parts[0] : tb_concat(c->graph, count, parts, axis);
 }
 
 static bool has_element(onnx_call *c) {

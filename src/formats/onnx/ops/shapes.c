@@ -1,5 +1,6 @@
 /* Ops that rearrange, cut, join and pad. */
 #include "formats/onnx/ops/build.h"
+#include "graph/builder/scope.h"
 
 static tb_value reshape_op(onnx_call *c) {
     tb_value x = input(c, 0);
@@ -108,7 +109,30 @@ static tb_value split(onnx_call *c) {
     return TB_NO_VALUE;
 }
 
+/* A slice that moves with the trips of a loop, as x[i:i + 1] does, and is in range for all of them.
+ * Its size is then known, although its bounds are not. TB_NO_VALUE for any other. */
+static tb_value moving_slice(onnx_call *c) {
+    const tb_value x = input(c, 0), start = optional(c, 1), end = optional(c, 2);
+    tbi_progression from, to;
+    int64_t trips;
+    if (!start || !end || count_of(c, start) != 1 || count_of(c, end) != 1 ||
+        !tbi_moves_with_loop(c->graph, start, &from, &trips) ||
+        !tbi_moves_with_loop(c->graph, end, &to, &trips) || from.step != to.step || !from.step ||
+        to.first <= from.first || (optional(c, 4) && tbi_onnx_fetch_int(c, input(c, 4)) != 1))
+        return TB_NO_VALUE;
+    const int axis =
+        axis_in(c, optional(c, 3) ? tbi_onnx_fetch_int(c, input(c, 3)) : 0, rank_of(c, x));
+    if (!tbi_stays_below(from, trips, dim(c, x, axis)) ||
+        !tbi_stays_below(to, trips, dim(c, x, axis) + 1))
+        return TB_NO_VALUE;
+    return tb_take(c->graph, x, add(c, flat(c, start), tb_arange(c->graph, to.first - from.first)),
+                   axis);
+}
+
 static tb_value slice_op(onnx_call *c) {
+    const tb_value moving = c->graph->scope ? moving_slice(c) : TB_NO_VALUE;
+    if (moving)
+        return moving;
     tb_value x = input(c, 0);
     onnx_ints starts = moved_ints(c, "starts", 10, 1), ends = moved_ints(c, "ends", 10, 2);
     onnx_ints axes = tbi_onnx_axes(c, moved_ints(c, "axes", 10, 3), rank_of(c, x), starts.count);
