@@ -113,6 +113,8 @@ tb_dtype dtype_of(ScalarType type) {
     case ScalarType::Float: return TB_F32;
     case ScalarType::Double: return TB_F64;
     case ScalarType::ComplexFloat: return TB_C64;
+    case ScalarType::Float8_e4m3fn: return TB_F8_E4M3;
+    case ScalarType::Float8_e5m2: return TB_F8_E5M2;
     default: return TB_DTYPE_NONE;
     }
 }

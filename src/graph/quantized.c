@@ -50,14 +50,12 @@ tb_value tbi_dequantize(tb_graph *g, tb_dtype dtype, tb_value x, tb_value scale,
     return add_scaled(g, OP_DEQUANTIZE, dtype, x, scale, zero, &(tbi_quant_attr){.bits = bits});
 }
 
-tb_value tbi_divide_by_scale(tb_graph *g, tb_value x, tb_value scale, tb_dtype division) {
-    const tb_dtype wide = division ? tbi_compute_dtype(division) : TB_F32;
-    x = tbi_widen(g, x, wide);
-    scale = tbi_cast_shrunk(g, scale, wide);
+static tb_value divide_by_scale(tb_graph *g, tb_value x, tb_value scale, tb_dtype division) {
     if (division)
-        return tbi_cast(g, tbi_apply(g, OP_DIV, wide, x, scale), division);
-    return tbi_apply(g, OP_MUL, wide, x,
-                     tbi_apply_shrunk(g, OP_RECIPROCAL, wide, scale, TB_NO_VALUE));
+        return tbi_cast(g, tbi_apply(g, OP_DIV, TB_F32, x, scale), division);
+    const tb_value inverse = tbi_apply_shrunk(
+        g, OP_RECIPROCAL, tbi_compute_dtype(dtype_of(g, scale)), scale, TB_NO_VALUE);
+    return tbi_apply(g, OP_MUL, TB_F32, x, tbi_cast_shrunk(g, inverse, TB_F32));
 }
 
 tb_value tbi_saturate_within(tb_graph *g, tb_value steps, tb_dtype dtype,
@@ -72,7 +70,7 @@ tb_value tbi_saturate_within(tb_graph *g, tb_value steps, tb_dtype dtype,
 static tb_value lower_quantize(tb_graph *g, const tbi_node *node) {
     const tb_value *in = node->inputs;
     tb_value steps =
-        tbi_divide_by_scale(g, in[TBI_DATA], in[TBI_SCALE], (tb_dtype)node->attr.quant.division);
+        divide_by_scale(g, in[TBI_DATA], in[TBI_SCALE], (tb_dtype)node->attr.quant.division);
     if (!tbi_is_all(g, in[TBI_ZERO_POINT], 0)) {
         if (!tbi_is_fp8(node->dtype))
             steps = tbi_apply(g, OP_ROUND, TB_F32, steps, TB_NO_VALUE);

@@ -14,7 +14,8 @@ static inline bool tbi_is_quantized_dtype(tb_dtype dtype) {
 /* Both expand `scale` and `zero` to the shape of `x`. Without them, they are 1 and 0. */
 
 /* tb_quantize of `x`, which is computed in f32. Of the attributes, `low` and `high` are a range
- * within that of `dtype`, and `division` is f32, a half or none. */
+ * within that of `dtype`, and `division` is f32, a half or none. With none the scale may be f64,
+ * in which its reciprocal is then taken, as in PyTorch. */
 tb_value tbi_quantize(tb_graph *graph, tb_dtype dtype, tb_value x, tb_value scale, tb_value zero,
                       const tbi_quant_attr *attr);
 /* (x - zero) * scale, computed in f32. For an integer `dtype` the scale is 1, and the difference is
@@ -22,8 +23,6 @@ tb_value tbi_quantize(tb_graph *graph, tb_dtype dtype, tb_value x, tb_value scal
 tb_value tbi_dequantize(tb_graph *graph, tb_dtype dtype, tb_value x, tb_value scale, tb_value zero,
                         int64_t bits);
 
-/* x / scale as tb_quantize rounds it, in the compute dtype of `division`, or else in f32. */
-tb_value tbi_divide_by_scale(tb_graph *graph, tb_value x, tb_value scale, tb_dtype division);
 /* `steps`, which has its zero point added, within the range of `attr` and saturated. */
 tb_value tbi_saturate_within(tb_graph *graph, tb_value steps, tb_dtype dtype,
                              const tbi_quant_attr *attr);

@@ -121,6 +121,15 @@ static tb_value dequantized(tb_graph *g, const tbi_node *node, const tbi_quantiz
     return tbi_dequantize(g, node->dtype, q->codes, q->scale, q->zero, q->bits);
 }
 
+tb_value tbi_take_as_scale(tb_graph *g, const tbi_node *node) {
+    tbi_quantized q;
+    if (tbi_compute_dtype(node->dtype) != TB_F32 || !tbi_find_quantized(g, node->inputs[0], &q) ||
+        !tbi_is_all(g, q.scale, 1))
+        return TB_NO_VALUE;
+    q.scale = node->inputs[1];
+    return dequantized(g, node, &q);
+}
+
 /* The scale or zero point of each element that a gather takes. */
 static tb_value taken(tb_graph *g, const tbi_node *gather, tb_value parameter) {
     const int64_t axis = gather->attr.along.axis;

@@ -41,6 +41,8 @@ static inline bool tbi_every_window_reads(const tbi_window *w) {
 
 /* Each gives what replaces the node, or TB_NO_VALUE. */
 
+/* For a MUL of a DEQUANTIZE whose scale is 1. */
+tb_value tbi_take_as_scale(tb_graph *graph, const tbi_node *node);
 /* For a MATMUL, a CONV or a POOL that sums. */
 tb_value tbi_quantized_product(tb_graph *graph, const tbi_node *node);
 /* For a GATHER of rows of block weights. */

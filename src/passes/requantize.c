@@ -5,9 +5,9 @@
 #include "graph/builder/shorthand.h"
 #include "passes/quantized.h"
 
-/* Sums and products that are looked through, and joins and pools that a QUANTIZE moves up through.
+/* Sums and products that are looked through, and moves that a QUANTIZE moves up through.
  */
-enum { MOST_STEPS = 6, MOST_MOVES = 3 };
+enum { MOST_STEPS = 6, MOST_MOVES = 4 };
 
 /* A value as `varying` + `fixed`, either of which may be missing. `fixed` is cheap to compute. */
 typedef struct linear {
@@ -41,12 +41,32 @@ static tb_value product_of(tb_graph *g, tb_value a, tb_value b) {
     return a && b ? tbi_apply_shrunk(g, OP_MUL, TB_F32, a, b) : a ? a : b;
 }
 
+/* Whether their product has more elements than either, as that of a row and a column has. */
+static bool grows(tb_graph *g, tb_value a, tb_value b) {
+    if (!a || !b)
+        return false;
+    const tbi_shape left = shape_of(g, tbi_unbroadcast(g, a, 0)),
+                    right = shape_of(g, tbi_unbroadcast(g, b, 0));
+    bool wider = false, narrower = false;
+    for (int i = 0; i < left.rank; i++) {
+        wider |= left.dims[i] > right.dims[i];
+        narrower |= left.dims[i] < right.dims[i];
+    }
+    return wider && narrower;
+}
+
+static tb_value reciprocal(tb_graph *g, tb_value x) {
+    return tbi_apply_shrunk(g, OP_RECIPROCAL, TB_F32, x, TB_NO_VALUE);
+}
+
+/* Dividing keeps a ratio such as 1/2 exact, but is not worth doing for each element. */
 static tb_value divided(const linear *l, tb_value factor) {
     tb_graph *g = l->r->graph;
     if (!l->divisor)
         return factor;
-    return factor ? tbi_apply_shrunk(g, OP_DIV, TB_F32, factor, l->divisor)
-                  : tbi_apply_shrunk(g, OP_RECIPROCAL, TB_F32, l->divisor, TB_NO_VALUE);
+    if (!factor || !is_fixed(g, factor) || grows(g, factor, l->divisor))
+        return product_of(g, factor, reciprocal(g, l->divisor));
+    return tbi_apply_shrunk(g, OP_DIV, TB_F32, factor, l->divisor);
 }
 
 static void add_fixed(linear *l, tb_value term) {
@@ -117,11 +137,9 @@ static bool add_op(linear *l, const tbi_node *node, tb_value factor, int steps) 
         return true;
     }
     const int fixed = node->op == OP_DIV || !is_fixed(g, in[0]);
-    if (!is_fixed(g, in[fixed]))
+    if (!is_fixed(g, in[fixed]) || grows(g, factor, in[fixed]))
         return false;
-    const tb_value by = node->op == OP_MUL
-                            ? in[fixed]
-                            : tbi_apply_shrunk(g, OP_RECIPROCAL, TB_F32, in[fixed], TB_NO_VALUE);
+    const tb_value by = node->op == OP_MUL ? in[fixed] : reciprocal(g, in[fixed]);
     add_term(l, in[1 - fixed], product_of(g, factor, by), steps);
     return true;
 }
@@ -205,7 +223,7 @@ static tb_value without_clamps(quantizer *q, tb_value x) {
         if (!tbi_is_dense(g, node->inputs[0]) || (tbi_is_fp8(q->dtype) && bound != 0))
             break;
         const double code = nearbyint(q->attr.division ? (float)bound / (float)q->step
-                                                       : (float)bound * (1 / (float)q->step)) +
+                                                       : (float)bound * (float)(1 / q->step)) +
                             q->origin;
         *(node->op == OP_MINIMUM ? &q->attr.high : &q->attr.low) =
             (int64_t)fmin(fmax(code, (double)q->attr.low), (double)q->attr.high);
@@ -219,7 +237,7 @@ static tb_value same_codes(const quantizer *q, tb_value x) {
     tb_graph *g = q->r->graph;
     tbi_quantized from;
     if (!q->known || !tbi_is_int8(q->dtype) || !tbi_find_quantized(g, x, &from) ||
-        dtype_of(g, from.codes) != q->dtype || !tbi_is_all(g, from.scale, q->step) ||
+        dtype_of(g, from.codes) != q->dtype || !tbi_is_all(g, from.scale, (float)q->step) ||
         !tbi_is_all(g, from.zero, q->origin))
         return TB_NO_VALUE;
     if ((double)q->attr.low > tbi_dtype_least(q->dtype))
@@ -240,7 +258,8 @@ static tb_value quantize_linear(const quantizer *q, tb_value x) {
     tb_graph *g = q->r->graph;
     if (!q->inexact)
         return tbi_quantize(g, q->dtype, x, q->scale, q->zero, &q->attr);
-    linear l = {.r = q->r, .shape = shape_of(g, x), .divisor = q->scale};
+    linear l = {
+        .r = q->r, .shape = shape_of(g, x), .divisor = tbi_cast_shrunk(g, q->scale, TB_F32)};
     add_term(&l, x, TB_NO_VALUE, MOST_STEPS);
     if (rounds_first(q)) {
         l.varying = tbi_apply(g, OP_ROUND, TB_F32, total_of(&l), TB_NO_VALUE);
@@ -253,7 +272,9 @@ static tb_value quantize_linear(const quantizer *q, tb_value x) {
 
 /* Whether the op gives the same if its operands are quantized and not its result. */
 static bool commutes(const quantizer *q, const tbi_node *node) {
-    return node->op == OP_CONCAT ||
+    if (node->op == OP_VIEW)
+        return node->count == count_of(q->r->graph, node->inputs[0]);
+    return node->op == OP_CONCAT || node->op == OP_COPY ||
            (node->op == OP_POOL && node->attr.pool.op == TB_MAX && tbi_is_integer(q->dtype) &&
             tbi_every_window_reads(&node->attr.pool.window));
 }
@@ -277,6 +298,8 @@ static tb_value quantize(quantizer q, tb_value x, int moves) {
     tb_value *inputs = TBI_NEW(&q.r->arena, tb_value, node.input_count);
     for (int i = 0; inputs && i < node.input_count; i++)
         inputs[i] = quantize(q, node.inputs[i], moves - 1);
+    if (inputs && node.op == OP_VIEW)
+        return tbi_view_of(g, inputs[0], &node.attr.view);
     node.inputs = inputs;
     node.dtype = q.dtype;
     return inputs ? tbi_reshape(g, tbi_add_node(g, &node), shape) : TB_NO_VALUE;

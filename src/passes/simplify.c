@@ -1,6 +1,6 @@
 /* Local rewrites into cheaper forms of the same value. */
 
-#include "passes/rewrite.h"
+#include "passes/quantized.h"
 
 static bool is_exactly(tb_graph *graph, tb_value value, double number) {
     tb_dtype dtype = tbi_node_of(graph, value)->dtype;
@@ -115,6 +115,9 @@ static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
 static tb_value simpler_constant(tbi_rewriter *r, const tbi_node *node) {
     if (node->op == OP_GATHER && tbi_sizes_vary(r->target))
         return tbi_gather_as_view(r->graph, node);
+    const tb_value scaled = node->op == OP_MUL ? tbi_take_as_scale(r->graph, node) : TB_NO_VALUE;
+    if (scaled)
+        return scaled;
     return tbi_ops[node->op].op_class == TBI_SCALAR && node->op != OP_COPY
                ? tbi_add_shrunk(r->graph, node)
                : TB_NO_VALUE;

@@ -97,24 +97,27 @@ def fields(blob):
     )
 
 
-# Blobs that are refused.
-
-
 def int4(blob):
-    weights = blob.constant(torch.zeros(2, 8, dtype=torch.int8))
-    blob.graph.mps_values[weights].datatype = schema.MPSDataType.mps_data_type_int4
+    """The exporter packs on a Mac's GPU, whose kernel leaves each pair's first in the low bits."""
+    steps, scales = torch.randint(-8, 8, (3, 64), dtype=torch.int8), torch.rand(3, 2).half()
+    weights = blob.constant(steps[:, ::2] & 15 | steps[:, 1::2] << 4)
+    declared = blob.graph.mps_values[weights]
+    declared.datatype, declared.dims = schema.MPSDataType.mps_data_type_int4, [3, 64]
     blob.node(
         "DequantizePerChannelGroup",
-        torch.zeros(2, 8),
+        steps * scales.repeat_interleave(32, 1),
         weights,
-        scales_id=blob.input(torch.ones(2, 1)),
+        scales_id=blob.input(scales),
         zero_points_id=-1,
         quant_min=-8,
         quant_max=7,
         dtype=mps_dtype(torch.int8),
-        group_size=8,
-        output_dtype=mps_dtype(torch.float32),
+        group_size=32,
+        output_dtype=mps_dtype(torch.float16),
     )
+
+
+# Blobs that are refused.
 
 
 def wrong_shape(blob):

@@ -3,6 +3,7 @@
 import functools
 import re
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -131,17 +132,139 @@ def quantized():
     yield case("DynamicQuantizeMatMul", floats(2, 8), weights, scales, zeros, bias)
     a, scale, zero = steps(2, 8)
     yield case("MatMulIntegerToFloat", a, weights, scale, scales, zero, zeros, bias)
-    for bits, zeros in (4, None), (4, small(np.uint8, 5, 2)), (4, floats(5, 3)), (8, None):
-        inputs = floats(2, 40), small(np.uint8, 5, 3, 2 * bits), floats(5, 3) / 99, zeros
-        yield case("MatMulNBits", *inputs, None, bias, K=40, N=5, block_size=16, bits=bits)
+    yield case("QLinearWhere", floats(4) > 0, *image, *steps(3, 1, 1), *result)
+    yield case("QLinearSoftmax", *image, np.float32(1 / 256), np.uint8(0), opset=11, axis=2)
+    yield case("QLinearGlobalAveragePool", *image, *result, channels_last=1)
+    yield case("NhwcMaxPool", image[0], kernel_shape=[2, 3], strides=[1, 2], pads=[0, 1, 1, 1])
+    last = {"channels_last": 1, "pads": [1] * 4, "group": 2}
+    yield case("QLinearConv", *image, *steps(2, 2, 3, 3), np.float32(0.2), zero, i32(5, -9), **last)
+    x, past = steps(2, 3, 8)[0], floats(2, 2, 2, 4, 4)
+    projection = x, small(np.uint8, 8, 24), floats(24), scale, abs(floats(24)) / 999
+    yield case("QAttention", *projection, i32(3, 2), zero, small(np.uint8, 24), num_heads=2)
+    causal = {"num_heads": 2, "unidirectional": 1, "outputs": 2}
+    yield case("QAttention", *projection, None, zero, zero, past, **causal)
+    ids, tables = i32([3, 0, 2]), [*small(np.uint8, 3, 4, 8), *small(np.uint8, 2, 8)]
+    factors = *abs(floats(5)) / 99, *small(np.uint8, 5)
+    yield case("QEmbedLayerNormalization", ids, ids // 2, *tables, ids // 2, *factors, outputs=2)
 
 
-CASES = [*fused(), *attention(), *grouped_queries(), *quantized()]
+def block_weights():
+    x, scales, bias = floats(2, 40), floats(5, 3) / 99, floats(5)
+    sizes = {"K": 40, "N": 5, "block_size": 16}
+    for bits, zeros in (
+        (4, None),
+        (4, small(np.uint8, 5, 2)),
+        (4, floats(5, 3)),
+        (8, None),
+        (2, None),
+    ):
+        codes = small(np.uint8, 5, 3, 2 * bits)
+        yield case("MatMulNBits", x, codes, scales, zeros, None, bias, bits=bits, **sizes)
+    blocks = test_onnx_ops.random.permutation(48).astype(np.int32) // 16
+    shuffled = floats(2, 48), small(np.uint8, 5, 3, 8), scales, None, blocks
+    yield case("MatMulNBits", *shuffled, **sizes | {"K": 48})
+    for kind, depth in (0, 64), (1, 64), (0, 40), (1, 40):
+        inputs = floats(2, depth), small(np.uint8, 5 * depth // 2), floats(-(-5 * depth // 32))
+        yield case("MatMulBnb4", *inputs, K=depth, N=5, block_size=32, quant_type=kind)
+    rows, table = np.array([[4, -5, 2]]), small(np.uint8, 5, 16)
+    for bits, zeros in (4, None), (4, small(np.uint8, 5, 1)), (8, None):
+        inputs = table, rows, floats(5, 8 // bits), zeros
+        yield case("GatherBlockQuantized", *inputs, block_size=16, bits=bits)
 
 
-@pytest.mark.parametrize(("proto", "feed", "target"), list(on_devices(CASES)))
+def quantized_caches():
+    for dtype, bits, kind, scales in [
+        (np.int8, 8, "PER_TENSOR", np.float32([[0.02], [0.03]])),
+        (np.uint8, 4, "PER_CHANNEL", 0.2 + abs(floats(2, 32)) / 9),
+    ]:
+        q, k, v = np.split(floats(1, 1, 128), [64, 96], 2)
+        inputs = q, k, v, *small(dtype, 2, 1, 2, 4, 2 * bits), i32(4), np.int32(5), *[None] * 5
+        types = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+        yield case(
+            "GroupQueryAttention", *inputs, *scales, outputs=3, num_heads=4, kv_num_heads=2, **types
+        )
+
+
+def beyond_onnx_runtime():
+    """Cases, each with its right result: ONNX Runtime's CPU lacks these or rounds more."""
+    x, bias = floats(3, 32).astype(np.float16), floats(5).astype(np.float16)
+    wide, scales = x.astype(np.float32), 0.5 + abs(floats(5, 2))
+    weights = floats(5, 32).astype(ml_dtypes.float8_e4m3fn)
+    rounded = (wide * 8).astype(weights.dtype).astype(np.float32) / 8
+    for data, scale in (wide, None), (rounded, np.float32(1 / 8)):
+        right = data @ (weights.astype(np.float32) * scales.repeat(16, 1)).T + bias
+        yield (
+            case("MatMulBlockQuantizedFp8Weight", x, weights, scales, scale, bias, block_size=16),
+            right,
+        )
+    codes, scales = small(np.uint8, 5, 32) % 16, scales.astype(weights.dtype)
+    weights = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float32) * scales.astype(
+        np.float32
+    ).repeat(16, 1)
+    inputs = (
+        x,
+        codes[:, ::2] | codes[:, 1::2] << 4,
+        scales.view(np.uint8),
+        np.float32(0.25),
+        None,
+        bias,
+    )
+    yield case("MatMulBlockQuantizedFp4Weight", *inputs, block_size=16), wide @ weights.T / 4 + bias
+
+    x, (w, r), zeros = floats(4, 2, 3), small(np.int8, 2, 2, 3, 12), small(np.int8, 2, 12) // 9
+    scales, bias, options = (
+        abs(floats(2, 12)) / 99,
+        floats(2, 24),
+        {"hidden_size": 3, "direction": "bidirectional"},
+    )
+    w_floats = (w.astype(np.float32) - zeros[:, None]) * scales[:, None]
+    r_floats = (r.astype(np.float32) - zeros[:, :1, None]) * scales[:, :1, None]
+    plain = case("LSTM", x, w_floats.mT, r_floats.mT, bias, domain="", **options)
+    inputs = x, w, r, bias, *[None] * 4, scales, zeros, scales[:, 0], zeros[:, 0]
+    yield case("DynamicQuantizeLSTM", *inputs, **options), onnx_runtime_result(plain)
+
+    (q, k, v), gains = floats(3, 1, 3, 2, 16), floats(2, 16)
+    normed = [
+        a / np.sqrt((a * a).mean(-1, keepdims=True) + e) * g
+        for a, g, e in zip((q, k), gains, (0.1, 0.5), strict=True)
+    ]
+    rest, heads = (
+        (None, None, i32(2), np.int32(3)),
+        {"num_heads": 2, "kv_num_heads": 2, "outputs": 3},
+    )
+    plain = case("GroupQueryAttention", *np.reshape([*normed, v], (3, 1, 3, 32)), *rest, **heads)
+    inputs = *np.reshape([q, k, v], (3, 1, 3, 32)), *rest, *[None] * 7, *gains
+    yield (
+        case("GroupQueryAttention", *inputs, qk_norm_epsilon=0.1, k_norm_epsilon=0.5, **heads),
+        onnx_runtime_result(plain),
+    )
+
+
+def onnx_runtime_result(one_case):
+    return onnxruntime.InferenceSession(one_case[1].SerializeToString()).run(None, one_case[2])[0]
+
+
+JUDGED = [
+    *fused(),
+    *attention(),
+    *grouped_queries(),
+    *quantized(),
+    *block_weights(),
+    *quantized_caches(),
+]
+UNJUDGED = list(beyond_onnx_runtime())
+CASES = JUDGED + [one_case for one_case, _ in UNJUDGED]
+
+
+@pytest.mark.parametrize(("proto", "feed", "target"), list(on_devices(JUDGED)))
 def test_op(proto, feed, target):
     assert_agrees(proto, target, feed)
+
+
+@pytest.mark.parametrize(("one_case", "right"), UNJUDGED, ids=[x[0][0] for x in UNJUDGED])
+def test_op_beyond_onnx_runtime(one_case, right):
+    got = backend.prepare(one_case[1]).run(one_case[2])[0]
+    np.testing.assert_allclose(got, right, 0, 8 * np.finfo(got.dtype).eps * abs(right).max())
 
 
 def opened(grouped_case):
@@ -275,8 +398,8 @@ def test_what_is_not_followed_is_refused():
     x, weights = floats(1, 3, 8), floats(8, 24)
     with pytest.raises(NotImplementedError, match="do_rotary"):
         backend.prepare(case("Attention", x, weights, num_heads=2, do_rotary=1)[1])
-    with pytest.raises(NotImplementedError, match='k_quant_type "PER_TENSOR"'):
-        backend.prepare(grouped(1, 1, 4, [4], k_quant_type="PER_TENSOR")[1])
+    with pytest.raises(NotImplementedError, match="qk_output"):
+        backend.prepare(grouped(1, 1, 4, [4], qk_output=1)[1])
     for op, domain in ("Relu", "com.microsoft"), ("BiasGelu", "com"), ("BiasGelu", ""):
         with pytest.raises(NotImplementedError, match=f"op .*{op}"):
             backend.prepare(case(op, x, domain=domain)[1])

@@ -17,7 +17,6 @@ from tombac.onnx import backend
 
 # By cause. Each matches one of the things that a refusal lists.
 REFUSALS = {
-    "types of under 8 bits, and 8-bit floats": r"type (float8\w+|float[46]\w+|u?int[24])",
     "text": r"type string|op (RegexFullMatch|String\w+|TfIdfVectorizer)",
     "ports that are not tensors": r"(sequence|optional) inputs and outputs",
     "other domains": r"op ai\.onnx\.(ml|preview)\.[\w.]+",
@@ -131,4 +130,4 @@ def test_right_or_refused(target, name, record_property):
 
 def test_most_are_right():
     """Any other device takes all that the CPU does."""
-    assert sum(passes(name, "cpu") for name in CASES) >= 1498
+    assert sum(passes(name, "cpu") for name in CASES) >= 1662

@@ -23,18 +23,16 @@ from tombac.onnx import backend
 
 # Patterns of "op attribute", by reason.
 NO_EFFECT = {
-    "it concerns 8-bit floats, which are refused": r"\w+ saturate|Cast\w* round_mode",
+    "it serves training": r"MatMulBnb4 training_mode",
+    "it serves newer GPUs alone": r"MatMulBlockQuantizedFp4Weight 4",
     "it repeats a shape": r"\w*Conv\w* kernel_shape|\w+ hidden_size|Split num_outputs",
     "it serves type inference": r"Optional type|SequenceEmpty dtype|Embed\w+ mask_index_type",
-    "it allows a short cut": r"TopK sorted|LinearAttention chunk_size|MatMulNBits accuracy_level",
+    "it allows a short cut": r"TopK sorted|LinearAttention chunk_size",
     "a constant has one value, and strings are refused": r"Constant value_strings?",
     "it is a hint on reusing memory": r"\w+ consumed_inputs",
     "its opsets have no training mode": r"Dropout ratio",
     "ONNX Runtime passes over it too, as a case shows": r"RotaryEmbedding scale",
-    "it goes with something that is refused": (
-        r"FusedGemm activation_gamma|Attention rotary_embedding_dim"
-        r"|GroupQueryAttention (\w+_norm_epsilon|kv_cache_bit_width)"
-    ),
+    "what it goes with is refused": r"FusedGemm activation_gamma|Attention rotary_embedding_dim",
 }
 
 
@@ -97,6 +95,10 @@ def rare_models():
         ),
         [node("SwiGLU", ["x", "x"], ["y"])],
         [
+            node("Cast", ["x"], ["e"], to=onnx.TensorProto.FLOAT8E8M0),
+            node("CastLike", ["x", "e"], ["y"]),
+        ],
+        [
             node("QuantizeLinear", ["x", "scales"], ["q"], domain="com.microsoft", axis=0),
             node("DequantizeLinear", ["q", "scales"], ["y"], domain="com.microsoft", axis=0),
         ],
@@ -137,7 +139,7 @@ def spoil(target, operand):
 
 
 def outcome(proto, feed):
-    return [y.tobytes() for y in tombac.compile(proto.SerializeToString(), seed=0).run(feed)]
+    return [y.tobytes() for y in backend.prepare(proto, seed=0).run(feed)]
 
 
 def is_noticed(key, operand):

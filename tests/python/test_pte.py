@@ -12,7 +12,7 @@ import tombac
 
 DATA = Path(__file__).parents[1] / "data" / "executorch"
 OPS = ["activations.pte", "binary.pte", "conversions.pte", "fields.mps", "fills.pte", "moves.pte"]
-OPS += ["indexing.pte", "norms.pte", "numbers.pte", "several_indices.pte", "unary.pte"]
+OPS += ["indexing.pte", "norms.pte", "int4.mps", "numbers.pte", "several_indices.pte", "unary.pte"]
 LAYERS = ["attention.pte", "cnn.pte", "cnn_inline.pte", "convolutions.pte", "pools.pte"]
 LAYERS += ["signature.pte"]
 
@@ -47,9 +47,9 @@ def test_layers(device, name):
     check(tombac.compile(DATA / name, device), name)
 
 
-def test_the_fixtures_hold_every_op_but_the_int4_one():
+def test_the_fixtures_hold_every_op():
     lists = [np.load((DATA / name).with_suffix(".npz"))["ops"] for name in OPS + LAYERS]
-    assert len(set(np.concatenate(lists))) == 86
+    assert len(set(np.concatenate(lists))) == 87
 
 
 @pytest.mark.parametrize("name", ["cnn_fp16.pte", "attention_fp16.pte"])

@@ -29,7 +29,6 @@ def refusal(content):
         ("double_weights.pte", "either float64 or one half of a float32 tensor"),
         ("unclear_number.pte", "either 1075838976 or 2.5"),
         ("stale_number.pte", "leaves a number out"),
-        ("int4.mps", "lacks DequantizePerChannelGroup"),
         ("wrong_shape.mps", 'node "Slice_0": it gives shape [5] where the file declares [2]'),
         ("uneven_mask.mps", "a bool index must be one mask"),
         ("float_index.mps", "whether to integers or to a mask"),

@@ -19,18 +19,41 @@ __all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supp
 _NEWEST_OPSET = 28
 
 
-class PreparedModel(base.BackendRep):
-    """A compiled model. `model` is the tombac.Model behind it."""
+def _declared_types(ports: Sequence[onnx.ValueInfoProto]) -> dict[str, np.dtype[Any]]:
+    elements = {port.name: port.type.tensor_type.elem_type for port in ports}
+    return {name: helper.tensor_dtype_to_np_dtype(x) for name, x in elements.items() if x}
 
-    def __init__(self, model: tombac.Model) -> None:
+
+class PreparedModel(base.BackendRep):
+    """A compiled model. `model` is the tombac.Model behind it.
+
+    That holds types such as int4 in wider ones, and this takes and gives them as they are declared.
+    """
+
+    def __init__(self, model: tombac.Model, declared: Mapping[str, np.dtype[Any]]) -> None:
         self.model = model
         self._outputs = base.namedtupledict("Outputs", [port.name for port in model.outputs])
+        self._held = {
+            port.name: (declared[port.name], port.dtype)
+            for port in (*model.inputs, *model.outputs)
+            if declared.get(port.name, port.dtype) != port.dtype
+        }
+
+    def _converted(self, name: str, x: Any, side: int) -> Any:
+        if name not in self._held:
+            return x
+        return np.asarray(x).astype(np.float32).astype(self._held[name][side])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes one array, a sequence or a mapping. The result is indexed by place or by name."""
         if isinstance(inputs, np.ndarray | np.generic):
             inputs = [inputs]
-        return self._outputs(*self.model.run(inputs, **kwargs))
+        if self._held:
+            if not isinstance(inputs, Mapping):
+                inputs = {port.name: x for port, x in zip(self.model.inputs, inputs, strict=False)}
+            inputs = {name: self._converted(name, x, 1) for name, x in inputs.items()}
+        results = zip(self.model.outputs, self.model.run(inputs, **kwargs), strict=True)
+        return self._outputs(*(self._converted(port.name, y, 0) for port, y in results))
 
 
 class Backend(base.Backend):
@@ -45,7 +68,8 @@ class Backend(base.Backend):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.onnx")
             path.write_bytes(model.SerializeToString())
-            return PreparedModel(tombac.compile(path, device.lower(), **options))
+            compiled = tombac.compile(path, device.lower(), **options)
+        return PreparedModel(compiled, _declared_types([*model.graph.input, *model.graph.output]))
 
     @classmethod
     def run_node(

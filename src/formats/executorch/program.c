@@ -52,8 +52,9 @@ static flat_table tensor_at(const program *p, int64_t id) {
 
 static tb_dtype dtype_of(const program *p, flat_table tensor) {
     static const tb_dtype dtypes[] = {
-        TB_U8,  TB_I8,        TB_I16,         TB_I32,         TB_I64,        TB_F16, TB_F32,
-        TB_F64, [9] = TB_C64, [11] = TB_BOOL, [15] = TB_BF16, [27] = TB_U16, TB_U32, TB_U64};
+        TB_U8,      TB_I8,         TB_I16,       TB_I32,         TB_I64,         TB_F16,
+        TB_F32,     TB_F64,        [9] = TB_C64, [11] = TB_BOOL, [15] = TB_BF16, [23] = TB_F8_E5M2,
+        TB_F8_E4M3, [27] = TB_U16, TB_U32,       TB_U64};
     int64_t code = tbi_flat_int(tensor, SCALAR_TYPE, 1);
     if (code >= 0 && code < TBI_COUNT(dtypes) && dtypes[code])
         return dtypes[code];

@@ -92,7 +92,7 @@ onnx_reals tbi_onnx_attr_reals(const onnx_call *c, const char *name) {
 tb_dtype tbi_onnx_attr_dtype(const onnx_call *c, const char *name, tb_dtype fallback) {
     int64_t element = attr_int(c, name, 0);
     tb_dtype dtype = element ? tbi_onnx_dtype(element) : fallback;
-    if (!dtype)
-        REFUSE(c, "type %s", tbi_onnx_element_name(element));
+    if (!dtype || tbi_onnx_held(element))
+        REFUSE(c, "type %s", tbi_onnx_element(element)->name);
     return dtype;
 }

@@ -17,7 +17,8 @@
 typedef struct onnx_value {
     tb_value tensor;
     int count;
-    const tb_value *items; /* set for a sequence, even an empty one */
+    const onnx_element *held; /* the tensor's type, if its dtype only holds that */
+    const tb_value *items;    /* set for a sequence, even an empty one */
     /* A sequence may go on with the rows of this, which is what a loop has appended. */
     tb_value rows;
     /* In a loop's body, a sequence starts with what it was in the trip before, which no op can look
@@ -137,6 +138,14 @@ static inline void output(const onnx_call *c, int index, tb_value value) {
     tbi_onnx_any_output(c, index, (onnx_value){.tensor = value});
 }
 
+/* For an op to return: gives its first output, of a type that may be held. */
+static inline tb_value typed_output(const onnx_call *c, onnx_value value) {
+    if (!value.held && !tbi_onnx_any_input(c, 0).held)
+        return value.tensor;
+    tbi_onnx_any_output(c, 0, value);
+    return TB_NO_VALUE;
+}
+
 /* Attributes. Inside a function they may stand for those of its caller. */
 
 /* NULL if it is left out. */
@@ -232,7 +241,7 @@ bool tbi_onnx_key_of_node(const onnx_call *c, int64_t key[ONNX_KEY_WORDS]);
 
 /* translate.c */
 
-tb_value tbi_onnx_constant(const onnx_call *c, const onnx_tensor *tensor);
+onnx_value tbi_onnx_constant(const onnx_call *c, const onnx_tensor *tensor);
 /* Translates a subgraph of the node. `outputs` has room for all of its outputs. */
 void tbi_onnx_run(const onnx_call *c, const onnx_graph *graph, const onnx_value *inputs,
                   onnx_value *outputs);

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/name_table.h"
 #include "base/view.h"
+#include "formats/onnx/elements.h"
 #include "formats/onnx/onnx.h"
 #include "formats/protobuf.h"
 #include "onnx.pb-c.h"
@@ -21,7 +22,9 @@ enum {
 typedef struct onnx_tensor {
     tb_dtype dtype;
     tbi_shape shape;
-    const void *data; /* dense, at any address; the model owns it */
+    const void *data;         /* dense, at any address; the model owns it */
+    const onnx_element *held; /* its type, if `dtype` only holds that */
+    bool packed;              /* `data` is the codes of that type, as the file has them */
     /* If this is set, `data` has only the elements at these flat places, and the others are zero.
      */
     const int64_t *places;
@@ -107,6 +110,7 @@ typedef struct onnx_model {
     const Tbi__Onnx__Model *proto;
     onnx_function main;
     TBI_LIST(tb_port) inputs, outputs;
+    const onnx_element **held_inputs;   /* for each input, as in onnx_tensor */
     TBI_LIST(const char *) unsupported; /* gathered while reading, to be reported at once */
 } onnx_model;
 
@@ -130,10 +134,7 @@ tbi_file tbi_onnx_file(const onnx_files *files, int index);
 void tbi_onnx_evict(const onnx_files *files);
 void tbi_onnx_close_files(onnx_files *files);
 
-/* tensors.c: TB_DTYPE_NONE for an element type that tombac lacks. */
-tb_dtype tbi_onnx_dtype(int64_t element);
-const char *tbi_onnx_element_name(int64_t element);
-/* The same, and notes a type that tombac lacks as unsupported. */
+/* tensors.c: the dtype of an element type. One that tombac lacks is noted as unsupported. */
 tb_dtype tbi_onnx_use_dtype(onnx_model *model, int64_t element);
 tb_status tbi_onnx_read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
                                onnx_tensor *tensor);

@@ -70,7 +70,9 @@ static tb_status read_inputs(onnx_model *model) {
     const onnx_tensor **defaults =
         TBI_NEW(&model->arena, const onnx_tensor *, model->main.slot_count);
     const int *slots = graph->inputs;
-    if (!defaults || !(graph->inputs = TBI_NEW(&model->arena, int, graph->input_count)))
+    model->held_inputs = TBI_NEW(&model->arena, const onnx_element *, graph->input_count);
+    if (!defaults || !model->held_inputs ||
+        !(graph->inputs = TBI_NEW(&model->arena, int, graph->input_count)))
         return tbi_out_of_memory();
     for (int i = 0; i < graph->initializer_count; i++)
         if (graph->initializers[i].slot != ONNX_NO_SLOT)
@@ -82,6 +84,9 @@ static tb_status read_inputs(onnx_model *model) {
             const Tbi__Onnx__Port *proto = model->proto->graph->inputs[i];
             graph->inputs[model->inputs.count] = slots[i];
             graph->optional_count += optional;
+            if (proto->type && proto->type->tensor)
+                model->held_inputs[model->inputs.count] =
+                    tbi_onnx_held(proto->type->tensor->element);
             tb_port *port = TBI_PUSH(&model->arena, model->inputs);
             TBI_TRY(optional ? read_optional_port(model, proto, defaults[slots[i]]->dtype, port)
                              : read_port(model, proto, true, port));

@@ -16,7 +16,7 @@ static tbi_hash with_text(tbi_hash hash, const char *text) {
 
 static tbi_hash with_tensor(tbi_hash hash, const onnx_tensor *tensor) {
     const int64_t count = tbi_shape_count(&tensor->shape);
-    if (tensor->places || count > ONNX_SMALL_CONSTANT)
+    if (tensor->places || tensor->held || count > ONNX_SMALL_CONSTANT)
         return tbi_hash_more(hash, &tensor, sizeof(onnx_tensor *));
     hash = tbi_hash_more(hash, &tensor->dtype, sizeof tensor->dtype);
     hash = tbi_hash_more(hash, &tensor->shape, sizeof tensor->shape);
@@ -79,7 +79,8 @@ bool tbi_onnx_key_of_node(const onnx_call *c, int64_t key[ONNX_KEY_WORDS]) {
     key[2] = c->visit; /* which seeded random numbers depend on */
     for (int i = 0; i < ONNX_KEY_WORDS - SIGNATURE_WORDS; i++) {
         const onnx_value value = tbi_onnx_any_input(c, i);
-        if (value.items || (value.tensor && !tbi_node_of(c->graph, value.tensor)->constant))
+        if (value.items || value.held ||
+            (value.tensor && !tbi_node_of(c->graph, value.tensor)->constant))
             return false;
         key[SIGNATURE_WORDS + i] = value.tensor;
     }

@@ -26,7 +26,8 @@ typedef struct onnx_op {
     X(attention) X(constants) X(control) X(einsum) X(elementwise) X(indexing) X(losses) X(norms) \
     X(pools) X(products) X(quantized) X(random) X(recurrent) X(reductions) X(resize) X(sampling) \
     X(selection) X(sequences) X(shapes) X(signals) \
-    X(microsoft_attention) X(microsoft_decoder) X(microsoft_fused) X(microsoft_quantized)
+    X(microsoft_attention) X(microsoft_blocks) X(microsoft_decoder) X(microsoft_fused) \
+    X(microsoft_quantized)
 /* clang-format on */
 
 /* Each ends with a row without a name. */

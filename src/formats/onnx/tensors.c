@@ -1,4 +1,4 @@
-/* Element types, and the three places where a file may keep a tensor's elements: raw bytes, a
+/* The three places where a file may keep a tensor's elements: raw bytes, a
  * typed list, or another file. */
 #include <errno.h>
 #include <inttypes.h>
@@ -10,41 +10,11 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw ONNX tensors are little-endian");
 
-/* By the format's number. */
-static const struct {
-    const char *name;
-    tb_dtype dtype;
-} elements[] = {
-    {.name = "undefined"},      {"float", TB_F32},
-    {"uint8", TB_U8},           {"int8", TB_I8},
-    {"uint16", TB_U16},         {"int16", TB_I16},
-    {"int32", TB_I32},          {"int64", TB_I64},
-    {.name = "string"},         {"bool", TB_BOOL},
-    {"float16", TB_F16},        {"double", TB_F64},
-    {"uint32", TB_U32},         {"uint64", TB_U64},
-    {.name = "complex64"},      {.name = "complex128"},
-    {"bfloat16", TB_BF16},      {.name = "float8e4m3fn"},
-    {.name = "float8e4m3fnuz"}, {.name = "float8e5m2"},
-    {.name = "float8e5m2fnuz"}, {.name = "uint4"},
-    {.name = "int4"},           {.name = "float4e2m1"},
-    {.name = "float8e8m0"},     {.name = "uint2"},
-    {.name = "int2"},           {.name = "float6e2m3"},
-    {.name = "float6e3m2"},
-};
-
-tb_dtype tbi_onnx_dtype(int64_t element) {
-    return element >= 0 && element < TBI_COUNT(elements) ? elements[element].dtype : TB_DTYPE_NONE;
-}
-
-const char *tbi_onnx_element_name(int64_t element) {
-    return element >= 0 && element < TBI_COUNT(elements) ? elements[element].name : "unknown";
-}
-
 tb_dtype tbi_onnx_use_dtype(onnx_model *model, int64_t element) {
     tb_dtype dtype = tbi_onnx_dtype(element);
     if (!dtype)
         tbi_onnx_note_unsupported(
-            model, tbi_arena_printf(&model->arena, "type %s", tbi_onnx_element_name(element)));
+            model, tbi_arena_printf(&model->arena, "type %s", tbi_onnx_element(element)->name));
     return dtype;
 }
 
@@ -97,8 +67,9 @@ static tb_status read_external(onnx_model *model, const Tbi__Onnx__Tensor *proto
     return tbi_context(status, "external file \"%s\"", location);
 }
 
-/* A list holds narrow types, and the bits of halves, in the low bytes of wider numbers. */
-static tb_status read_list(onnx_model *model, const Tbi__Onnx__Tensor *proto, size_t count,
+/* A list holds narrow types, and the bits of halves, in the low bytes of wider numbers. Of a held
+ * type, each entry is a byte of codes. */
+static tb_status read_list(onnx_model *model, const Tbi__Onnx__Tensor *proto, size_t bytes,
                            onnx_tensor *tensor) {
     struct list {
         const void *data;
@@ -112,10 +83,10 @@ static tb_status read_list(onnx_model *model, const Tbi__Onnx__Tensor *proto, si
     case TB_U64: list = (struct list){proto->uint64s, proto->n_uint64s, 8}; break;
     default: list = (struct list){proto->int32s, proto->n_int32s, 4}; break;
     }
+    const size_t size = tensor->held ? 1 : tb_dtype_size(tensor->dtype), count = bytes / size;
     if (list.count != count)
         return tbi_fail(TB_ERROR_FORMAT, "it holds %zu elements, but its shape has %zu", list.count,
                         count);
-    size_t size = tb_dtype_size(tensor->dtype);
     tensor->data = list.data;
     if (size == list.width && count)
         return TB_OK;
@@ -133,6 +104,19 @@ static tb_status read_shape(size_t rank, const int64_t *dims, tbi_shape *shape) 
     return TB_OK;
 }
 
+static tb_status unpack(onnx_model *model, onnx_tensor *tensor) {
+    if (!tensor->packed)
+        return TB_OK;
+    const int64_t count = tbi_shape_count(&tensor->shape);
+    void *held = tbi_arena_alloc(&model->arena, (size_t)count + 1, tb_dtype_size(tensor->dtype));
+    if (!held)
+        return tbi_out_of_memory();
+    tbi_onnx_unpack_codes(tensor->held, tensor->data, count, held);
+    tensor->data = held;
+    tensor->packed = false;
+    return TB_OK;
+}
+
 static tb_status read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
                              onnx_tensor *tensor) {
     tensor->dtype = tbi_onnx_use_dtype(model, proto->element);
@@ -140,13 +124,16 @@ static tb_status read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
         return TB_OK;
     TBI_TRY(read_shape(proto->n_dims, proto->dims, &tensor->shape));
     size_t count = (size_t)tbi_shape_count(&tensor->shape);
-    size_t bytes = count * tb_dtype_size(tensor->dtype);
+    tensor->held = tbi_onnx_held(proto->element);
+    tensor->packed = tensor->held;
+    size_t bytes = tensor->held ? (count * (size_t)tensor->held->bits + 7) / 8
+                                : count * tb_dtype_size(tensor->dtype);
     bool mapped = proto->n_mapped == 2;
     size_t held = mapped ? proto->mapped[1] : proto->raw.len;
     if (proto->is_external)
         TBI_TRY(read_external(model, proto, bytes, tensor));
     else if (!held)
-        TBI_TRY(read_list(model, proto, count, tensor));
+        TBI_TRY(read_list(model, proto, bytes, tensor));
     else if (held != bytes)
         return tbi_fail(TB_ERROR_FORMAT, "it holds %zu bytes, but its shape takes %zu", held,
                         bytes);
@@ -154,7 +141,10 @@ static tb_status read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
         TBI_TRY(read_span(tbi_onnx_file(&model->files, 0), proto->mapped[0], bytes, tensor));
     else
         tensor->data = proto->raw.data;
-    return TB_OK;
+    /* Weights of under a byte stay as they are, and are unpacked by nodes of the graph. */
+    return tensor->held && tensor->held->bits < 8 && count > ONNX_SMALL_CONSTANT
+               ? TB_OK
+               : unpack(model, tensor);
 }
 
 tb_status tbi_onnx_read_tensor(onnx_model *model, const Tbi__Onnx__Tensor *proto,
@@ -182,7 +172,7 @@ static int64_t place_of(const onnx_tensor *indices, int64_t row, const tbi_shape
 
 static tb_status read_places(onnx_model *model, const onnx_tensor *indices, onnx_tensor *tensor) {
     const tbi_shape *given = &indices->shape;
-    if (!tbi_is_integer(indices->dtype) || given->dims[0] != tensor->place_count ||
+    if (!tbi_is_integer(indices->dtype) || indices->held || given->dims[0] != tensor->place_count ||
         (given->rank != 1 && (given->rank != 2 || given->dims[1] != tensor->shape.rank)))
         return tbi_fail(TB_ERROR_FORMAT, "indices of %s %s do not fit %" PRId64 " values",
                         tb_dtype_name(indices->dtype), TBI_SHAPE_TEXT(*given), tensor->place_count);
@@ -204,6 +194,7 @@ static tb_status read_sparse(onnx_model *model, const Tbi__Onnx__Sparse *proto,
     TBI_TRY(tbi_onnx_read_tensor(model, proto->values, tensor));
     if (!tensor->dtype)
         return TB_OK;
+    TBI_TRY(unpack(model, tensor));
     tensor->place_count = tbi_shape_count(&tensor->shape);
     TBI_TRY(read_shape(proto->n_dims, proto->dims, &tensor->shape));
     onnx_tensor indices = {.dtype = TB_I64, .shape.rank = 1};
@@ -242,6 +233,7 @@ static tb_status read_alone(onnx_model *owner, tbi_file file, tb_tensor **tensor
     onnx_tensor read = {0};
     TBI_TRY(tbi_onnx_read_tensor(owner, proto, &read));
     TBI_TRY(tbi_onnx_report_unsupported(owner));
+    TBI_TRY(unpack(owner, &read));
     return tb_tensor_create(NULL, read.dtype, (int)read.shape.rank, read.shape.dims, read.data,
                             tensor);
 }

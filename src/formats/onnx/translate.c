@@ -1,6 +1,6 @@
 /* Walks a model's nodes and calls the builder, for one set of input shapes. Functions are inlined.
  * The walk recurses only into those and into subgraphs, at most ONNX_MAX_NESTING deep. */
-#include "formats/onnx/ops/build.h"
+#include "formats/onnx/ops/held.h"
 #include "graph/graph.h"
 
 /* It takes no memory unless it is used, and then falls under the limits of any folded constant. */
@@ -14,12 +14,17 @@ static tb_value sparse_constant(const onnx_call *c, const onnx_tensor *tensor) {
 }
 
 /* Small constants are copied, so that the graph sees equal ones as one. */
-tb_value tbi_onnx_constant(const onnx_call *c, const onnx_tensor *tensor) {
-    if (tensor->places)
-        return sparse_constant(c, tensor);
+static tb_value dense_constant(const onnx_call *c, const onnx_tensor *tensor) {
     return (tbi_shape_count(&tensor->shape) <= ONNX_SMALL_CONSTANT ? tb_constant
                                                                    : tb_constant_borrow)(
         c->graph, tensor->dtype, (int)tensor->shape.rank, tensor->shape.dims, tensor->data);
+}
+
+onnx_value tbi_onnx_constant(const onnx_call *c, const onnx_tensor *tensor) {
+    return (onnx_value){.tensor = tensor->places   ? sparse_constant(c, tensor)
+                                  : tensor->packed ? tbi_onnx_packed_constant(c, tensor)
+                                                   : dense_constant(c, tensor),
+                        .held = tensor->held};
 }
 
 static void call_function(const onnx_call *c) {
@@ -66,8 +71,13 @@ static void run_node(const onnx_call *outer, const onnx_node *node, int64_t visi
         if (has_key && draws == c.translation->draws)
             tbi_onnx_remember(&c, key, first);
     }
+    /* An op that moves its data leaves it of the same type. */
+    const onnx_element *held = tbi_onnx_any_input(&c, 0).held;
     if (first)
-        output(&c, 0, first);
+        tbi_onnx_any_output(
+            &c, 0,
+            (onnx_value){.tensor = first,
+                         .held = held && held->dtype == dtype_of(&c, first) ? held : NULL});
 }
 
 static void bind(const onnx_call *c, int slot, onnx_value value) {
@@ -112,8 +122,7 @@ void tbi_onnx_run(const onnx_call *c, const onnx_graph *graph, const onnx_value 
     tbi_onnx_spend(c, tbi_onnx_own_steps(graph));
     tbi_onnx_spend_links(c, (int64_t)graph->input_count + graph->output_count);
     for (int i = 0; i < graph->initializer_count; i++)
-        bind(c, graph->initializers[i].slot,
-             (onnx_value){.tensor = tbi_onnx_constant(c, &graph->initializers[i].tensor)});
+        bind(c, graph->initializers[i].slot, tbi_onnx_constant(c, &graph->initializers[i].tensor));
     for (int i = 0; i < graph->input_count; i++)
         if (i < graph->input_count - graph->optional_count || inputs[i].tensor)
             bind(c, graph->inputs[i], inputs[i]);
@@ -141,7 +150,7 @@ static void run_main(onnx_translation *translation, tb_graph *graph, const tb_va
     onnx_value *inputs = SCRATCH(c, onnx_value, model->inputs.count);
     onnx_value *outputs = SCRATCH(c, onnx_value, model->outputs.count);
     for (int i = 0; i < model->inputs.count; i++)
-        inputs[i].tensor = given[i];
+        inputs[i] = (onnx_value){.tensor = given[i], .held = model->held_inputs[i]};
     graph->builder = c;
     tbi_onnx_run(c, &model->main.body, inputs, outputs);
     for (int i = 0; i < model->outputs.count; i++) {

@@ -65,7 +65,9 @@ static tb_value quantized(const rebuilder *r) {
     const tb_dtype from = r->in[TBI_DATA]->dtype, to = r->node->dtype,
                    zero = r->in[TBI_ZERO_POINT]->dtype;
     const tb_value *v = r->value;
-    if (!computes_alike(r->in[TBI_SCALE]->dtype, TB_F32) || !tbi_is_real(zero))
+    const tb_dtype scale = r->in[TBI_SCALE]->dtype;
+    const bool is_inverted = r->node->op == OP_QUANTIZE && !a->division;
+    if (!(is_inverted ? tbi_is_float(scale) : computes_alike(scale, TB_F32)) || !tbi_is_real(zero))
         return TB_NO_VALUE;
     if (r->node->op == OP_QUANTIZE)
         return computes_alike(from, TB_F32) && tbi_is_quantized_dtype(to) &&

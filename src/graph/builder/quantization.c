@@ -26,11 +26,21 @@ static tb_value collapsed(tb_graph *g, tb_value x) {
         dtype_of(g, x));
 }
 
+/* PyTorch passes f32 scales on as f64, which not every device has. */
+static tb_value without_widening(tb_graph *g, tb_value x) {
+    tbi_view view;
+    const tbi_node *node = tbi_node_of(g, tbi_source(g, x, &view));
+    const bool widened =
+        node->op == OP_CAST && node->dtype == TB_F64 && dtype_of(g, node->inputs[0]) == TB_F32;
+    return widened ? tbi_view_of(g, node->inputs[0], &view) : x;
+}
+
 /* Checks an optional scale or zero point. One number gets rank 0, and a vector is laid along the
  * axis. */
 static tb_value accept_parameter(tb_graph *g, call *c, const char *role, tb_value parameter) {
     if (!parameter || !tbi_accept(g, c->name, parameter))
         return TB_NO_VALUE;
+    parameter = without_widening(g, parameter);
     if (tbi_is_fp8(dtype_of(g, parameter)))
         parameter = tbi_cast(g, parameter, TB_F16);
     if (!tbi_accept_real(g, c->name, parameter))
@@ -122,8 +132,10 @@ tb_value tb_quantize(tb_graph *g, tb_value x, tb_value scale, tb_value zero_poin
     const tbi_quant_attr attr = {.low = narrowed ? d->low : (int64_t)tbi_dtype_least(dtype),
                                  .high = narrowed ? d->high : (int64_t)tbi_dtype_greatest(dtype),
                                  .division = d->division == TB_F64 ? TB_F32 : d->division};
-    return tbi_quantize(g, dtype, tbi_widen(g, c.x, TB_F32),
-                        spread(g, &c, tbi_widen(g, c.scale, TB_F32)), spread(g, &c, c.zero), &attr);
+    scale =
+        dtype_of(g, c.scale) == TB_F64 && !d->division ? c.scale : tbi_widen(g, c.scale, TB_F32);
+    return tbi_quantize(g, dtype, tbi_widen(g, c.x, TB_F32), spread(g, &c, scale),
+                        spread(g, &c, c.zero), &attr);
 }
 
 /* One block a line is a scale for each channel, which narrow products take too. */

@@ -250,13 +250,13 @@ static void compute_quantize(const tbi_reference_task *task) {
     const tb_dtype dtype = task->node->dtype;
     const tbi_quant_attr *a = &task->node->attr.quant;
     for (int64_t i = 0; i < task->node->count; i++) {
-        const float x = (float)get(&task->in[TBI_DATA], i).f,
-                    scale = (float)get(&task->in[TBI_SCALE], i).f;
+        const float x = (float)get(&task->in[TBI_DATA], i).f;
+        const double scale = get(&task->in[TBI_SCALE], i).f;
         const double zero = get_real(&task->in[TBI_ZERO_POINT], i);
         double steps =
             a->division
                 ? tbi_scalar_cast((tbi_scalar){.f = x / scale}, TB_F32, (tb_dtype)a->division).f
-                : x * (1 / scale);
+                : x * (float)(1 / scale);
         steps = tbi_is_fp8(dtype) ? steps : nearbyint(steps);
         steps = zero != 0 ? (float)(steps + zero) : steps;
         if (!isnan(steps))

@@ -15,6 +15,7 @@ from tombac._torch.rules import elementwise as elementwise
 from tombac._torch.rules import indexing as indexing
 from tombac._torch.rules import layers as layers
 from tombac._torch.rules import ordering as ordering
+from tombac._torch.rules import quantization as quantization
 from tombac._torch.rules import recurrent as recurrent
 from tombac._torch.rules import reductions as reductions
 from tombac._torch.rules import resampling as resampling

@@ -36,8 +36,6 @@ RULES.update(
         "exp2": lambda x: tombac.pow(2.0, x),
         "hardtanh": lambda x, low, high: cast(tombac.clamp(x, low, high), x.dtype),
         "leaky_relu": lambda x, slope: tombac.where(x > 0, x, x * slope),
-        "_to_copy": cast,
-        "prims.convert_element_type.default": cast,
         "copy": lambda x, source, non_blocking=False: filled(x.shape, source, x.dtype),
         "fill": lambda x, value: filled(x.shape, value, x.dtype),
         "full": filled,
@@ -48,9 +46,6 @@ RULES.update(
         "empty_permuted": lambda size, order, dtype: filled(size, 0, dtype),
     }
 )
-for _kind in "per_tensor.default", "per_tensor.tensor", "per_channel.default":
-    for _name in f"quantize_{_kind}", f"dequantize_{_kind}":
-        RULES[f"quantized_decomposed.{_name}"] = getattr(tombac, _name.partition(".")[0])
 
 
 @rule("alias clone detach lift_fresh_copy")

@@ -18,8 +18,16 @@ static tb_value addmm(mps_node *n) {
     return add(n, product, times_field(n, operand(n, 0), 4));
 }
 
+/* The exporter drops the zero points, which its recipe leaves at zero. */
 static tb_value dequantize(mps_node *n) {
-    return ET_REFUSE(n->im, "tombac lacks DequantizePerChannelGroup, the op for int4 weights");
+    enum { SCALES = 2, ZERO_POINTS, GROUP_SIZE = 7 };
+    if (field(n, ZERO_POINTS) != MPS_ABSENT)
+        return ET_REFUSE(n->im, "Apple's runtime gave zero points no meaning");
+    const tb_quant_desc desc = {
+        .size = sizeof desc, .axis = 1, .block_size = field(n, GROUP_SIZE), .bits = 4};
+    const tb_value codes = tbi_mps_get_int4(n->blob, field(n, 0));
+    return tb_dequantize(n->graph, codes, raw(n, SCALES), filled(n, TB_U8, (tbi_shape){0}, 8),
+                         n->dtype, &desc);
 }
 
 /* The exporter writes a transposed convolution as an ordinary one. Only shapes give it away. */
@@ -158,6 +166,6 @@ const mps_op tbi_mps_layers[] = {
     {85, "LayerNorm", layer_norm, 6, 0},
     {86, "MaxPool2DWithIndices", max_pool, POOLED, 0},
     {87, "AvgPool2D", average_pool, POOLED, 0},
-    {90, "DequantizePerChannelGroup", dequantize, MPS_ABSENT, 0},
+    {90, "DequantizePerChannelGroup", dequantize, 1, 0},
     {0},
 };

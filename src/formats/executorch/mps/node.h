@@ -44,6 +44,8 @@ tb_dtype tbi_mps_dtype(et_import *im, int64_t code);
 tb_dtype tbi_mps_declared_dtype(const mps_blob *blob, int64_t id);
 tbi_shape tbi_mps_declared_shape(const mps_blob *blob, int64_t id);
 tb_value tbi_mps_get(mps_blob *blob, int64_t id);
+/* A constant matrix of int4, as u8 codes that are 8 more. */
+tb_value tbi_mps_get_int4(mps_blob *blob, int64_t id);
 /* The second operand of a binary op, which may be a Python number in disguise. */
 tb_value tbi_mps_get_second(mps_blob *blob, int64_t id);
 /* Checks that `value` fits the declared shape, and gives it that shape. */

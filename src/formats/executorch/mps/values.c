@@ -2,8 +2,10 @@
 #include <math.h>
 
 #include "formats/executorch/mps/node.h"
+#include "graph/blocks.h"
 
 enum { DATATYPE = 0, DIMS = 2, CONSTANT_SIZE = 3, CONSTANT_OFFSET = 5 };
+enum { INT4 = 5 };
 
 tb_dtype tbi_mps_dtype(et_import *im, int64_t code) {
     static const tb_dtype dtypes[] = {[1] = TB_F16, TB_F32, TB_F64,  TB_BF16,      [6] = TB_I8,
@@ -11,8 +13,9 @@ tb_dtype tbi_mps_dtype(et_import *im, int64_t code) {
                                       TB_U32,       TB_U64, TB_BOOL, [17] = TB_C64};
     if (code >= 0 && code < TBI_COUNT(dtypes) && dtypes[code])
         return dtypes[code];
-    if (code == 5 || code == 10 || code == 16)
-        ET_REFUSE(im, "tombac lacks %s tensors", code == 16 ? "complex float16" : "4-bit");
+    if (code == INT4 || code == 10 || code == 16)
+        ET_REFUSE(im, "tombac lacks %s",
+                  code == 16 ? "complex float16 tensors" : "4-bit tensors that are not weights");
     else
         ET_DAMAGED(im, "%" PRId64 " is no MPS data type", code);
     return TB_DTYPE_NONE;
@@ -56,6 +59,22 @@ tb_value tbi_mps_get(mps_blob *blob, int64_t id) {
     if (blob->values[id] == MPS_UNREAD)
         blob->values[id] = read_constant(blob, id);
     return blob->values[id];
+}
+
+tb_value tbi_mps_get_int4(mps_blob *blob, int64_t id) {
+    et_import *im = blob->im;
+    if (!is_id(blob, id) || blob->values[id] != MPS_UNREAD ||
+        tbi_flat_int(tbi_flat_table_at(blob->tensors, id), DATATYPE, 2) != INT4)
+        return ET_REFUSE(im, "tensor %" PRId64 " must be a constant of int4 weights", id);
+    const tbi_shape shape = tbi_mps_declared_shape(blob, id);
+    if (shape.rank != 2 || shape.dims[1] % 2)
+        return ET_DAMAGED(im, "int4 weights have the shape %s", TBI_SHAPE_TEXT(shape));
+    /* Each byte has two numbers in two's complement, the first in its low bits. */
+    tb_graph *g = im->graph;
+    const tb_value bytes = tbi_et_constant(im, TB_U8, TBI_SHAPE(shape.dims[0], shape.dims[1] / 2),
+                                           stored_bytes(blob, id));
+    const tb_value codes = tbi_unpack_bits(g, tbi_apply_number(g, OP_XOR, TB_U8, bytes, 0x88), 4);
+    return tbi_reshape(g, codes, shape);
 }
 
 /* A Python number becomes a constant of shape [1] with the bytes of a bool, a float32 or an int64,

@@ -55,6 +55,7 @@ const onnx_value *tbi_onnx_apply(const onnx_call *c, const char *op, int count,
     }
     onnx_node node = *c->node;
     node.op = tbi_onnx_find_op("", op);
+    node.op = node.op ? node.op : tbi_onnx_find_op("com.microsoft", op);
     node.input_count = count;
     node.inputs = slots;
     node.output_count = ONNX_APPLIED_OUTPUTS;

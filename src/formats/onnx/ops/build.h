@@ -24,7 +24,8 @@ tbi_shape tbi_onnx_shape_from(const onnx_call *c, onnx_ints sizes);
 /* Each axis counted from the front, with none twice; the first `count` if `axes` is left out. */
 onnx_ints tbi_onnx_axes(const onnx_call *c, onnx_ints axes, int64_t rank, int count);
 
-/* Standard ops as parts of another. They see the node's attributes, and follow opset 21. */
+/* Standard ops, or else ONNX Runtime's, as parts of another. They see the node's attributes, and
+ * follow opset 21. */
 
 enum { ONNX_APPLIED_OUTPUTS = 3 };
 /* Returns the op's first ONNX_APPLIED_OUTPUTS outputs. An input may be left out. */

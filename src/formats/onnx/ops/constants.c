@@ -8,7 +8,7 @@ static tb_value constant(onnx_call *c) {
     if (((a = tbi_onnx_attribute_as(c, "value", ONNX_TENSOR)) ||
          (a = tbi_onnx_attribute_as(c, "sparse_value", ONNX_TENSOR))) &&
         a->tensor)
-        return tbi_onnx_constant(c, a->tensor);
+        return typed_output(c, tbi_onnx_constant(c, a->tensor));
     if (tbi_onnx_attribute(c, "value_float"))
         return filled(c, TB_F32, (tbi_shape){0}, attr_real(c, "value_float", 0));
     if (tbi_onnx_attribute(c, "value_int"))
@@ -25,7 +25,9 @@ static tb_value constant_of_shape(onnx_call *c) {
     const onnx_attribute *value = tbi_onnx_attribute_as(c, "value", ONNX_TENSOR);
     if (!value || !value->tensor)
         return filled(c, TB_F32, shape, 0);
-    return expand(c, scalar(c, tbi_onnx_constant(c, value->tensor)), shape);
+    onnx_value fill = tbi_onnx_constant(c, value->tensor);
+    fill.tensor = expand(c, scalar(c, fill.tensor), shape);
+    return typed_output(c, fill);
 }
 
 static int64_t clamped_axis(int64_t axis, int64_t rank) {

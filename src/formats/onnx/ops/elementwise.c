@@ -1,7 +1,7 @@
 /* Arithmetic, logic, casts and activations. */
 #include <math.h>
 
-#include "formats/onnx/ops/build.h"
+#include "formats/onnx/ops/held.h"
 
 static tb_value plain_unary(onnx_call *c) {
     return unary(c, (tb_unary_op)c->variant, input(c, 0));
@@ -77,11 +77,11 @@ static tb_value is_inf(onnx_call *c) {
 }
 
 static tb_value cast_op(onnx_call *c) {
-    return cast(c, input(c, 0), tbi_onnx_attr_dtype(c, "to", TB_DTYPE_NONE));
+    return typed_output(c, tbi_onnx_convert(c, input(c, 0), attr_type(c, "to", TB_DTYPE_NONE)));
 }
 
 static tb_value cast_like_op(onnx_call *c) {
-    return cast_like(c, input(c, 0), input(c, 1));
+    return typed_output(c, tbi_onnx_convert(c, input(c, 0), input_type(c, 1)));
 }
 
 static tb_value leaky_relu(onnx_call *c) {

@@ -26,4 +26,8 @@ static inline tb_value allow_only(const onnx_call *c, tb_value mask, tb_value al
     return where(c, allowed, mask ? mask : filled(c, dtype, (tbi_shape){0}, 0), real(c, -INFINITY));
 }
 
+/* ONNX Runtime's Attention from its three projections, side by side in `all`. `mask` and `cache`
+ * are the places of the node's inputs, and `bias` is optional. */
+tb_value tbi_onnx_attend_projected(onnx_call *c, tb_value all, int mask, int cache, tb_value bias);
+
 #endif

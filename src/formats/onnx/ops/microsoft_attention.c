@@ -35,13 +35,10 @@ static tb_value attend_masked(onnx_call *c, const tb_value *qkv, tb_value mask, 
     return tbi_onnx_attend(c, qkv, (tb_attention_desc){.mask = bias});
 }
 
-static tb_value attention(onnx_call *c) {
-    enum { INPUT, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS, REST };
+tb_value tbi_onnx_attend_projected(onnx_call *c, tb_value all, int mask, int cache, tb_value bias) {
     refuse_flag(c, "do_rotary");
     refuse_flag(c, "past_present_share_buffer");
-    refuse_inputs_from(c, REST);
-    tb_value all = tb_matmul(c->graph, input(c, INPUT), input(c, WEIGHTS)), qkv[3];
-    all = plus_input(c, all, BIAS);
+    tb_value qkv[3];
     int64_t width = tbi_onnx_ranked(c, all, 3, 3).dims[2], start = 0, past = 0;
     onnx_ints widths = attr_ints(c, "qkv_hidden_sizes");
     REQUIRE(c, widths.count == 0 || widths.count == 3, "qkv_hidden_sizes needs three entries");
@@ -52,14 +49,22 @@ static tb_value attention(onnx_call *c) {
     }
     REQUIRE(c, start == width, "the weights' %" PRId64 " columns are not those of q, k and v",
             width);
-    if (optional(c, PAST)) {
-        past = tbi_onnx_ranked(c, input(c, PAST), 5, 5).dims[3];
+    if (optional(c, cache)) {
+        past = tbi_onnx_ranked(c, input(c, cache), 5, 5).dims[3];
         for (int i = 1; i < 3; i++)
-            qkv[i] = join(c, pick(c, input(c, PAST), 0, i - 1), qkv[i], 2);
+            qkv[i] = join(c, pick(c, input(c, cache), 0, i - 1), qkv[i], 2);
     }
     if (wanted(c, 1))
         output(c, 1, stack(c, 2, (tb_value[]){qkv[1], qkv[2]}, 0));
-    return attend_masked(c, qkv, optional(c, MASK), optional(c, SCORE_BIAS), past);
+    return attend_masked(c, qkv, optional(c, mask), bias, past);
+}
+
+static tb_value attention(onnx_call *c) {
+    enum { INPUT, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS, REST };
+    refuse_inputs_from(c, REST);
+    const tb_value all =
+        plus_input(c, tb_matmul(c->graph, input(c, INPUT), input(c, WEIGHTS)), BIAS);
+    return tbi_onnx_attend_projected(c, all, MASK, PAST, optional(c, SCORE_BIAS));
 }
 
 static tb_value multi_head_attention(onnx_call *c) {

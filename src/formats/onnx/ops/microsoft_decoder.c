@@ -1,6 +1,8 @@
 /* The attention and rotary embedding of ONNX Runtime's builder of language models. */
 #include "formats/onnx/ops/heads.h"
+#include "graph/blocks.h"
 #include "graph/graph.h"
+#include "graph/quantized.h"
 
 /* `x` as an i64 from `low` to `high`. A run in which it is not fails with `message`. All layers
  * make the same nodes here, so a run checks once, before them, and knows that their indices are
@@ -82,6 +84,10 @@ enum {
     PLACES,
     SCORE_BIAS,
     SINKS,
+    KEY_SCALE,
+    VALUE_SCALE,
+    QUERY_GAIN,
+    KEY_GAIN,
     REST
 };
 
@@ -237,6 +243,52 @@ static tb_value rotary_places(onnx_call *c, tokens t, int64_t queries) {
                  given);
 }
 
+/* A quantized cache is i8, fp8, or u8 with two 4-bit codes in each byte. */
+
+/* The scale of the keys (0) or the values (1) `like`, so that it expands to them; or TB_NO_VALUE.
+ */
+static tb_value cache_scale(onnx_call *c, int which, tb_value like) {
+    enum { NONE, PER_TENSOR };
+    const int kind = ATTR_CHOICE(c, which ? "v_quant_type" : "k_quant_type", "NONE", "PER_TENSOR",
+                                 "PER_CHANNEL");
+    if (!optional(c, KEY_SCALE + which) && kind == NONE)
+        return TB_NO_VALUE;
+    const tb_value scale = cast(c, input(c, KEY_SCALE + which), TB_F32);
+    const tbi_shape shape =
+        kind == PER_TENSOR ? (tbi_shape){0} : TBI_SHAPE(dim(c, like, 1), 1, dim(c, like, 3));
+    REQUIRE(c, kind != NONE && count_of(c, scale) == tbi_shape_count(&shape),
+            "a cache's scale of shape %s does not fit its quant_type",
+            TBI_SHAPE_TEXT(shape_of(c, scale)));
+    return reshape(c, scale, shape);
+}
+
+static tb_value to_cache(onnx_call *c, int past, tb_value x, tb_value scale) {
+    const tb_dtype dtype = dtype_of(c, input(c, past));
+    const int64_t bits = attr_int(c, "kv_cache_bit_width", 8);
+    REQUIRE(c, bits == (dtype == TB_U8 ? 4 : 8) && (tbi_is_int8(dtype) || tbi_is_fp8(dtype)),
+            "a cache of %s cannot have %" PRId64 " bits", tb_dtype_name(dtype), bits);
+    const tbi_quant_attr range = {(int64_t)tbi_dtype_least(dtype),
+                                  bits == 4 ? 15 : (int64_t)tbi_dtype_greatest(dtype)};
+    x = tbi_quantize(c->graph, dtype, tbi_widen(c->graph, x, TB_F32), scale,
+                     bits == 4 ? whole(c, 8) : TB_NO_VALUE, &range);
+    if (bits == 8)
+        return x;
+    tbi_shape pairs = shape_of(c, x);
+    pairs.dims[3] /= 2;
+    pairs.dims[pairs.rank++] = 2;
+    return tbi_pack_bits(c->graph, reshape(c, x, pairs), 4);
+}
+
+static tb_value from_cache(onnx_call *c, tb_value x, tb_value scale) {
+    const bool packed = dtype_of(c, x) == TB_U8;
+    tbi_shape shape = shape_of(c, x);
+    shape.dims[3] *= 2;
+    x = packed ? reshape(c, tbi_unpack_bits(c->graph, x, 4), shape) : x;
+    return cast_like(
+        c, tbi_dequantize(c->graph, TB_F32, x, scale, packed ? whole(c, 8) : TB_NO_VALUE, 0),
+        input(c, 0));
+}
+
 static tb_attention_desc scoring_of(onnx_call *c) {
     tb_attention_desc desc = {.softcap = fmax(attr_real(c, "softcap", 0), 0),
                               .sinks = optional(c, SINKS),
@@ -251,8 +303,6 @@ static tb_attention_desc scoring_of(onnx_call *c) {
 static tb_value group_query_attention(onnx_call *c) {
     refuse_inputs_from(c, REST);
     refuse_flag(c, "qk_output");
-    ATTR_CHOICE(c, "k_quant_type", "NONE");
-    ATTR_CHOICE(c, "v_quant_type", "NONE");
     int64_t heads = attr_heads(c, "num_heads"), groups = attr_heads(c, "kv_num_heads");
     tb_value qkv[3];
     for (int i = 0; i < 3; i++)
@@ -268,6 +318,11 @@ static tb_value group_query_attention(onnx_call *c) {
     const int64_t slots = slides ? 0 : present_slots(c, queries);
     const tokens t =
         tokens_of(c, queries, slides ? INT32_MAX : tbi_min(slots, past_slots(c) + fresh));
+    for (int i = 0; i < 2 && (optional(c, QUERY_GAIN) || optional(c, KEY_GAIN)); i++) {
+        const double epsilon = attr_real(c, "qk_norm_epsilon", 1e-6f);
+        qkv[i] = tb_rms_norm(c->graph, qkv[i], input(c, QUERY_GAIN + i), -1,
+                             attr_real(c, i ? "k_norm_epsilon" : "q_norm_epsilon", epsilon));
+    }
     for (int i = 0; i < 2 && attr_int(c, "do_rotary", 0) && dim(c, qkv[i], 2); i++)
         qkv[i] = rotate(c, qkv[i], COSINES, rotary_places(c, t, queries), 0,
                         attr_int(c, "rotary_interleaved", 0));
@@ -275,9 +330,16 @@ static tb_value group_query_attention(onnx_call *c) {
     tb_attention_desc desc = scoring_of(c);
     /* A prompt's padding counts as queries, so that the others keep their places. */
     tb_value end = desc.causal ? add(c, t.first, whole(c, queries)) : t.total;
+    const tb_value scales[] = {cache_scale(c, 0, qkv[1]), cache_scale(c, 1, qkv[2])};
+    if (slides && (scales[0] || scales[1]))
+        REFUSE(c, "a sliding cache that is quantized");
+    for (int i = 0; i < 2; i++)
+        qkv[1 + i] = scales[i] ? to_cache(c, PAST_KEY + i, qkv[1 + i], scales[i]) : qkv[1 + i];
     tb_value first_key = slides ? slide_caches(c, qkv, t) : TB_NO_VALUE;
     if (!slides)
         extend_caches(c, qkv, t.first, slots);
+    for (int i = 0; i < 2; i++)
+        qkv[1 + i] = scales[i] ? from_cache(c, qkv[1 + i], scales[i]) : qkv[1 + i];
     desc.lengths = flat(c, first_key ? sub(c, end, first_key) : end);
     if (optional(c, SCORE_BIAS))
         desc.mask = bias_of_keys(c, qkv[1], first_key);

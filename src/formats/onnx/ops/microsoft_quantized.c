@@ -1,6 +1,6 @@
-/* What ONNX Runtime's quantizers write beyond the standard ops. */
-#include "formats/onnx/ops/build.h"
-#include "graph/blocks.h"
+/* What ONNX Runtime's quantizers write beyond the standard ops, but for block weights. */
+#include "formats/onnx/ops/heads.h"
+#include "formats/onnx/ops/window.h"
 
 /* Input `index`, which its scale and zero point follow. */
 static tb_value dequantized(onnx_call *c, int index) {
@@ -22,12 +22,23 @@ static tb_value of_two(onnx_call *c) {
 
 /* QLinearX is the standard op X between a dequantization and a quantization. */
 static tb_value of_one(onnx_call *c) {
-    refuse_flag(c, "channels_last");
-    if (attr_int(c, "opset", 13) < 13 &&
-        attr_axis(c, input(c, 0), -1) != rank_of(c, input(c, 0)) - 1)
-        REFUSE(c, "a softmax over several axes");
-    const char *standard = c->node->type + sizeof "QLinear" - 1;
-    return quantized(c, APPLY(c, standard, dequantized(c, 0)), 3, input(c, 0));
+    const bool last = attr_int(c, "channels_last", 0);
+    const tb_value x = channels_first(c, dequantized(c, 0), last);
+    const tb_value y = APPLY(c, c->node->type + sizeof "QLinear" - 1, x);
+    return quantized(c, channels_back(c, y, last), 3, input(c, 0));
+}
+
+/* Before opset 13, a softmax is over all the axes from its own on. */
+static tb_value softmax(onnx_call *c) {
+    if (attr_int(c, "opset", 13) >= 13)
+        return of_one(c);
+    const tb_value x = dequantized(c, 0);
+    const tbi_shape shape = shape_of(c, x);
+    const int axis = attr_axis(c, x, -1);
+    const tbi_shape rows =
+        TBI_SHAPE(tbi_shape_span(&shape, 0, axis), tbi_shape_span(&shape, axis, shape.rank));
+    return quantized(c, reshape(c, tb_softmax(c->graph, reshape(c, x, rows), 1), shape), 3,
+                     input(c, 0));
 }
 
 static tb_value concat(onnx_call *c) {
@@ -39,8 +50,13 @@ static tb_value concat(onnx_call *c) {
     return quantized(c, tbi_onnx_apply(c, "Concat", count, parts)->tensor, 0, input(c, 2));
 }
 
-static tb_value standard(onnx_call *c) {
-    return APPLY(c, c->node->type, input(c, 0), input(c, 1), optional(c, 2));
+static tb_value choose(onnx_call *c) {
+    const tb_value y = where(c, input(c, 0), dequantized(c, 1), dequantized(c, 4));
+    return quantized(c, y, 7, input(c, 1));
+}
+
+static tb_value max_pool(onnx_call *c) {
+    return channels_back(c, APPLY(c, "MaxPool", channels_first(c, input(c, 0), true)), true);
 }
 
 static tb_value rescaled(onnx_call *c, tb_value sums, tb_value a_scale, tb_value b_scale) {
@@ -68,106 +84,67 @@ static tb_value dynamic_matmul(onnx_call *c) {
     return plus_input(c, rescaled(c, sums, a[1].tensor, input(c, 2)), 4);
 }
 
-/* Block weights */
-
-static int bits_of(onnx_call *c) {
-    const int64_t bits = attr_int(c, "bits", 4);
-    if (bits != 2 && bits != 4 && bits != 8)
-        REFUSE(c, "weights of %" PRId64 " bits", bits);
-    return (int)bits;
+/* The projections of Attention, of operands that are quantized. */
+static tb_value attention(onnx_call *c) {
+    enum { INPUT, WEIGHTS, BIAS, INPUT_SCALE, WEIGHT_SCALE, MASK, INPUT_ZERO, WEIGHT_ZERO, PAST };
+    const tb_value sums = APPLY(c, "MatMulInteger", input(c, INPUT), input(c, WEIGHTS),
+                                optional(c, INPUT_ZERO), optional(c, WEIGHT_ZERO));
+    const tb_value all = cast_like(
+        c, rescaled(c, sums, input(c, INPUT_SCALE), input(c, WEIGHT_SCALE)), input(c, BIAS));
+    return tbi_onnx_attend_projected(c, plus_input(c, all, BIAS), MASK, PAST, TB_NO_VALUE);
 }
 
-/* `x`, which a message calls `role`, as a matrix. */
-static tb_value as_matrix(onnx_call *c, const char *role, tb_value x, int64_t rows,
-                          int64_t columns) {
-    REQUIRE(c, count_of(c, x) == tbi_onnx_times(c, rows, columns),
-            "with this block size the %s must have %" PRId64 " rows of %" PRId64 ", not shape %s",
-            role, rows, columns, TBI_SHAPE_TEXT(shape_of(c, x)));
-    return reshape(c, x, TBI_SHAPE(rows, columns));
+static tb_value embed_norm(onnx_call *c) {
+    enum { IDS, SEGMENTS, FIRST_TABLE, SEGMENT_TABLE = 4, MASK = 7, TO_SCALE = 6, TO_ZERO = 11 };
+    tb_value in[MASK + 1] = {input(c, IDS), optional(c, SEGMENTS), [MASK] = optional(c, MASK)};
+    for (int i = FIRST_TABLE; i < MASK; i++)
+        if (i != SEGMENT_TABLE || in[SEGMENTS])
+            in[i] = tb_dequantize(c->graph, input(c, i), scalar(c, input(c, i + TO_SCALE)),
+                                  scalar(c, input(c, i + TO_ZERO)), TB_F32, NULL);
+    const onnx_value *results = tbi_onnx_apply(c, "EmbedLayerNormalization", TBI_COUNT(in), in);
+    output(c, 1, results[1].tensor);
+    return results[0].tensor;
 }
 
-/* The first `count` numbers of each of `rows`, from bytes that hold the lowest bits first. */
-static tb_value unpacked(onnx_call *c, const char *role, tb_value bytes, int64_t rows,
-                         int64_t count) {
-    REQUIRE(c, dtype_of(c, bytes) == TB_U8, "the %s must be packed in bytes", role);
-    const int bits = bits_of(c), each = 8 / bits;
-    const int64_t width = tbi_ceil_div(count, each);
-    bytes = as_matrix(c, role, bytes, rows, width);
-    if (bits == 8)
-        return bytes;
-    return slice(c,
-                 reshape(c, tbi_unpack_bits(c->graph, bytes, bits), TBI_SHAPE(rows, width * each)),
-                 1, 0, count);
+/* The weights [directions, inputs, gates] at `index` as LSTM takes them. */
+static tb_value lstm_weights(onnx_call *c, int index, int scale) {
+    const tbi_shape shape = tbi_onnx_ranked(c, input(c, index), 3, 3);
+    const tbi_shape lines =
+        TBI_SHAPE(shape.dims[0], 1, rank_of(c, input(c, scale)) == 2 ? shape.dims[2] : 1);
+    const tb_quant_desc desc = {
+        .size = sizeof desc, .axis = 1, .block_size = tbi_max(shape.dims[1], 1)};
+    tb_value parameters[2];
+    for (int i = 0; i < 2; i++)
+        parameters[i] = expand(c, reshape(c, input(c, scale + i), lines),
+                               TBI_SHAPE(shape.dims[0], 1, shape.dims[2]));
+    return transposed(
+        c, tb_dequantize(c->graph, input(c, index), parameters[0], parameters[1], TB_F32, &desc));
 }
 
-/* Floats [rows, columns] from packed `codes`. `zeros` are packed too, or floats, or left out. */
-static tb_value from_blocks(onnx_call *c, tb_value codes, tb_value scales, tb_value zeros,
-                            tbi_shape shape, int64_t block, tb_dtype dtype) {
-    const int64_t rows = shape.dims[0], blocks = tbi_ceil_div(shape.dims[1], block);
-    const int bits = bits_of(c);
-    tb_quant_desc desc = {.size = sizeof desc,
-                          .axis = 1,
-                          .block_size = block,
-                          .bits = bits < 8 ? 4 : 0,
-                          .coarse_data = attr_int(c, "accuracy_level", 0) == 4};
-    scales = as_matrix(c, "scales", scales, rows, blocks);
-    zeros = !zeros                        ? filled(c, TB_U8, (tbi_shape){0}, 1 << (bits - 1))
-            : dtype_of(c, zeros) == TB_U8 ? unpacked(c, "zero points", zeros, rows, blocks)
-                                          : as_matrix(c, "zero points", zeros, rows, blocks);
-    return tb_dequantize(c->graph, unpacked(c, "weights", codes, rows, shape.dims[1]), scales,
-                         zeros, dtype, &desc);
-}
-
-static tb_value matmul_of_bits(onnx_call *c) {
-    const int64_t depth = tbi_onnx_bounded(c, "K", required_int(c, "K"), 1);
-    const int64_t columns = tbi_onnx_bounded(c, "N", required_int(c, "N"), 1);
-    const int64_t block = tbi_onnx_bounded(c, "block_size", required_int(c, "block_size"), 1);
-    if (optional(c, 4))
-        REFUSE(c, "g_idx");
-    refuse_flag(c, "weight_prepacked");
-    const tb_value w = from_blocks(c, input(c, 1), input(c, 2), optional(c, 3),
-                                   TBI_SHAPE(columns, tbi_round_up(depth, block)), block,
-                                   dtype_of(c, input(c, 0)));
-    return plus_input(c, tb_matmul(c->graph, input(c, 0), transposed(c, slice(c, w, 1, 0, depth))),
-                      5);
-}
-
-/* The rows are taken as the file has them, so a table that a matmul shares is not packed twice. */
-static tb_value gather_packed(onnx_call *c, int64_t block) {
-    tb_value taken[4] = {0};
-    const int last = rank_of(c, input(c, 0)) - 1;
-    REQUIRE(c,
-            last > 0 && axis_in(c, attr_int(c, "gather_axis", 0), last + 1) == 0 &&
-                axis_in(c, attr_int(c, "quantize_axis", 1), last + 1) == last,
-            "a table of bytes is gathered along its first axis, and quantized along its last");
-    for (int i = 0; i < 4; i++)
-        if (i != 1 && (i < 3 || optional(c, i))) {
-            REQUIRE(c, dim(c, input(c, i), 0) == dim(c, input(c, 0), 0),
-                    "the scales and zero points must have a row for each of the table's");
-            taken[i] = tb_take(c->graph, input(c, i), input(c, 1), 0);
-        }
-    tbi_shape shape = shape_of(c, taken[0]);
-    shape.dims[shape.rank - 1] *= 8 / bits_of(c);
-    const tbi_shape matrix =
-        TBI_SHAPE(tbi_shape_span(&shape, 0, shape.rank - 1), shape.dims[shape.rank - 1]);
-    return reshape(
-        c, from_blocks(c, taken[0], taken[2], taken[3], matrix, block, dtype_of(c, taken[2])),
-        shape);
-}
-
-static tb_value gather_blocks(onnx_call *c) {
-    const int64_t block = tbi_onnx_bounded(c, "block_size", attr_int(c, "block_size", 128), 1);
-    return gather_packed(c, block);
+/* ONNX Runtime also rounds the input and each step's state to 8 bits, only to gain speed. */
+static tb_value lstm(onnx_call *c) {
+    enum { W = 1, R, OPERANDS = 8, W_SCALE = 8, R_SCALE = 10 };
+    tb_value in[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++)
+        in[i] = i == W   ? lstm_weights(c, W, W_SCALE)
+                : i == R ? lstm_weights(c, R, R_SCALE)
+                         : optional(c, i);
+    const onnx_value *results = tbi_onnx_apply(c, "LSTM", OPERANDS, in);
+    output(c, 1, results[1].tensor);
+    output(c, 2, results[2].tensor);
+    return results[0].tensor;
 }
 
 const onnx_op tbi_onnx_microsoft_quantized[] = {
-    {"com.microsoft.DequantizeLinear", 0, standard, 0, 3, "axis"},
+    {"com.microsoft.DynamicQuantizeLSTM", 0, lstm, 0, 12,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
     {"com.microsoft.DynamicQuantizeMatMul", 0, dynamic_matmul, 0, 5, ""},
-    {"com.microsoft.GatherBlockQuantized", 0, gather_blocks, 0, 4,
-     "bits block_size gather_axis quantize_axis"},
     {"com.microsoft.MatMulIntegerToFloat", 0, matmul_to_float, 0, 7, ""},
-    {"com.microsoft.MatMulNBits", 0, matmul_of_bits, 0, 6,
-     "K N accuracy_level bits block_size weight_prepacked"},
+    {"com.microsoft.NhwcMaxPool", 0, max_pool, 0, 1,
+     "auto_pad ceil_mode dilations kernel_shape pads strides"},
+    {"com.microsoft.QAttention", 0, attention, 0, 9,
+     "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"},
+    {"com.microsoft.QEmbedLayerNormalization", 0, embed_norm, 0, 18, "epsilon"},
     {"com.microsoft.QGemm", 0, gemm, 0, 9, "alpha transA transB"},
     {"com.microsoft.QLinearAdd", 0, of_two, TB_ADD, 8, ""},
     {"com.microsoft.QLinearAveragePool", 0, of_one, 0, 5,
@@ -177,7 +154,7 @@ const onnx_op tbi_onnx_microsoft_quantized[] = {
     {"com.microsoft.QLinearLeakyRelu", 0, of_one, 0, 5, "alpha"},
     {"com.microsoft.QLinearMul", 0, of_two, TB_MUL, 8, ""},
     {"com.microsoft.QLinearSigmoid", 0, of_one, 0, 5, ""},
-    {"com.microsoft.QLinearSoftmax", 0, of_one, 0, 5, "axis opset"},
-    {"com.microsoft.QuantizeLinear", 0, standard, 0, 3, "axis"},
+    {"com.microsoft.QLinearSoftmax", 0, softmax, 0, 5, "axis opset"},
+    {"com.microsoft.QLinearWhere", 0, choose, 0, 9, ""},
     {0},
 };

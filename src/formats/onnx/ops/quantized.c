@@ -1,6 +1,7 @@
 /* Quantized tensors. Each product is an ordinary one of dequantized operands, which the passes
  * then compute in 8 bits. */
 #include "graph/quantized.h"
+#include "formats/onnx/ops/held.h"
 #include "formats/onnx/ops/window.h"
 
 static tb_quant_desc describe(onnx_call *c) {
@@ -10,19 +11,59 @@ static tb_quant_desc describe(onnx_call *c) {
                            .division = TB_F32};
 }
 
+/* To floats that QUANTIZE cannot give: the held ones, and fp8 that overflows to NaN. */
+static tb_value quantize_by_cast(onnx_call *c, onnx_type to, const tb_quant_desc *desc) {
+    const tb_value x = cast(c, input(c, 0), TB_F32), zero = optional(c, 2);
+    const tb_value ones = filled(c, TB_I8, shape_of(c, x), 1);
+    const tb_value scale = tb_dequantize(c->graph, ones, input(c, 1), TB_NO_VALUE, TB_F32, desc);
+    tb_value steps = cast(c, cast(c, divide(c, x, scale), desc->division), TB_F32);
+    if (zero)
+        steps = add(c, steps, tb_dequantize(c->graph, ones, zero, TB_NO_VALUE, TB_F32, desc));
+    return typed_output(c, tbi_onnx_convert(c, steps, to));
+}
+
 static tb_value quantize(onnx_call *c) {
-    tb_value scale = input(c, 1), zero = optional(c, 2);
-    tb_dtype dtype = zero ? dtype_of(c, zero) : tbi_onnx_attr_dtype(c, "output_dtype", TB_U8);
-    tb_dtype precision = tbi_onnx_attr_dtype(c, "precision", dtype_of(c, scale));
+    const tb_value scale = input(c, 1), zero = optional(c, 2);
+    const onnx_type to = zero ? input_type(c, 2) : attr_type(c, "output_dtype", TB_U8);
+    const tb_dtype precision = tbi_onnx_attr_dtype(
+        c, "precision",
+        tbi_onnx_any_input(c, 1).held ? dtype_of(c, input(c, 0)) : dtype_of(c, scale));
     tb_quant_desc desc = describe(c);
     desc.division = tbi_is_float(precision) ? precision : TB_F32;
-    return tb_quantize(c->graph, input(c, 0), scale, zero, dtype, &desc);
+    if (to.held ? to.held->kind != ONNX_SMALL_INTEGER
+                : tbi_is_fp8(to.dtype) && !attr_int(c, "saturate", 1))
+        return quantize_by_cast(c, to, &desc);
+    if (to.held) {
+        desc.low = to.dtype == TB_I8 ? -(1 << (to.held->bits - 1)) : 0;
+        desc.high = desc.low + (1 << to.held->bits) - 1;
+    }
+    return typed_output(
+        c, (onnx_value){.tensor = tb_quantize(c->graph, input(c, 0), scale, zero, to.dtype, &desc),
+                        .held = to.held});
+}
+
+tb_value tbi_onnx_dequantize(const onnx_call *c, int x, int scale, int zero, tb_dtype dtype,
+                             tb_quant_desc desc) {
+    const onnx_element *held = tbi_onnx_any_input(c, x).held;
+    if (held && held->bits <= 4 && (!optional(c, zero) || tbi_onnx_any_input(c, zero).held == held))
+        desc.bits = 4;
+    if (!held || held->kind != ONNX_UNSIGNED_ZERO)
+        return tb_dequantize(c->graph, input(c, x), input(c, scale), optional(c, zero), dtype,
+                             &desc);
+    /* These are held in halves, and their zero point can only be zero. */
+    const tb_value ones = filled(c, TB_I8, shape_of(c, input(c, x)), 1);
+    return cast(c,
+                mul(c, widen(c, input(c, x)),
+                    tb_dequantize(c->graph, ones, input(c, scale), TB_NO_VALUE, TB_F32, &desc)),
+                dtype);
 }
 
 static tb_value dequantize(onnx_call *c) {
-    tb_dtype dtype = tbi_onnx_attr_dtype(c, "output_dtype", dtype_of(c, input(c, 1)));
-    tb_quant_desc desc = describe(c);
-    return tb_dequantize(c->graph, input(c, 0), input(c, 1), optional(c, 2), dtype, &desc);
+    const onnx_type scale = input_type(c, 1);
+    const tb_dtype dtype =
+        tbi_onnx_attr_dtype(c, "output_dtype", scale.held ? TB_F32 : scale.dtype);
+    return typed_output(
+        c, (onnx_value){.tensor = tbi_onnx_dequantize(c, 0, 1, 2, dtype, describe(c))});
 }
 
 static tb_value dynamic_quantize(onnx_call *c) {
@@ -69,8 +110,9 @@ static tb_value multiply(onnx_call *c, places a, places b) {
 }
 
 static tb_value convolve(onnx_call *c, places x, places weights, tb_value bias) {
-    const tb_value data = operand(c, x, 1);
-    return tbi_onnx_convolve(c, data, operand(c, weights, 0), bias);
+    const bool last = attr_int(c, "channels_last", 0);
+    const tb_value data = channels_first(c, operand(c, x, last ? -1 : 1), last);
+    return channels_back(c, tbi_onnx_convolve(c, data, operand(c, weights, 0), bias), last);
 }
 
 static tb_value matmul_integer(onnx_call *c) {
@@ -111,5 +153,9 @@ const onnx_op tbi_onnx_quantized[] = {
     {"QLinearConv", 10, qlinear_conv, 0, 9, "auto_pad dilations group kernel_shape pads strides"},
     {"QLinearMatMul", 10, qlinear_matmul, 0, 8, ""},
     {"QuantizeLinear", 10, quantize, 0, 3, "axis block_size output_dtype precision saturate"},
+    {"com.microsoft.DequantizeLinear", 0, dequantize, 0, 3, "axis"},
+    {"com.microsoft.QLinearConv", 0, qlinear_conv, 0, 9,
+     "auto_pad channels_last dilations group kernel_shape pads strides"},
+    {"com.microsoft.QuantizeLinear", 0, quantize, 0, 3, "axis"},
     {0},
 };
