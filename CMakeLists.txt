@@ -67,6 +67,7 @@ if(NOT APPLE)
     target_link_options(tombac PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 
+add_subdirectory(text)
 add_subdirectory(cli)
 include(cmake/install.cmake)
 

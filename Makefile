@@ -40,7 +40,7 @@ WITH_NVRTC = TOMBAC_NVRTC_PATH="$$(PYTHONPATH=python $(PYTHON) -c \
 SOURCES = git ls-files --cached --others --exclude-standard
 
 .NOTPARALLEL:
-.PHONY: all setup demo tests site test test-c test-python test-sanitized test-threads test-nvrtc \
+.PHONY: all setup demo demo-chat test-language tests site test test-c test-python test-sanitized test-threads test-nvrtc \
 	test-opencl test-plain-opencl test-oclgrind test-frameworks test-gpu lint format test-simd fuzz \
 	test-large test-install compare-plans macos bench-cpu bench-cpu-ops bench-executorch bench-gpu \
 	bench-sizes bench-sizes-gpu metal-standin test-metal test-metal-sample clean
@@ -56,6 +56,10 @@ setup-%:
 
 demo: setup-demo all
 	$(PYTHON) examples/demo/classify.py $(BUILD)/tombac $(TOMBAC_MODELS)
+
+demo-chat: setup-test setup-frameworks setup-converter all
+	$(TORCH_PYTHON) examples/demo/smollm.py $(TOMBAC_MODELS)/smollm2-135m-Q8_0.gguf
+	$(BUILD)/tombac chat $(TOMBAC_MODELS)/smollm2-135m-Q8_0.gguf
 
 # The test programs, and the Python extension beside its sources.
 tests: setup-test
@@ -148,7 +152,7 @@ fuzz: setup-fuzz tests
 		--log-level=WARNING
 	cmake --build $(BUILD)-fuzz -j $(JOBS)
 	PYTHONPATH=python:tests/python $(PYTHON) tests/fuzz/seeds.py $(BUILD)-fuzz/seeds
-	cd $(BUILD)-fuzz && for name in npy onnx saved executorch; do \
+	cd $(BUILD)-fuzz && for name in npy onnx saved executorch gguf; do \
 		ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=256 \
 		./fuzz_$$name $(FUZZ) -verbosity=0 -timeout=60 -malloc_limit_mb=1000000 \
 			-entropic=0 -print_funcs=0 seeds/$$name || exit; \
@@ -163,6 +167,11 @@ test-simd: setup-simd tests
 # On a GPU: make test-frameworks TOMBAC_TEST_DEVICES=cuda TORCH_PYTHON=<one with PyTorch for CUDA>
 test-frameworks: $(if $(PREBUILT),,setup-frameworks tests site)
 	$(WITH_NVRTC) $(TORCH_PYTHON) $(PYTEST) tests/frameworks
+
+# GGUF models and tokenizers against Hugging Face's and llama.cpp's.
+test-language: export TOMBAC_TEST_FULL ?= 1
+test-language: $(if $(PREBUILT),,setup-frameworks tests setup-converter setup-language)
+	$(WITH_NVRTC) $(TORCH_PYTHON) -m pytest -q $(PYTEST_ARGS) tests/language
 
 # The long programs run in four parts. One that ends with 77 has said why it is skipped.
 LONG = bf16x6|cached_attention|elementwise|moves|open_sizes|products|random_graphs|reductions|rewrites|tensor_[a-z_]*|windows

@@ -72,5 +72,7 @@ void bench_model(const options *o);
 void profile_model(const options *o);
 void inspect_model(const options *o);
 void compile_model(const options *o);
+void generate_text(const options *o);
+void chat(const options *o);
 
 #endif

@@ -14,6 +14,8 @@ int main(int argc, char **argv) {
     case INSPECT: inspect_model(&o); break;
     case PROFILE: profile_model(&o); break;
     case COMPILE: compile_model(&o); break;
+    case GENERATE: generate_text(&o); break;
+    case CHAT: chat(&o); break;
     }
     free_options(&o);
     if (fflush(stdout) != 0 || ferror(stdout))

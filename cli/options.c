@@ -19,6 +19,8 @@ static const char usage[] =
     "  profile MODEL    time each of its kernels\n"
     "  inspect MODEL    show its inputs and outputs, its plan or its generated source\n"
     "  compile MODEL    save it, with its kernels, as a .tombac file\n"
+    "  generate MODEL   continue a text with a language model in a GGUF file\n"
+    "  chat MODEL       talk with such a model, a line at a time\n"
     "\n"
     "For every model:\n"
     "  -d, --device D          auto (default), cpu, cuda[:N], metal[:N] or opencl[:N]; inspect "
@@ -41,6 +43,14 @@ static const char usage[] =
     "      --std R,G,B         which are then divided by this (default: 0.229,0.224,0.225)\n"
     "      --bgr               put its blue channel first\n"
     "\n"
+    "For generate and chat:\n"
+    "      --tokens N          the most new tokens (default: until the model stops)\n"
+    "      --temperature T     0 always takes the likeliest token (default: 0.8)\n"
+    "      --top-k K           draw from only the K likeliest, or with 0 from all (default: 40)\n"
+    "      --top-p P           and from the fewest whose chances add up to P (default: 0.95)\n"
+    "      --seed N            repeat the draws (default: new ones)\n"
+    "      --context N         the most tokens in all (default: 4096)\n"
+    "\n"
     "devices:  --check             test the kernels of each GPU, or of the one device after -d\n"
     "run:      -o, --output DIR    write each output as DIR/NAME.npy\n"
     "          --top K             print the K most likely classes (default with --labels: 5)\n"
@@ -53,10 +63,14 @@ static const char usage[] =
     "compile:  -o, --output FILE   the file to write; repeat --shape to save several plans\n"
     "          --range DIM=A..B[:STEP]  save kernels for all these sizes of an open dimension;\n"
     "                              it may also follow from others, as in total=past+length\n"
+    "generate: --prompt TEXT, or --prompt-file FILE\n"
+    "          --control-tokens    read markup such as <|im_end|> in it as control tokens\n"
+    "chat:     --system TEXT       the system's message\n"
     "\n"
     "The exit status is 1 after an error, and 2 after a mistake in the command line.\n";
 
-static const char *const commands[] = {"devices", "run", "bench", "inspect", "profile", "compile"};
+static const char *const commands[] = {"devices", "run",     "bench",    "inspect",
+                                       "profile", "compile", "generate", "chat"};
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 enum {
@@ -83,10 +97,23 @@ enum {
     PLAN,
     SOURCE,
     CHECK,
+    PROMPT,
+    PROMPT_FILE,
+    CONTROL_TOKENS,
+    SYSTEM,
+    TOKENS,
+    TEMPERATURE,
+    TOP_K,
+    TOP_P,
+    CONTEXT,
     VERSION
 };
 
-enum { RUNNERS = 1 << RUN | 1 << BENCH | 1 << PROFILE, MODELS = ~(1 << DEVICES) };
+enum {
+    RUNNERS = 1 << RUN | 1 << BENCH | 1 << PROFILE,
+    SPEAKERS = 1 << GENERATE | 1 << CHAT,
+    MODELS = ~(1 << DEVICES)
+};
 
 static const struct {
     const char *name;
@@ -99,12 +126,12 @@ static const struct {
     {"device", 'd', true, ~0},
     {"precision", PRECISION, true, MODELS},
     {"threads", THREADS, true, MODELS},
-    {"shape", SHAPE, true, MODELS},
+    {"shape", SHAPE, true, MODELS & ~SPEAKERS},
     {"tune", TUNE, false, MODELS},
     {"no-fusion", NO_FUSION, false, MODELS},
     {"trust-saved-code", TRUST_SAVED_CODE, false, MODELS},
     {"timeout", TIMEOUT, true, MODELS},
-    {"seed", SEED, true, RUNNERS},
+    {"seed", SEED, true, RUNNERS | SPEAKERS},
     {"input", 'i', true, RUNNERS},
     {"crop", CROP, true, RUNNERS},
     {"resize", RESIZE, true, RUNNERS},
@@ -122,6 +149,15 @@ static const struct {
     {"plan", PLAN, false, 1 << INSPECT},
     {"source", SOURCE, false, 1 << INSPECT},
     {"check", CHECK, false, 1 << DEVICES},
+    {"prompt", PROMPT, true, 1 << GENERATE},
+    {"prompt-file", PROMPT_FILE, true, 1 << GENERATE},
+    {"control-tokens", CONTROL_TOKENS, false, 1 << GENERATE},
+    {"system", SYSTEM, true, 1 << CHAT},
+    {"tokens", TOKENS, true, SPEAKERS},
+    {"temperature", TEMPERATURE, true, SPEAKERS},
+    {"top-k", TOP_K, true, SPEAKERS},
+    {"top-p", TOP_P, true, SPEAKERS},
+    {"context", CONTEXT, true, SPEAKERS},
 };
 enum { OPTION_COUNT = sizeof table / sizeof *table, LARGEST_SIDE = 32768 };
 
@@ -138,6 +174,14 @@ static double parse_seconds(const char *name, const char *text) {
     double value = strtod(text, &end);
     if (*end || !(value > 0))
         fail_usage("--%s needs a number of seconds above 0, not '%s'", name, text);
+    return value;
+}
+
+static double parse_number(const char *name, const char *text, double least, double most) {
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value >= least && value <= most))
+        fail_usage("--%s needs a number from %g to %g, not '%s'", name, least, most, text);
     return value;
 }
 
@@ -192,6 +236,7 @@ static _Noreturn void finish_with(const char *first, const char *second, const c
 
 static void apply(options *o, int key, const char *name, const char *value) {
     picture_options *p = &o->picture;
+    tb_sampling *s = &o->text.sampling;
     switch (key) {
     case 'h': finish_with(usage, "", "");
     case VERSION: finish_with("tombac ", tb_version(), "\n");
@@ -222,6 +267,15 @@ static void apply(options *o, int key, const char *name, const char *value) {
     case TRACE: o->trace = value; break;
     case GRAPH: o->graph = true; break;
     case CHECK: o->check = true; break;
+    case PROMPT: o->text.prompt = value; break;
+    case PROMPT_FILE: o->text.prompt_file = value; break;
+    case CONTROL_TOKENS: o->text.reads_controls = true; break;
+    case SYSTEM: o->text.system = value; break;
+    case TOKENS: s->most_tokens = parse_count(name, value, INT32_MAX); break;
+    case TEMPERATURE: s->temperature = parse_number(name, value, 0, 1000); break;
+    case TOP_K: s->top_k = strcmp(value, "0") ? parse_count(name, value, INT32_MAX) : 0; break;
+    case TOP_P: s->top_p = parse_number(name, value, 1e-6, 1); break;
+    case CONTEXT: o->text.context = parse_count(name, value, INT32_MAX); break;
     case PLAN: o->plan = true; break;
     default: o->source = true; break;
     }
@@ -250,10 +304,12 @@ static void read_options(int argc, char **argv, options *o, bool given[OPTION_CO
 }
 
 options parse_options(int argc, char **argv) {
-    options o = {.compile = {.size = sizeof o.compile, .progress = show_progress},
-                 .inputs.words = allocate((size_t)argc, sizeof(char *)),
-                 .shapes.words = allocate((size_t)argc, sizeof(char *)),
-                 .ranges.words = allocate((size_t)argc, sizeof(char *))};
+    options o = {
+        .compile = {.size = sizeof o.compile, .progress = show_progress},
+        .text.sampling = {sizeof(tb_sampling), .temperature = 0.8, .top_k = 40, .top_p = 0.95},
+        .inputs.words = allocate((size_t)argc, sizeof(char *)),
+        .shapes.words = allocate((size_t)argc, sizeof(char *)),
+        .ranges.words = allocate((size_t)argc, sizeof(char *))};
     bool given[OPTION_COUNT] = {0};
     read_options(argc, argv, &o, given);
 
@@ -283,6 +339,8 @@ options parse_options(int argc, char **argv) {
         fail_usage("devices takes --device only with --check");
     if (o.command == COMPILE && !o.output)
         fail_usage("compile needs -o FILE");
+    if (o.command == GENERATE && !o.text.prompt == !o.text.prompt_file)
+        fail_usage("generate needs either --prompt TEXT or --prompt-file FILE");
     return o;
 }
 

@@ -4,7 +4,7 @@
 
 #include "tombac/tombac.h"
 
-typedef enum command { DEVICES, RUN, BENCH, INSPECT, PROFILE, COMPILE } command;
+typedef enum command { DEVICES, RUN, BENCH, INSPECT, PROFILE, COMPILE, GENERATE, CHAT } command;
 
 /* Zero means the default. */
 typedef struct picture_options {
@@ -13,6 +13,13 @@ typedef struct picture_options {
     float mean[3], std[3];
     bool bgr;
 } picture_options;
+
+typedef struct text_options {
+    const char *prompt, *prompt_file, *system;
+    bool reads_controls;
+    int context;
+    tb_sampling sampling; /* but for the seed and the stop tokens */
+} text_options;
 
 /* The words of an option that may be repeated. */
 typedef struct word_list {
@@ -28,6 +35,7 @@ typedef struct options {
     bool has_seed;
     word_list inputs, shapes, ranges;
     picture_options picture;
+    text_options text;
     int top, runs;
     bool json, graph, plan, source, check;
 } options;

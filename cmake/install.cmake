@@ -33,7 +33,8 @@ install(TARGETS tombac_executorch EXPORT targets)
 install(FILES integrations/executorch/backend.cpp DESTINATION ${backend})
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/tombac)
-install(TARGETS tombac tombac_static EXPORT targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tombac tombac_static tombac_text EXPORT targets
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS tombac_cli)
 install(DIRECTORY include/tombac TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)

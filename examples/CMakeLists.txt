@@ -15,3 +15,6 @@ foreach(name one_op open_shapes prepared_conv state)
     add_executable(${name} ${name}.c)
     target_link_libraries(${name} PRIVATE tombac::tombac)
 endforeach()
+
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE tombac::text)

@@ -1,9 +1,9 @@
-# One file holds the library and the bridge, and suits every CPython from 3.10 on.
+# One file holds the libraries and the bridge, and suits every CPython from 3.10 on.
 # It is a shared library rather than a module, so that plug-ins can link to it.
 add_library(tombac_python SHARED bridge/bridge.c bridge/dlpack.c bridge/recording.c
     $<TARGET_OBJECTS:tombac_objects>)
 target_include_directories(tombac_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tombac_python PRIVATE tombac_static Python::Module)
+target_link_libraries(tombac_python PRIVATE tombac_text_objects tombac_static Python::Module)
 target_link_options(tombac_python PRIVATE $<$<NOT:$<BOOL:${APPLE}>>:LINKER:--exclude-libs,ALL>)
 set_target_properties(tombac_python PROPERTIES PREFIX "" OUTPUT_NAME _bridge SUFFIX .abi3.so)
 

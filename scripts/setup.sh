@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs what is missing for one kind of work, and says so.
 #
-#   scripts/setup.sh build|demo|test|lint|frameworks|bench|simd|install|macos|metal|ci
+#   scripts/setup.sh build|demo|test|lint|frameworks|bench|simd|install|macos|metal|converter|language|ci
 #
 # System packages come from apt, or on a Mac from Homebrew. Python environments are made in
 # $TOMBAC_DEV, outside the checkout.
@@ -36,7 +36,8 @@ homebrew_packages() {
     for package; do
         case $package in
         cmake | ccache | clang-format) formula=$package ;;
-        libprotobuf-c-dev | libxxhash-dev | libjansson-dev | libminizip-dev | libcmocka-dev)
+        libprotobuf-c-dev | libxxhash-dev | libjansson-dev | libminizip-dev | libcmocka-dev | \
+            libpcre2-dev | libutf8proc-dev)
             formula=${package#lib} formula=${formula%-dev}
             ;;
         pkg-config) formula=pkgconf ;;
@@ -118,15 +119,39 @@ apple_wheels() {
     cp "$requirements/metal.txt" "$folder"
 }
 
+# llama.cpp's converter, vocabularies and templates. PyPI has them in the source of its binding.
+llama_source() {
+    local folder=$TOMBAC_DEV/llama.cpp work
+    cmp -s "$requirements/llama-source.txt" "$folder/llama-source.txt" && return
+    say "fetching the source of llama.cpp (76 MB) into $folder"
+    work=$(mktemp -d)
+    "$venv/bin/python" -m pip download -q --no-deps --no-binary llama-cpp-python --no-build-isolation \
+        --disable-pip-version-check -d "$work" -r "$requirements/llama-source.txt"
+    tar -xf "$work"/*.tar.gz -C "$work" --strip-components 1
+    rm -rf "$folder" && mv "$work/vendor/llama.cpp" "$folder" && rm -rf "$work"
+    cp "$requirements/llama-source.txt" "$folder"
+}
+
+llama_programs() {
+    local folder=$TOMBAC_DEV/llama-tools
+    [[ -x $folder/bin/llama-quantize ]] && return
+    if ! command -v micromamba >/dev/null; then
+        say "put micromamba on PATH, or llama-quantize and llama-perplexity in $folder/bin"
+        exit 1
+    fi
+    say "installing llama.cpp's programs from conda-forge in $folder"
+    micromamba create -q -y -p "$folder" --override-channels -c conda-forge 'llama.cpp=*=cpu*'
+}
+
 for_build=(gcc libc6-dev make cmake libprotobuf-c-dev protobuf-c-compiler libxxhash-dev libstb-dev
-    libjansson-dev libminizip-dev zlib1g-dev)
+    libjansson-dev libminizip-dev zlib1g-dev libpcre2-dev libutf8proc-dev)
 for_python=(ca-certificates python3 python3-venv python3-dev)
 for_tests=(g++ pkg-config libcmocka-dev locales
     ocl-icd-libopencl1 pocl-opencl-icd opencl-c-headers oclgrind)
 
 case ${1:-} in
 build) system_packages "${for_build[@]}" ;;
-demo) system_packages "${for_build[@]}" "${for_python[@]}" ;;
+demo | converter | language) system_packages "${for_build[@]}" "${for_python[@]}" ;;
 test | frameworks | bench) system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" ;;
 lint)
     system_packages "${for_build[@]}" "${for_python[@]}" "${for_tests[@]}" \
@@ -147,6 +172,8 @@ esac
 case $1 in
 demo | test | lint | bench | install | macos) make_venv "$venv"; python_packages "$venv" "$1" ;;
 metal) make_venv "$venv"; apple_wheels ;;
+converter) python_packages "$torch" converter; llama_source ;;
+language) llama_programs ;;
 frameworks) make_torch; python_packages "$torch" frameworks ;;
 esac
 

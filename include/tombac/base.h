@@ -69,6 +69,9 @@ TB_API const char *tb_version(void);
 /* Why this thread's last failing call failed. Valid until the thread's next call into tombac. */
 TB_API const char *tb_last_error(void);
 
+/* Sets that message, for a library on top of tombac whose own calls fail in the same way. */
+TB_API void tb_set_last_error(const char *text);
+
 /* Lets the program stop long calls, as on Ctrl-C. A call that loads, compiles, runs or saves asks
  * `check` about five times a second, on the thread that made it. If that returns true, the call
  * gives up with TB_ERROR_INTERRUPTED, just as it would at its timeout. `check` must not call

@@ -101,6 +101,22 @@ TB_API int tb_model_tied_input(const tb_model *model, int output);
 TB_API int tb_model_find_input(const tb_model *model, const char *name);
 TB_API int tb_model_find_output(const tb_model *model, const char *name);
 
+/* Text that need not end with a zero byte. */
+typedef struct tb_string {
+    const char *bytes;
+    size_t length;
+} tb_string;
+
+/* A value, or an array of them. One of the two pointers is NULL. */
+typedef struct tb_metadata {
+    int64_t count;
+    const double *numbers;
+    const tb_string *strings;
+} tb_metadata;
+
+/* What a GGUF file has under a key such as "general.name", or NULL. The model owns it. */
+TB_API const tb_metadata *tb_model_metadata(const tb_model *model, const char *key);
+
 /* Compiles ahead of time for dense inputs of these shapes; only `rank` and `shape` are read, and a
  * rank of -1 leaves an optional input out. A plan that depends on the elements of an input is still
  * made by the run that brings them. */

@@ -14,6 +14,7 @@ from tombac._device import device as device
 from tombac._device import devices as devices
 from tombac._device import is_available as is_available
 from tombac._errors import Error as Error
+from tombac._generator import Generator as Generator
 from tombac._graph import Graph as Graph
 from tombac._model import Model as Model
 from tombac._model import compile as compile
@@ -165,6 +166,7 @@ from tombac._stream import Event as Event
 from tombac._stream import Stream as Stream
 from tombac._stream import synchronize as synchronize
 from tombac._tensor import Tensor as Tensor
+from tombac._tokenizer import Tokenizer as Tokenizer
 
 __version__ = _api.text(_api.lib.tb_version())
 

@@ -192,6 +192,14 @@ def make_options(
     )
 
 
+def seed_pointer(seed: int | None) -> Any:
+    if seed is None:
+        return None
+    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
+        raise ArgumentError(f"the seed is {seed!r}, but must be an integer from 0 to 2**64 - 1")
+    return ctypes.pointer(ctypes.c_uint64(seed))
+
+
 def _is_content(source: object) -> TypeGuard[bytes | bytearray | memoryview]:
     """Bytes may also spell a path, but no path holds a zero or starts with ONNX's first tag.
 
@@ -235,10 +243,7 @@ def compile(
     options = make_options(named, precision, threads, tune)
     options.trust_saved_code = trust_saved_code
     options.timeout = timeout or 0
-    if seed is not None:
-        if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
-            raise ArgumentError(f"the seed is {seed!r}, but must be an integer from 0 to 2**64 - 1")
-        options.seed = ctypes.pointer(ctypes.c_uint64(seed))
+    options.seed = seed_pointer(seed)
     if is_file:
         handle = _load(source, options)
         return Model(handle, named or chosen_by_auto(lib.tb_model_device(handle)), options)

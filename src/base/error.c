@@ -28,6 +28,10 @@ void tbi_set_error(const char *format, ...) {
     tbi_escape(message, sizeof message, fresh, true);
 }
 
+void tb_set_last_error(const char *text) {
+    tbi_set_error("%s", text ? text : "");
+}
+
 tb_status tbi_context(tb_status status, const char *format, ...) {
     if (status == TB_OK)
         return status;

@@ -50,7 +50,7 @@ const char *tbi_file_kind(const void *data, size_t size) {
         {0, "\xff\xd8\xff", "a JPEG picture"},
         {0, "\x89HDF", "an HDF5 file, perhaps of Keras (export it to ONNX)"},
         {0, "\x80\x02", "a Python pickle, perhaps a PyTorch checkpoint (export it to ONNX)"},
-        {0, "GGUF", "a GGUF file"},
+        {0, "GGUF", "a GGUF model"},
         {4, "ORTM", "an ONNX Runtime .ort file (use the .onnx file that it was made from)"},
         {4, "TFL3", "a TensorFlow Lite file"},
         {8, "{\"", "a safetensors file, which holds weights but no graph"},

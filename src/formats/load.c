@@ -3,12 +3,13 @@
 #include "base/modes.h"
 #include "formats/executorch/executorch.h"
 #include "formats/file.h"
+#include "formats/gguf/gguf.h"
 #include "formats/onnx/onnx.h"
 #include "formats/tombac/file.h"
 #include "runtime/model/model.h"
 
 static tb_status check_is_model(tbi_file start, size_t size) {
-    if (tbi_is_tombac_file(&start) || tbi_is_executorch_file(&start))
+    if (tbi_is_tombac_file(&start) || tbi_is_executorch_file(&start) || tbi_is_gguf_file(&start))
         return TB_OK;
     const char *kind = tbi_file_kind(start.data, start.size);
     return kind ? tbi_fail(TB_ERROR_FORMAT, "this is not a model but %s", kind)
@@ -34,7 +35,9 @@ static tb_status open_by_content(const char *path, tbi_file bytes, const tb_opti
         return status;
     }
     tbi_model_source source;
-    TBI_TRY(tbi_onnx_source_from_disk(path ? path : "", file, threads, &source));
+    TBI_TRY(tbi_is_gguf_file(&file)
+                ? tbi_gguf_source(path, file, threads, &source)
+                : tbi_onnx_source_from_disk(path ? path : "", file, threads, &source));
     return tbi_model_from_source(&source, options, model);
 }
 

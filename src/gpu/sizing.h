@@ -10,14 +10,7 @@
 #define TBI_GPU_CORE_BYTES 22e9
 #define TBI_GPU_CORE_MULTIPLY_ADDS 220e9
 
-/* The nearest powers of two on either side of `n`, or `n` itself. Neither is less than 1. */
-static inline int64_t tbi_power_above(int64_t n) {
-    int64_t power = 1;
-    while (power < n)
-        power *= 2;
-    return power;
-}
-
+/* The greatest power of two that is no more than `n`, or 1. */
 static inline int64_t tbi_power_below(int64_t n) {
     int64_t power = 1;
     while (power <= n / 2)

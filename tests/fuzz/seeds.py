@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import gguf_files
 import numpy as np
 import onnx_seeds
 
@@ -37,8 +38,18 @@ def write_open_models(folder):
     conv.save(folder / "instances.tombac")
 
 
+def write_language_models(folder):
+    """Each architecture, with each kind of vocabulary."""
+    pairs = {"model": "gpt2", "pre": "qwen2", "merges": ["a b", "b c", "< |"]}
+    pairs = {f"tokenizer.ggml.{key}": value for key, value in pairs.items()}
+    for index, name in enumerate(["llama", "qwen2", "qwen3", "gemma3", "phi3"]):
+        tensors = gguf_files.tensors_of(["F16", "Q4_0", "Q5_1"][index % 3], layers=1)
+        metadata = gguf_files.VOCABULARY | (pairs if "qwen" in name else {})
+        gguf_files.write(folder / f"{name}.gguf", tensors, metadata, name)
+
+
 def main(folder, mutants="1000"):
-    folders = {name: Path(folder, name) for name in ("npy", "onnx", "saved", "executorch")}
+    folders = {name: Path(folder, name) for name in ("npy", "onnx", "saved", "executorch", "gguf")}
     for path in folders.values():
         path.mkdir(parents=True, exist_ok=True)
     for index, dtype in enumerate(["?", "u1", ">i2", "<f4", ">f8", "c8"]):
@@ -53,6 +64,7 @@ def main(folder, mutants="1000"):
             compiled = tombac.compile(memoryview(model.SerializeToString()))
             compiled.save(folders["saved"] / f"{index}.tombac")
     write_open_models(folders["saved"])
+    write_language_models(folders["gguf"])
     for path in (Path(__file__).parents[1] / "data").glob("*/*.tombac"):
         shutil.copy(path, folders["saved"])
     for path in (Path(__file__).parents[1] / "data" / "executorch").iterdir():

@@ -27,11 +27,13 @@ def libraries(prefix):
     return next(prefix.glob("**/libtombac.a")).parent
 
 
-def test_only_the_public_api_is_exported(prefix, libraries):
-    headers = "".join(path.read_text() for path in (prefix / "include/tombac").iterdir())
+@pytest.mark.parametrize(("library", "least"), [("libtombac.so", 100), ("libtombac_text.so", 5)])
+def test_only_the_public_api_is_exported(prefix, libraries, library, least):
+    paths = (prefix / "include/tombac").iterdir()
+    headers = "".join(p.read_text() for p in paths if (p.stem == "text") == ("text" in library))
     declared = set(re.findall(r"^TB_API [^(]*?(tb_\w+)\(", headers, re.M))
-    symbols = output_of("nm", "-D", "--defined-only", "-j", libraries / "libtombac.so")
-    assert len(declared) > 100 and set(symbols.split()) == declared
+    symbols = output_of("nm", "-D", "--defined-only", "-j", libraries / library)
+    assert len(declared) > least and set(symbols.split()) == declared
 
 
 def test_the_static_library_keeps_to_its_prefixes(libraries):
@@ -134,4 +136,4 @@ def test_a_build_names_all_that_it_misses(tmp_path):
     result = subprocess.run(command + nowhere, capture_output=True, text=True)
     assert result.returncode != 0
     packages = "libprotobuf-c-dev libxxhash-dev libstb-dev libjansson-dev libminizip-dev zlib1g-dev"
-    assert f"apt-get install {packages}\n" in result.stderr
+    assert f"apt-get install {packages} libpcre2-dev libutf8proc-dev\n" in result.stderr

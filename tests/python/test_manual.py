@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 
+import gguf_files
 import numpy as np
 import pytest
 from manual import (
@@ -44,6 +45,7 @@ def folder(build, tmp_path):
     graph = "(float[N, 3, 224, 224] input) => (float[N, 3, 1, 1] y) { y = GlobalMaxPool(input) }"
     write_model(tmp_path / "model.onnx", graph)
     (tmp_path / "decoder.onnx").write_bytes(language_model())
+    gguf_files.write(tmp_path / "model.gguf")
     Image.new("RGB", (300, 200)).save(tmp_path / "photo.jpg")
     np.save(tmp_path / "x.npy", np.zeros((2, 3, 224, 224), np.float32))
     (tmp_path / "labels.txt").write_text("red\ngreen\nblue\n", "utf-8")
@@ -93,7 +95,7 @@ def test_c_is_quoted_from_an_example_that_runs(page):
     def words(code):
         return " ".join(code.split())
 
-    names = [*PRINTED, "run_onnx"]  # which the commands of docs/install.md run
+    names = [*PRINTED, "run_onnx", "generate"]  # docs/install.md and test_generate.py run those
     assert sorted(names) == sorted(path.stem for path in ROOT.glob("examples/*.c"))
     examples = words("".join(text_of(f"examples/{name}.c") for name in names))
     assert [quote for quote in blocks(page, "c") if words(quote) not in examples] == []
@@ -105,8 +107,9 @@ def test_a_c_example_prints_its_results(build, device, name):
 
 
 def test_each_option_of_the_command_is_described(cli):
+    pages = text_of("docs/cli.md") + text_of("docs/language-models.md")
     options = set(re.findall(r"--[a-z-]+", cli("--help")))
-    assert options - set(re.findall(r"--[a-z-]+", text_of("docs/cli.md"))) == set()
+    assert options - set(re.findall(r"--[a-z-]+", pages)) == set()
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -19,10 +19,14 @@ tb_value tbi_random_key(tb_graph *g, const uint64_t *seed, int64_t stream) {
 }
 
 /* 64 random bits for each element, as i64. */
+static tb_value philox(tb_graph *g, tb_value index, tb_value run, tb_value key, tbi_shape shape) {
+    return tbi_scalar_op(g, OP_PHILOX, TB_I64, expand(g, index, shape), expand(g, run, shape),
+                         expand(g, key, shape));
+}
+
 static tb_value random_bits(tb_graph *g, tb_value key, tbi_shape shape) {
     tb_value index = reshape(g, tb_arange(g, tbi_shape_count(&shape)), shape);
-    tb_value run = tbi_param(g, TB_I64, TBI_PARAM_RUN);
-    return tbi_scalar_op(g, OP_PHILOX, TB_I64, index, expand(g, run, shape), expand(g, key, shape));
+    return philox(g, index, tbi_param(g, TB_I64, TBI_PARAM_RUN), key, shape);
 }
 
 /* The lowest `count` of the bits as a float from 0 up to, but not including, 1. */
@@ -56,6 +60,14 @@ tb_value tbi_random_normal(tb_graph *g, tb_value key, tb_dtype dtype, tbi_shape 
     tb_value turn = fraction(g, binary(g, TB_SHIFT_RIGHT, bits, whole(g, 32)), 31, wide);
     tb_value x = mul(g, radius, unary(g, TB_COS, scaled(g, turn, 2 * M_PI)));
     return cast(g, add(g, scaled(g, x, deviation), real(g, mean)), dtype);
+}
+
+/* Large values come from small fractions, where f32 has its finest steps. */
+tb_value tbi_random_gumbel(tb_graph *g, tb_value keys, tb_value draws, tbi_shape shape) {
+    tb_value bits = philox(g, positions(g, shape.dims[1], 1, 2), draws, keys, shape);
+    tb_value share = clamp(g, fraction(g, bits, 31, TB_F32), 0x1p-32, 1 - 0x1p-24);
+    tb_value wait = unary(g, TB_NEG, unary(g, TB_LOG1P, unary(g, TB_NEG, share)));
+    return unary(g, TB_NEG, unary(g, TB_LOG, wait));
 }
 
 tb_value tbi_random_bernoulli(tb_graph *g, tb_value key, tb_value probability, tbi_shape shape) {

@@ -20,6 +20,9 @@ tb_value tbi_random_uniform(tb_graph *graph, tb_value key, tb_dtype dtype, tbi_s
                             double low, double high);
 tb_value tbi_random_normal(tb_graph *graph, tb_value key, tb_dtype dtype, tbi_shape shape,
                            double mean, double deviation);
+/* Finite f32 [rows, columns] from the standard Gumbel distribution. Each row has its own key and
+ * number of the draw, both i64 [rows, 1], and does not depend on the run. */
+tb_value tbi_random_gumbel(tb_graph *graph, tb_value keys, tb_value draws, tbi_shape shape);
 /* Bools that are true with `probability`: floats that broadcast to `shape`. */
 tb_value tbi_random_bernoulli(tb_graph *graph, tb_value key, tb_value probability, tbi_shape shape);
 /* The i64 [rows, samples] classes that are drawn by the softmax of `logits` [rows, classes]. A

@@ -4,8 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* It differs between moments, processes and owners. It is no secret. */
-static uint64_t fresh_seed(const void *owner) {
+uint64_t tbi_fresh_seed(const void *owner) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     uint64_t facts[] = {(uint64_t)now.tv_sec, (uint64_t)now.tv_nsec, (uint64_t)getpid(),
@@ -17,7 +16,7 @@ static uint64_t fresh_seed(const void *owner) {
 static uint64_t fork_salt;
 
 static void in_child(void) {
-    fork_salt = fresh_seed(NULL);
+    fork_salt = tbi_fresh_seed(NULL);
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
@@ -25,7 +24,7 @@ __attribute__((constructor)) static void watch_for_fork(void) {
 }
 
 void tbi_draws_init(tbi_draws *draws, const uint64_t *seed) {
-    draws->seed = seed ? *seed : fresh_seed(draws);
+    draws->seed = seed ? *seed : tbi_fresh_seed(draws);
     draws->seeded = seed != NULL;
     atomic_init(&draws->runs, 0);
 }

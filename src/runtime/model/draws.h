@@ -10,6 +10,8 @@ typedef struct tbi_draws {
     _Atomic uint64_t runs;
 } tbi_draws;
 
+/* It differs between moments, processes and owners. It is no secret. */
+uint64_t tbi_fresh_seed(const void *owner);
 /* With a NULL `seed` it makes one up. */
 void tbi_draws_init(tbi_draws *draws, const uint64_t *seed);
 /* Counts a run, and gives its PARAMs. Thread-safe. */

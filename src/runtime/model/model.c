@@ -151,3 +151,8 @@ tb_status tb_model_trim(tb_model *model) {
 #endif
     return TB_OK;
 }
+
+const tb_metadata *tb_model_metadata(const tb_model *model, const char *key) {
+    const bool has_any = model && key && model->source.find_metadata;
+    return has_any ? model->source.find_metadata(model->source.user, key) : NULL;
+}

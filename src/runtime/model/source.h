@@ -44,7 +44,11 @@ typedef struct tbi_model_source {
     /* Optional. Gives an input of rank 2 whose rows can be padded with zeros with no change to any
      * result, or -1. `in_place` says of each input that a run needs whether it is updated so. */
     tb_status (*find_counted_mask)(void *user, const bool *in_place, int *input);
+    /* Optional. Answers tb_model_metadata, on any thread. */
+    const tb_metadata *(*find_metadata)(void *user, const char *key);
     void *user;
+    /* In tokens, for a language model with the ports that a tb_generator needs; else zero. */
+    int64_t longest_sequence;
     /* An ONNX model and then its external files, for tb_model_save to keep whole when no one graph
      * says all that they do. They live until `release`. */
     int file_count;
