@@ -69,10 +69,9 @@ def compare(
 
 def sentences(count: int) -> Iterator[Feed]:
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-    tokenizer.no_padding()
     clauses = [x for x in re.split(r"[.,;:] ", TEXT) if len(x.split()) > 1]
     for clause in clauses[:count]:
-        ids = np.array([tokenizer.encode(clause).ids])
+        ids = np.trim_zeros(np.array(tokenizer.encode(clause).ids))[None]  # without its padding
         yield {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 
 

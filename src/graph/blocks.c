@@ -101,6 +101,17 @@ tb_value tbi_pack_codes(tb_graph *g, tb_value codes, int64_t bits) {
     return tbi_concat(g, TB_U8, 2, parts, 2);
 }
 
+tb_value tbi_codes_from_pairs(tb_graph *g, tb_value pairs) {
+    const int64_t n = shape_of(g, pairs).dims[0], groups = shape_of(g, pairs).dims[1] / 16;
+    pairs = tbi_reshape(g, pairs, TBI_SHAPE(n * groups, 2, 8, 1));
+    const tb_value low = tbi_slice(g, pairs, 1, 0, 1, 1), high = tbi_slice(g, pairs, 1, 1, 1, 1);
+    const tb_value bytes[] = {
+        tbi_apply(g, OP_OR, TB_U8, with_byte(g, OP_AND, low, 15), with_byte(g, OP_MUL, high, 16)),
+        tbi_apply(g, OP_OR, TB_U8, with_byte(g, OP_SHIFT_RIGHT, low, 4),
+                  with_byte(g, OP_AND, high, 0xf0))};
+    return tbi_reshape(g, tbi_concat(g, TB_U8, 2, bytes, 3), TBI_SHAPE(n, groups, 16));
+}
+
 tb_value tbi_unpack_codes(tb_graph *g, tb_value codes, int64_t bits) {
     const int64_t n = shape_of(g, codes).dims[0], groups = shape_of(g, codes).dims[1];
     const tbi_shape shape = TBI_SHAPE(n, groups * TBI_CODE_GROUP);

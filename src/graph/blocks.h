@@ -70,6 +70,9 @@ tb_value tbi_as_blocks(tb_graph *graph, tb_dtype dtype, tb_value x, tb_value sca
 tb_value tbi_pack_bits(tb_graph *graph, tb_value fields, int64_t width);
 /* [...] to [..., 8 / width]. */
 tb_value tbi_unpack_bits(tb_graph *graph, tb_value bytes, int64_t width);
+/* The codes operand from [n, k / 2], where each byte has two neighbours, the first in its low half.
+ */
+tb_value tbi_codes_from_pairs(tb_graph *graph, tb_value pairs);
 /* Between one code a byte, [n, k], and the codes operand. Higher bits are dropped. */
 tb_value tbi_pack_codes(tb_graph *graph, tb_value codes, int64_t bits);
 tb_value tbi_unpack_codes(tb_graph *graph, tb_value codes, int64_t bits);

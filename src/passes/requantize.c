@@ -9,12 +9,13 @@
  */
 enum { MOST_STEPS = 6, MOST_MOVES = 4 };
 
-/* A value as `varying` + `fixed`, either of which may be missing. `fixed` is cheap to compute. */
+/* A value as `first` + `fixed` + `rest`, any of which may be missing. `fixed` is cheap to compute.
+ * In this order each addition follows a multiplication, and a GPU does the two as one. */
 typedef struct linear {
     tbi_rewriter *r;
     tbi_shape shape;
-    tb_value divisor; /* of both; may be missing */
-    tb_value varying, fixed;
+    tb_value divisor; /* of them all; may be missing */
+    tb_value first, fixed, rest;
 } linear;
 
 static bool is_fixed(tb_graph *g, tb_value x) {
@@ -69,6 +70,10 @@ static tb_value divided(const linear *l, tb_value factor) {
     return tbi_apply_shrunk(g, OP_DIV, TB_F32, factor, l->divisor);
 }
 
+static tb_value sum_of(tb_graph *g, tb_value a, tb_value b) {
+    return a && b ? tbi_apply(g, OP_ADD, TB_F32, a, b) : a ? a : b;
+}
+
 static void add_fixed(linear *l, tb_value term) {
     l->fixed = l->fixed ? tbi_apply_shrunk(l->r->graph, OP_ADD, TB_F32, l->fixed, term) : term;
 }
@@ -77,7 +82,10 @@ static void add_varying(linear *l, tb_value x, tb_value factor) {
     tb_graph *g = l->r->graph;
     factor = divided(l, factor);
     x = factor && !tbi_is_all(g, factor, 1) ? tbi_apply(g, OP_MUL, TB_F32, x, factor) : x;
-    l->varying = l->varying ? tbi_apply(g, OP_ADD, TB_F32, l->varying, x) : x;
+    if (l->first)
+        l->rest = sum_of(g, l->rest, x);
+    else
+        l->first = x;
 }
 
 /* The DEQUANTIZE that `node` is or only casts, or NULL. */
@@ -162,9 +170,7 @@ static void add_term(linear *l, tb_value x, tb_value factor, int steps) {
 }
 
 static tb_value total_of(const linear *l) {
-    if (!l->varying || !l->fixed)
-        return l->varying ? l->varying : l->fixed;
-    return tbi_apply(l->r->graph, OP_ADD, TB_F32, l->varying, l->fixed);
+    return sum_of(l->r->graph, sum_of(l->r->graph, l->first, l->fixed), l->rest);
 }
 
 /* Whether `x` is a narrow product's sums with nothing but fixed values applied. */
@@ -262,8 +268,8 @@ static tb_value quantize_linear(const quantizer *q, tb_value x) {
         .r = q->r, .shape = shape_of(g, x), .divisor = tbi_cast_shrunk(g, q->scale, TB_F32)};
     add_term(&l, x, TB_NO_VALUE, MOST_STEPS);
     if (rounds_first(q)) {
-        l.varying = tbi_apply(g, OP_ROUND, TB_F32, total_of(&l), TB_NO_VALUE);
-        l.fixed = TB_NO_VALUE;
+        l.first = tbi_apply(g, OP_ROUND, TB_F32, total_of(&l), TB_NO_VALUE);
+        l.fixed = l.rest = TB_NO_VALUE;
     }
     if (!tbi_is_all(g, q->zero, 0))
         add_fixed(&l, tbi_cast_shrunk(g, q->zero, TB_F32));

@@ -111,10 +111,11 @@ static void moves_in_every_dtype(void **state) {
     } moves[] = {MOVE(transposes), MOVE(strides),     MOVE(concats), MOVE(pads),    MOVE(odd_pads),
                  MOVE(repeats),    MOVE(interleaves), MOVE(gathers), MOVE(scatters)};
     for (int i = 0; i < TBI_COUNT(moves); i++)
-        for (tb_dtype dtype = TB_BOOL; dtype <= TB_C64; dtype++) {
+        for (tb_dtype dtype = TB_BOOL; dtype <= TB_F8_E4M3; dtype++) {
             test_case *c = case_begin("%s of %s", moves[i].name, tb_dtype_name(dtype));
             c->strided = (i + dtype) % 3 == 0;
-            c->extended = (int)(TB_C64 - dtype) != (i + 4) * 5 % 14 && (i != 5 || dtype != TB_C64);
+            c->extended = (int)(TB_C64 - dtype) != (i + 4) * 5 % 14 &&
+                          (i != 5 || dtype != TB_C64) && (i != 8 || dtype != TB_F8_E4M3);
             moves[i].build(c, dtype);
             case_run(c);
         }

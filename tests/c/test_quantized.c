@@ -111,6 +111,74 @@ static void a_network_stays_in_8_bits(void **state) {
     }
 }
 
+static scheme random_scheme(test_case *c) {
+    return schemes[case_pick(c, 0, TBI_COUNT(schemes) - 1)];
+}
+
+/* An op that keeps the shape [2, 4, 4, 4] of `x` and `other`. */
+static tb_value random_step(test_case *c, tb_value x, tb_value other) {
+    tb_graph *g = c->graph;
+    const tb_dtype w = case_pick(c, 0, 1) ? TB_U8 : TB_I8;
+    const int axis = (int)case_pick(c, 1, 3);
+    const tb_pool_desc pool = {sizeof pool, .padding = TB_PADDING_SAME_LOWER, .count_padding = true,
+                               .window = {2, 2}};
+    const tb_conv_desc spread = {sizeof spread, .transposed = true, .stride = {2, 1},
+                                 .pad_before = {3}, .pad_after = {2, 1}};
+    const int64_t margin[] = {0, axis == 1, axis == 2, axis == 3};
+    switch (case_pick(c, 0, 14)) {
+    case 0:
+        return convolve(c, qdq(c, x, random_scheme(c)), w, 4, case_pick(c, 1, 3),
+                        1 << case_pick(c, 0, 2));
+    case 1:
+        return tb_conv(g, qdq(c, x, random_scheme(c)), weights(c, w, 1, TB_DIMS(4, 4, 3, 2)),
+                       TB_NO_VALUE, &spread);
+    case 2:
+        return tb_matmul(g, qdq(c, x, random_scheme(c)),
+                         weights(c, w, (int)case_pick(c, 0, 1), TB_DIMS(4, 4)));
+    case 3:
+        return tb_binary(g, TB_MUL,
+                         tb_matmul(g, qdq(c, x, random_scheme(c)), qdq(c, other, random_scheme(c))),
+                         tb_float(g, 0x1p-4));
+    case 4: return tb_pool(g, TB_MAX, x, &pool);
+    case 5: return tb_pool(g, TB_MEAN, qdq(c, x, random_scheme(c)), &pool);
+    case 6: return tb_unary(g, TB_RELU, x);
+    case 7:
+        return tb_clamp(g, x, tb_float(g, (double)case_pick(c, -9, 3) / 4),
+                        tb_float(g, (double)case_pick(c, 0, 9) / 4));
+    case 8: return tb_add(g, x, other, TB_NO_VALUE);
+    case 9:
+        return tb_binary(g, case_pick(c, 0, 1) ? TB_MUL : TB_ADD, x,
+                         powers_of_two(c, TB_F32, -0.5, axis, (int64_t[]){4, 1, 1}));
+    case 10: return tb_slice(g, tb_concat(g, 2, (tb_value[]){x, other}, axis), axis, 1, 8, 2);
+    case 11:
+        return tb_slice(g, tb_pad(g, x, margin, margin, TB_PAD_CONSTANT, TB_NO_VALUE), axis, 0, 4,
+                        1);
+    case 12: return tb_take(g, x, case_integers(c, TB_I32, -4, 3, TB_DIMS(4)), axis);
+    case 13: return tb_permute(g, x, TB_DIMS(0, 3, 1, 2));
+    default: return tb_reshape(g, tb_permute(g, x, TB_DIMS(2, 0, 3, 1)), TB_DIMS(2, 4, 4, 4));
+    }
+}
+
+static void random_networks(void **state) {
+    (void)state;
+    enum { STEPS = 9, MOST_IN_FLOATS = 2 };
+    for (int64_t i = 0; i < test_setting("TOMBAC_TEST_GRAPHS", 40); i++) {
+        test_case *c = case_begin("random network %d", (int)i);
+        scheme s = random_scheme(c);
+        tb_value values[STEPS] = {qdq(c, case_integers(c, TB_F32, -9, 9, TB_DIMS(2, 4, 4, 4)), s)};
+        for (int step = 1, in_floats = 0; step < STEPS; step++) {
+            tb_value y = random_step(c, values[step - 1], values[case_pick(c, 0, step - 1)]);
+            s = case_pick(c, 0, 1) ? s : random_scheme(c);
+            in_floats = in_floats < MOST_IN_FLOATS && case_pick(c, 0, 1) ? in_floats + 1 : 0;
+            values[step] = in_floats ? y : qdq(c, y, s);
+            if (step == STEPS - 1 || !case_pick(c, 0, 7))
+                case_check(c, case_pick(c, 0, 1) ? y : quantize(c, y, s), EXACT, "y%d", step);
+        }
+        c->extended = true;
+        case_run(c);
+    }
+}
+
 static void integer_products_are_exact(void **state) {
     (void)state;
     for (int i = 0; i < 4; i++) {
@@ -292,6 +360,7 @@ static void siblings_are_one_product(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_network_stays_in_8_bits),
+                                       cmocka_unit_test(random_networks),
                                        cmocka_unit_test(integer_products_are_exact),
                                        cmocka_unit_test(float_results_of_narrow_products),
                                        cmocka_unit_test(fp8_conversions),

@@ -56,11 +56,15 @@ static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, c
     tb_resize_desc resize = {sizeof resize, small(4),           !small(3),
                              !small(3),     {a[0], a[1], a[2]}, {(double)a[3], 1.5, 1}};
     tb_dft_desc dft = {sizeof dft, small(1), small(1), a[0], 0};
-    tb_quant_desc quant = {sizeof quant, a[0], a[1], a[2] * small(1), a[3], small(13) * small(1)};
+    tb_quant_desc quant = {sizeof quant,         a[0],         a[1],    a[2] * small(1), a[3],
+                           small(13) * small(1), 4 * small(1), small(1)};
+    tb_block_desc blocks = {
+        sizeof blocks, small(1) ? 32 : a[0], small(1) * small(5), small(1) * small(3),
+        optional,      small(3) ? 0 : y};
     tb_value boxes = tb_expand(g, tensor(TB_F32, 0), TB_DIMS(a[4], 4)), one = tb_float(g, 1);
     tb_value pictures = tb_expand(g, tb_int(g, 0), TB_DIMS(a[4]));
     tb_value indices[] = {small(1) ? pictures : 0, small(1) ? pictures : 0, pictures};
-    switch (small(11)) {
+    switch (small(12)) {
     case 0: return tb_resize(g, x, &resize);
     case 1: return tb_grid_sample(g, x, y, small(3), small(3), small(1));
     case 2: return tb_roi_align(g, 3 + small(2), x, boxes, pictures, a[0], a[1], 1, a[2], small(1));
@@ -69,10 +73,14 @@ static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, c
     case 5: return tb_dft(g, x, axis, &dft);
     case 6: return tb_determinant(g, x);
     case 7: return tb_solve_triangular(g, x, y, small(1), true);
-    case 8: return tb_quantize(g, x, optional ? optional : one, y, small(13), &quant);
+    case 8: return tb_quantize(g, x, optional ? optional : one, y, small(16), &quant);
     case 9: return tb_index(g, x, small(3), indices);
     case 10: return tb_index_put(g, x, small(3), indices, optional, small(5));
-    default: return tb_dequantize(g, x, y, optional, small(13), &quant);
+    case 11:
+        return tb_dequantize_blocks(
+            g, tb_pack_codes(g, tb_expand(g, tensor(TB_U8, 0), TB_DIMS(a[1], 64)), 4 + small(4)), x,
+            10 + small(3), &blocks);
+    default: return tb_dequantize(g, x, y, optional, small(16), &quant);
     }
 }
 

@@ -53,7 +53,8 @@ static void change_graph(unsigned *seed, Tbi__Saved__Graph *graph) {
     if (change == 0) {
         node->op = (char *)tbi_ops[1 + below(seed, OP_COUNT - 1)].name;
     } else if (change == 1) {
-        const char *from = node->dtype, *to = tb_dtype_name((tb_dtype)(1 + below(seed, TB_C64)));
+        const char *from = node->dtype,
+                   *to = tb_dtype_name((tb_dtype)(1 + below(seed, TB_F8_E5M2)));
         for (size_t i = 0; i <= index; i++)
             if (!strcmp(graph->nodes[i]->dtype, from) && !graph->nodes[i]->has_elements)
                 graph->nodes[i]->dtype = (char *)to;

@@ -23,6 +23,7 @@ RECORDED = [
     (MATRIX, lambda x: tombac.scatter(x, 0, tombac.argsort(x), tombac.cumsum(x, 1))[-1]),
     (MATRIX, lambda x: tombac.fft.rfft(tombac.linalg.inv(x) @ x) * x.shape[0] ** -0.5),
     (MATRIX, lambda x: tombac.quantize_per_tensor(x, 0.5, 1, 0, 255, "uint8").as_strided([2], [1])),
+    (MATRIX, lambda x: tombac.dequantize_per_channel(x.to("int8"), x[0], None, 1, bits=4) @ x),
     (MATRIX, lambda x: x.reshape(-1).expand(2, -1).mean(0) if x.shape[0] > 2 else x),
 ]
 

@@ -160,6 +160,9 @@ def block_weights():
     ):
         codes = small(np.uint8, 5, 3, 2 * bits)
         yield case("MatMulNBits", x, codes, scales, zeros, None, bias, bits=bits, **sizes)
+    for zeros in None, small(np.uint8, 5, 1):
+        inputs = x, small(np.uint8, 5, 2, 16), scales[:, :2], zeros
+        yield case("MatMulNBits", *inputs, **sizes | {"block_size": 32})
     blocks = test_onnx_ops.random.permutation(48).astype(np.int32) // 16
     shuffled = floats(2, 48), small(np.uint8, 5, 3, 8), scales, None, blocks
     yield case("MatMulNBits", *shuffled, **sizes | {"K": 48})

@@ -59,12 +59,17 @@ static void match_residual(tbi_matcher *matcher, tbi_int8_epilogue *e) {
     if (!match_cast_to_f32(&m))
         return;
     tbi_match_number(&m, OP_MUL, &form->own_scale);
+    /* The constant is added to whichever term comes first. */
+    const bool is_first = tbi_match_number(&m, OP_ADD, &form->residual_bias);
     const tbi_instr *term = tbi_match_partner(&m, OP_ADD);
+    if (!is_first && term && term->op == OP_ADD && m.instrs[term->in[1]].op == OP_CONSTANT) {
+        form->residual_bias = (float)m.instrs[term->in[1]].imm.f;
+        term = &m.instrs[term->in[0]];
+    }
     const tbi_instr *load = term ? scaled_bytes(m.instrs, term, &form->residual_scale) : NULL;
     if (!load || !tbi_match_matrix(&m, load, &e->residual))
         return;
     tbi_match_advance(&m, OP_ADD);
-    tbi_match_number(&m, OP_ADD, &form->residual_bias);
     match_saturate(&m);
     form->own_dtype = value_dtype(matcher);
     form->residual_dtype = load->dtype;

@@ -48,13 +48,30 @@ static blocks unpack_blocks(onnx_call *c, blocks stored, tbi_shape shape, int64_
     return (blocks){unpacked(c, "weights", stored.codes, rows, shape.dims[1]), scales, zeros};
 }
 
+static bool allows_coarse_data(onnx_call *c) {
+    return attr_int(c, "accuracy_level", 0) == 4;
+}
+
 static tb_value from_blocks(onnx_call *c, blocks b, int64_t block, tb_dtype dtype) {
     const tb_quant_desc desc = {.size = sizeof desc,
                                 .axis = 1,
                                 .block_size = block,
                                 .bits = bits_of(c) < 8 ? 4 : 0,
-                                .coarse_data = attr_int(c, "accuracy_level", 0) == 4};
+                                .coarse_data = allows_coarse_data(c)};
     return tb_dequantize(c->graph, b.codes, b.scales, b.zeros, dtype, &desc);
+}
+
+/* The same for MatMulNBits' usual weights, which load sooner if they are never unpacked. */
+static tb_value from_pairs(onnx_call *c, blocks b, int64_t block) {
+    const tb_block_desc desc = {.size = sizeof desc,
+                                .block_size = block,
+                                .offset = optional(c, 3) ? TB_OFFSET_ZERO_POINT : TB_OFFSET_NONE,
+                                .offsets = optional(c, 3) ? b.zeros : TB_NO_VALUE,
+                                .coarse_data = allows_coarse_data(c)};
+    const tb_value pairs =
+        reshape(c, input(c, 1), TBI_SHAPE(dim(c, b.codes, 0), dim(c, b.codes, 1) / 2));
+    return tb_dequantize_blocks(c->graph, tbi_codes_from_pairs(c->graph, pairs), b.scales,
+                                dtype_of(c, input(c, 0)), &desc);
 }
 
 /* g_idx names the block of each place along the depth, as GPTQ's act-order needs. Sorted by it, the
@@ -88,7 +105,12 @@ static tb_value matmul_of_bits(onnx_call *c) {
         x = tb_take(c->graph, x, order, -1);
         b.codes = tb_take(c->graph, b.codes, order, 1);
     }
-    const tb_value w = slice(c, from_blocks(c, b, block, dtype_of(c, x)), 1, 0, depth);
+    const bool is_usual = bits_of(c) == 4 && block % TBI_CODE_GROUP == 0 && !optional(c, 4) &&
+                          dtype_of(c, b.zeros) == TB_U8 &&
+                          tbi_compute_dtype(dtype_of(c, b.scales)) == TB_F32;
+    const tb_value all =
+        is_usual ? from_pairs(c, b, block) : from_blocks(c, b, block, dtype_of(c, x));
+    const tb_value w = slice(c, all, 1, 0, depth);
     return plus_input(c, tb_matmul(c->graph, x, transposed(c, w)), 5);
 }
 
