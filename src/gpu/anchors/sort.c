@@ -7,6 +7,7 @@
 
 /* Shorter lines are sorted whole, unless there are many. */
 enum { LEAST_GROUPED = 256, LEAST_GROUPED_ALONE = 2048, MANY_ELEMENTS = 1 << 17 };
+enum { SHORT_RUN = 512, LONG_RUN = 2048 };
 
 typedef struct sorter {
     const tbi_target *target;
@@ -53,7 +54,11 @@ static void read_keys(const sorter *t, tbi_gpu_source *s) {
 static tb_status sort(const sorter *t, sort_input in, int order) {
     const int64_t count = t->lines * in.length;
     const int64_t room = tbi_gpu_shared_bytes(t->target) / (tbi_gpu_size_of(t->key) + 4);
-    const int64_t run = tbi_min(tbi_power_above(in.length), tbi_min(tbi_power_below(room), 2048));
+    /* A long run takes a block many steps, which only pays if all cores have such blocks. */
+    const bool fills =
+        tbi_range_top(t->target, count) >= (int64_t)t->target->device->cores * LONG_RUN;
+    const int64_t run = tbi_min(tbi_power_above(in.length),
+                                tbi_min(tbi_power_below(room), fills ? LONG_RUN : SHORT_RUN));
     const int threads = tbi_gpu_threads(t->target, tbi_max(run / 2, 128));
     const int64_t tile = tbi_max(run, 2 * (int64_t)threads);
 

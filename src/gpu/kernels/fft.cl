@@ -4,7 +4,7 @@
  * An INVERSE transform is the forward one between two conjugations. With TO_BINS, the transform of
  * the pairs of real samples is untangled into their spectrum: from shared memory after a lone pass,
  * and else by one more launch, whose SIZE is zero. FROM_BINS does the reverse while it reads. */
-typedef struct {
+typedef struct __attribute__((aligned(2 * sizeof(real)))) {
     real re, im;
 } point;
 
@@ -31,8 +31,13 @@ TB_INLINE point untangle(point a, point b, point root) {
     return plus(make(a.re + b.re, a.im - b.im), times(make(a.im + b.im, b.re - a.re), root));
 }
 
-#define ROOT(t) make(roots[2 * (t)], roots[2 * (t) + 1])
+#define PAIR(buffer, at) ((const TB_GLOBAL point *)(buffer))[at]
+#define ROOT(t) PAIR(roots, t)
+#if PAIRED
+#define READ(start, at) PAIR(x + (start), at)
+#else
 #define READ(start, at) make(x[(start) + (at)*POINT_STEP], x[(start) + (at)*POINT_STEP + PART_STEP])
+#endif
 
 #if LAST
 #define PUT(line, at, z)                                  \
@@ -44,34 +49,67 @@ TB_INLINE point untangle(point a, point b, point root) {
         TB_EPILOGUE(line, 2 * (at), parts);               \
     }
 #else
-#define PUT(line, at, z) \
-    between[2 * ((line)*POINTS + (at))] = (z).re, between[2 * ((line)*POINTS + (at)) + 1] = (z).im
+#define PUT(line, at, z) ((TB_GLOBAL point *)between)[(line)*POINTS + (at)] = (z)
 #endif
 
-/* Bin `k` of POINTS + 1, from the transform's points k and POINTS - k, which wrap round. */
-#define PUT_BIN(line, k, GET)                                                           \
-    {                                                                                   \
-        const bool at_end = k == 0 || k == POINTS;                                      \
-        point z = untangle(GET(at_end ? 0 : k), GET(at_end ? 0 : POINTS - k), ROOT(k)); \
-        z.im = at_end ? 0 : z.im;                                                       \
-        PUT(line, k, z);                                                                \
+/* Bins k and POINTS - k, from the transform's two points in those places, which wrap round. */
+#define HALF (POINTS / 2 + 1)
+#define PUT_BINS(line, k, GET)                                                    \
+    {                                                                             \
+        const point near = GET(k), far = GET(k ? POINTS - k : 0), root = ROOT(k); \
+        point low = untangle(near, far, root),                                    \
+              high = untangle(far, near, make(-root.re, root.im));                \
+        if (k == 0)                                                               \
+            low.im = high.im = 0;                                                 \
+        PUT(line, k, low);                                                        \
+        if (2 * k != POINTS)                                                      \
+            PUT(line, POINTS - k, high);                                          \
     }
 
 #if SIZE == 0
 TB_KERNEL(THREADS) {
     TB_PROLOGUE;
     const tb_index task = (tb_index)TB_BLOCK * THREADS + TB_THREAD;
-    const tb_index line = task / (POINTS + 1), k = task % (POINTS + 1);
+    const tb_index line = task / HALF, k = task % HALF;
 #define IN_MEMORY(at) READ(line_at(line), at)
     if (line < LINES)
-        PUT_BIN(line, k, IN_MEMORY)
+        PUT_BINS(line, k, IN_MEMORY)
 }
 #else
 #define COLUMNS (POINTS / SIZE)
-/* The gaps spread the strided writes of the first stages over all banks. */
-#define SLOT(i) ((i) + (i) / 32)
-#define HELD(i) make(held_re[SLOT(i)], held_im[SLOT(i)])
-#define HOLD(i, z) held_re[SLOT(i)] = (z).re, held_im[SLOT(i)] = (z).im
+/* Neighbouring threads take what are neighbours in memory: columns, or a lone column's points. So
+ * these split a number into a column of the batch and a place among `count`, and join them again.
+ */
+#define COLUMN_OF(i, count) (COLUMNS > 1 ? (i) % BATCH : (i) / (count))
+#define PLACE_OF(i, count) (COLUMNS > 1 ? (i) / BATCH : (i) % (count))
+#define JOINED(b, r) (COLUMNS > 1 ? (r)*BATCH + (b) : (b)*SIZE + (r))
+/* The gaps spread strided accesses over all banks. */
+#define SLOT(i) ((i) + (i) / 16)
+#define HELD(b, r) held[SLOT(JOINED(b, r))]
+
+/* Point r of the batch's column b, as the first stage takes it. */
+#define FETCH(z, b, r)                                                                     \
+    {                                                                                      \
+        const tb_uindex task = min(first_task + (tb_index)(BATCH > 1 ? b : 0), tasks - 1); \
+        const tb_index column = task % COLUMNS, at = column + (tb_index)(r)*COLUMNS;       \
+        const tb_index start = line_at(task / COLUMNS);                                    \
+        z = READ(start, at);                                                               \
+        PREPARE(z, r)                                                                      \
+    }
+#if SPAN > 1
+#define PREPARE(z, r) \
+    z = times(z, ROOT((tb_index)(r) * (column % SPAN) * (TURN / ((tb_index)SPAN * SIZE))));
+#elif FROM_BINS /* of which the first and the last are real */
+#define PREPARE(z, r)                             \
+    const point other = READ(start, POINTS - at); \
+    z = untangle(make(z.re, at ? -z.im : 0), make(other.re, at ? -other.im : 0), ROOT(at));
+#elif TAPERED
+#define PREPARE(z, r)                     \
+    const point factor = PAIR(taper, at); \
+    z = make(z.re * factor.re, (INVERSE ? -z.im : z.im) * factor.im);
+#else
+#define PREPARE(z, r) z.im = INVERSE ? -z.im : z.im;
+#endif
 
 /* Transforms the four values from v[first] on that lie `step` apart. */
 #define BUTTERFLY_4(v, first, step)                                                       \
@@ -85,6 +123,7 @@ TB_KERNEL(THREADS) {
     }
 
 /* Each of these transforms `v` into `y`. */
+#define RADIX_1(radix, v, y) y[0] = v[0];
 #define RADIX_2(radix, v, y) y[0] = plus(v[0], v[1]), y[1] = minus(v[0], v[1]);
 #define RADIX_4(radix, v, y) BUTTERFLY_4(v, 0, 1) TB_EACH(q, 4) y[q] = v[q];
 #define RADIX_8(radix, v, y)                                                                \
@@ -112,80 +151,64 @@ TB_KERNEL(THREADS) {
         y[q + 1] = plus(even, odd), y[radix - 1 - q] = minus(even, odd);      \
     }
 
-/* A stage works in place, so its results wait in registers until all threads have read. It loads
- * only the roots for the powers of two, and multiplies those for the others. */
+/* A stage works in place, so its results wait in registers until all threads have read. From number
+ * `table` on, `roots` has a row of its turns for each r that is a power of two. The other turns are
+ * products of those. */
 #define BUTTERFLIES(radix) (BATCH * SIZE / radix)
 #define TRIPS(radix) ((BUTTERFLIES(radix) + THREADS - 1) / THREADS)
-#define STAGE(radix, span, BUTTERFLY)                                                              \
-    {                                                                                              \
-        point y[TRIPS(radix)][radix];                                                              \
-        TB_EACH(trip, TRIPS(radix)) {                                                              \
-            const uint own = min((uint)(trip * THREADS + tid), (uint)BUTTERFLIES(radix) - 1);      \
-            const uint j = own % (SIZE / radix), first = own / (SIZE / radix) * SIZE + j;          \
-            point v[radix], w[radix];                                                              \
-            TB_EACH(r, radix) {                                                                    \
-                v[r] = HELD(first + r * (SIZE / radix));                                           \
-                if (span > 1 && r) {                                                               \
-                    if (r & (r - 1))                                                               \
-                        w[r] = times(w[r & (r - 1)], w[r & -r]);                                   \
-                    else                                                                           \
-                        w[r] = ROOT(r * (tb_index)(j % span) * (TURN / (span * radix)));           \
-                    v[r] = times(v[r], w[r]);                                                      \
-                }                                                                                  \
-            }                                                                                      \
-            BUTTERFLY(radix, v, y[trip])                                                           \
-        }                                                                                          \
-        TB_SYNC;                                                                                   \
-        TB_EACH(trip, TRIPS(radix)) {                                                              \
-            const uint own = trip * THREADS + tid, first = own / span * span * radix + own % span; \
-            if (own < BUTTERFLIES(radix))                                                          \
-                TB_EACH(r, radix) HOLD(first + r * span, y[trip][r]);                              \
-        }                                                                                          \
-        TB_SYNC;                                                                                   \
+#define STAGE(radix, span, table, BUTTERFLY)                                                  \
+    {                                                                                         \
+        point y[TRIPS(radix)][radix];                                                         \
+        TB_EACH(trip, TRIPS(radix)) {                                                         \
+            const uint own = min((uint)(trip * THREADS + tid), (uint)BUTTERFLIES(radix) - 1); \
+            const uint b = COLUMN_OF(own, SIZE / radix), j = PLACE_OF(own, SIZE / radix);     \
+            point v[radix], w[radix];                                                         \
+            TB_EACH(r, radix) {                                                               \
+                if (span == 1) {                                                              \
+                    FETCH(v[r], b, j + r * (SIZE / radix))                                    \
+                    continue;                                                                 \
+                }                                                                             \
+                v[r] = HELD(b, j + r * (SIZE / radix));                                       \
+                if (r & (r - 1))                                                              \
+                    w[r] = times(w[r & (r - 1)], w[r & -r]);                                  \
+                else if (r)                                                                   \
+                    w[r] = ROOT(table + ((r > 1) + (r > 2) + (r > 4)) * span + j % span);     \
+                if (r)                                                                        \
+                    v[r] = times(v[r], w[r]);                                                 \
+            }                                                                                 \
+            BUTTERFLY(radix, v, y[trip])                                                      \
+        }                                                                                     \
+        if (span > 1)                                                                         \
+            TB_SYNC;                                                                          \
+        TB_EACH(trip, TRIPS(radix)) {                                                         \
+            const uint own = trip * THREADS + tid;                                            \
+            const uint b = COLUMN_OF(own, SIZE / radix), j = PLACE_OF(own, SIZE / radix);     \
+            if (own < BUTTERFLIES(radix))                                                     \
+                TB_EACH(r, radix)                                                             \
+            HELD(b, j / span * span * radix + j % span + r * span) = y[trip][r];              \
+        }                                                                                     \
+        TB_SYNC;                                                                              \
     }
 
 TB_KERNEL(THREADS) {
-    TB_SHARED real held_re[SLOT(BATCH * SIZE)], held_im[SLOT(BATCH * SIZE)];
+    TB_SHARED point held[SLOT(BATCH * SIZE)];
     TB_PROLOGUE;
-    const uint tid = TB_THREAD;
+    const uint tid = TB_THREAD % (uint)THREADS; /* which tells the compiler its range */
     const tb_index first_task = (tb_index)TB_BLOCK * BATCH, tasks = LINES * COLUMNS;
-    /* Neighbouring threads take what are neighbours in memory: columns, or a lone column's points.
-     */
-    _Pragma("unroll 4") for (uint i = tid; i < BATCH * SIZE; i += THREADS) {
-        const uint b = COLUMNS > 1 ? i % BATCH : i / SIZE, r = COLUMNS > 1 ? i / BATCH : i % SIZE;
-        const tb_uindex task = min(first_task + (tb_index)(BATCH > 1 ? b : 0), tasks - 1);
-        const tb_index column = task % COLUMNS, at = column + (tb_index)r * COLUMNS;
-        const tb_index start = line_at(task / COLUMNS);
-        point z = READ(start, at);
-#if SPAN > 1
-        z = times(z, ROOT((tb_index)r * (column % SPAN) * (TURN / ((tb_index)SPAN * SIZE))));
-#elif FROM_BINS
-        point other = READ(start, POINTS - at);
-        z.im = at ? -z.im : 0, other.im = at ? -other.im : 0; /* the outer bins are real */
-        z = untangle(z, other, ROOT(at));
-#else
-#if TAPERED
-        z = make(z.re * taper[2 * at], z.im * taper[2 * at + 1]);
-#endif
-        z.im = INVERSE ? -z.im : z.im;
-#endif
-        HOLD(b * SIZE + r, z);
-    }
-    TB_SYNC;
     STAGES
 #if TO_BINS && LAST
-#define IN_SHARED(at) HELD(b *SIZE + (at))
-    for (uint i = tid; i < BATCH * (SIZE + 1); i += THREADS) {
-        const int b = i / (SIZE + 1), k = i % (SIZE + 1);
+#define IN_SHARED(at) HELD(b, (uint)(at))
+    _Pragma("unroll 4") for (uint i = tid; i < BATCH * HALF; i += THREADS) {
+        const int b = i / HALF, k = i % HALF;
         if (first_task + b < tasks)
-            PUT_BIN(first_task + b, k, IN_SHARED)
+            PUT_BINS(first_task + b, k, IN_SHARED)
     }
 #else
-    for (uint i = tid; i < BATCH * SIZE; i += THREADS) {
+    _Pragma("unroll 4") for (uint i = tid; i < BATCH * SIZE; i += THREADS) {
         const uint b = SPAN > 1 ? i % BATCH : i / SIZE, r = SPAN > 1 ? i / BATCH : i % SIZE;
         const tb_uindex task = first_task + b, column = task % COLUMNS;
         const tb_index at = column / SPAN * SPAN * SIZE + column % SPAN + (tb_uindex)r * SPAN;
-        const point z = HELD(b * SIZE + r);
+        const point z = HELD(b, r);
         if ((tb_index)task < tasks)
             PUT((tb_index)(task / COLUMNS), at, z);
     }

@@ -36,7 +36,8 @@ TB_KERNEL(THREADS) {
     TB_SYNC;
     for (int size = 2; size <= RUN; size *= 2) {
         for (int gap = size / 2; gap > 0; gap /= 2) {
-            for (int pair = TB_THREAD; pair < TILE / 2; pair += THREADS) {
+            TB_EACH(trip, TILE / 2 / THREADS) {
+                int pair = trip * THREADS + TB_THREAD;
                 int low = 2 * pair - (pair & (gap - 1));
                 int high = low ^ (gap == size / 2 ? size - 1 : gap);
                 key a = keys[low], b = keys[high];
