@@ -8,12 +8,13 @@
 #include "base/deadline.h"
 #include "cpu/simd/reals/reals.h"
 
-/* Up to so many candidates are kept in order all along. More are sorted now and then. */
+/* Up to so many candidates are kept in order all along. More are thinned out now and then. */
 enum { FEW = 64 };
 
 static inline uint64_t key_of_float(uint64_t bits, uint64_t sign, uint64_t infinity) {
-    const uint64_t size = bits & (sign - 1); /* so both zeros get one key */
-    return size > infinity ? sign | (sign - 1) : bits & sign ? sign - size : sign + size;
+    const uint64_t size = bits & (sign - 1);                   /* so both zeros get one key */
+    const uint64_t negative = -(uint64_t)((bits & sign) != 0); /* a branch would be a guess */
+    return size > infinity ? sign | (sign - 1) : sign + ((size ^ negative) - negative);
 }
 
 static inline uint64_t key_of(tb_dtype dtype, const char *first, int64_t at) {
@@ -72,6 +73,40 @@ static void sort(tbi_ranked **from, tbi_ranked **to, int64_t count) {
         insert(*from, i, (*from)[i]);
 }
 
+/* Drops about half of 2 * wanted candidates, but none of the first `wanted`. Equal keys keep their
+ * order. Returns how many are left, and sets `last` to the greatest of them. */
+static int64_t thin_out(tbi_ranked **entries, tbi_ranked **spare, int64_t wanted,
+                        tbi_ranked *last) {
+    enum { BINS = 64 };
+    tbi_ranked *e = *entries;
+    uint64_t least = UINT64_MAX, most = 0;
+    for (int64_t i = 0; i < 2 * wanted; i++) {
+        least = e[i].key < least ? e[i].key : least;
+        most = e[i].key > most ? e[i].key : most;
+    }
+    const int shift = 58 - __builtin_clzll((most - least) | (BINS - 1));
+    int64_t sizes[BINS] = {0}, left = 0;
+    for (int64_t i = 0; i < 2 * wanted; i++)
+        sizes[(e[i].key - least) >> shift]++;
+    uint64_t bins = 0;
+    while (left < wanted)
+        left += sizes[bins++];
+    /* Where keys crowd into a few bins, only a sort tells them apart. */
+    if (left > wanted + wanted / 2) {
+        radix_sort(entries, spare, 2 * wanted);
+        *last = (*entries)[wanted - 1];
+        return wanted;
+    }
+    for (int64_t i = 0, kept = 0; i < 2 * wanted; i++) {
+        e[kept] = e[i];
+        kept += (e[kept].key - least) >> shift < bins;
+    }
+    *last = e[0];
+    for (int64_t i = 1; i < left; i++)
+        *last = e[i].key > last->key ? e[i] : *last;
+    return left;
+}
+
 static int64_t most_candidates(int64_t length, int64_t wanted) {
     return tbi_min(length, 2 * wanted);
 }
@@ -106,24 +141,30 @@ int64_t tbi_rank(const tbi_line *line, int64_t wanted, tbi_ranked *room, const t
     const uint64_t nan = ~(UINT64_MAX >> (64 - 8 * size));
     tbi_ranked *found = room, *spare = room + capacity;
     int64_t count = 0;
-    for (int64_t i = 0; i < line->length;) {
+    for (int64_t block = 0; block < line->length; block += TBI_SCAN_BLOCK) {
+        uint32_t open = UINT32_MAX; /* a bit for each element of the block that needs a look */
         if (skips && least.is_set)
-            i += kernels->count_within(line->first + i * size, line->length - i, least.low,
-                                       least.high);
-        for (const int64_t end = tbi_min(i + TBI_SCAN_BLOCK, line->length); i < end; i++) {
-            const tbi_ranked entry = {key_of(dtype, line->first, i * step) ^ flip, i};
+            block += kernels->skip_within(line->first + block * size, line->length - block,
+                                          least.low, least.high, &open);
+        if (line->length - block < TBI_SCAN_BLOCK)
+            open = (UINT32_C(1) << (line->length - block)) - 1;
+        for (; open; open &= open - 1) {
+            const int64_t i = block + __builtin_ctz(open);
+            tbi_ranked entry = {key_of(dtype, line->first, i * step) ^ flip, i};
             if (least.is_set && (entry.key >= least.key || (line->threshold && entry.key == nan)))
                 continue;
-            if (wanted <= FEW)
+            if (wanted <= FEW) {
                 insert(found, count++, entry);
-            else
+                if (count < wanted)
+                    continue;
+                entry = found[(count = wanted) - 1];
+            } else {
                 found[count++] = entry;
-            if (count < (wanted <= FEW ? wanted : 2 * wanted))
-                continue;
-            if (wanted > FEW)
-                sort(&found, &spare, count);
-            count = wanted;
-            least = bar_at(line, line->first, found[count - 1].index * step);
+                if (count < 2 * wanted)
+                    continue;
+                count = thin_out(&found, &spare, wanted, &entry);
+            }
+            least = bar_at(line, line->first, entry.index * step);
         }
     }
     if (wanted > FEW)

@@ -15,6 +15,7 @@
 #include "cpu/simd/winograd_1d.h"
 
 typedef float real;
+typedef uint32_t real_bits;
 #include "cpu/simd/reals/kernels.h"
 static const tbi_real_kernels float_kernels = REAL_KERNELS;
 

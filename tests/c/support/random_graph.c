@@ -239,7 +239,7 @@ static term indexing(maker *m, term t) {
     }
     term u = partner(m, t, true);
     tb_value at =
-        kind == 1 ? tb_argsort(m->g, u.value, axis, pick(m, 0, 1))
+        kind == 1 ? tb_topk(m->g, u.value, tbi_min(size, any_size(m)), axis, pick(m, 0, 1))
                   : tb_binary(m->g, TB_FMOD, tb_cast(m->g, u.value, TB_I64), tb_int(m->g, size));
     if (kind == 3)
         return (term){tb_scatter(m->g, t.value, at, u.value, axis, TB_MAX), fmax(t.bound, u.bound)};

@@ -1,7 +1,6 @@
 /* The inner loops of top-k, NMS and RoiAlign. */
 
-/* The bits of a comparison's result. */
-typedef uint64_t real_mask __attribute__((vector_size(sizeof(reals))));
+typedef real_bits real_mask __attribute__((vector_size(sizeof(reals))));
 
 INLINE reals load_reals(const real *from) {
     reals x;
@@ -9,23 +8,31 @@ INLINE reals load_reals(const real *from) {
     return x;
 }
 
-INLINE bool any_lane(real_mask mask) {
-    uint64_t any = 0;
-    UNROLLED for (size_t i = 0; i < sizeof mask / 8; i++) any |= mask[i];
-    return any != 0;
+/* The or of all lanes, whose bits are in their low words. */
+INLINE uint32_t join_lanes(real_mask mask) {
+    uint64_t words[sizeof mask / 8], all = 0;
+    memcpy(words, &mask, sizeof mask);
+    UNROLLED for (size_t i = 0; i < sizeof mask / 8; i++) all |= words[i];
+    return (uint32_t)(all | all >> 32);
 }
 
-KERNEL int64_t count_within(const void *x, int64_t count, double low, double high) {
+KERNEL int64_t skip_within(const void *x, int64_t count, double low, double high,
+                           uint32_t *outside) {
     const real least = (real)low, most = (real)high;
+    real_mask lane_bits = {0};
+    UNROLLED for (int l = 0; l < REAL_LANES; l++) lane_bits[l] = (real_bits)1 << l;
     int64_t done = 0;
     for (; done + TBI_SCAN_BLOCK <= count; done += TBI_SCAN_BLOCK) {
-        real_mask inside = ~(real_mask){0};
+        real_mask found = {0};
         UNROLLED for (int i = 0; i < TBI_SCAN_BLOCK; i += REAL_LANES) {
             const reals v = load_reals((const real *)x + done + i);
-            inside &= (real_mask)(v >= least) & (real_mask)(v <= most);
+            found |= ~((real_mask)(v >= least) & (real_mask)(v <= most)) & lane_bits << i;
         }
-        if (any_lane(~inside))
+        const uint32_t bits = join_lanes(found);
+        if (bits) {
+            *outside = bits;
             break;
+        }
     }
     return done;
 }
@@ -64,7 +71,7 @@ KERNEL bool keep_box(tbi_kept_boxes *kept, const void *box, int64_t step) {
         UNROLLED for (int i = 0; i < TBI_BOX_BLOCK; i += REAL_LANES) {
             overlaps |= (real_mask)(load_reals(ratios + i) > most);
         }
-        if (any_lane(overlaps))
+        if (join_lanes(overlaps))
             return false;
     }
     const int64_t block = kept->count / TBI_BOX_BLOCK, lane = kept->count++ % TBI_BOX_BLOCK;

@@ -7,7 +7,7 @@
 #include "cpu/simd/simd.h"
 #include "graph/detection.h"
 
-enum { TBI_SCAN_BLOCK = 16, TBI_BOX_BLOCK = 16 };
+enum { TBI_SCAN_BLOCK = 32, TBI_BOX_BLOCK = 16 };
 
 /* The boxes that NMS has kept so far. */
 typedef struct tbi_kept_boxes {
@@ -39,9 +39,11 @@ enum { TBI_MOST_LANES = 16 };
 
 typedef struct tbi_real_kernels {
     int lanes; /* reals in a vector */
-    /* How many elements from the start on are surely within the bounds, in whole TBI_SCAN_BLOCKs.
-     */
-    int64_t (*count_within)(const void *x, int64_t count, double low, double high);
+    /* Passes over the whole TBI_SCAN_BLOCKs that lie within the bounds, and returns how many
+     * elements those are. If another whole block follows, `outside` gets a bit for each of its
+     * elements that does not. */
+    int64_t (*skip_within)(const void *x, int64_t count, double low, double high,
+                           uint32_t *outside);
     /* Keeps the box, whose numbers lie `step` apart, unless it overlaps a kept one too much. */
     bool (*keep_box)(tbi_kept_boxes *kept, const void *box, int64_t step);
     /* Joins 1 or 4 weighted pixels into `totals`, by their sum or by their maximum. */
