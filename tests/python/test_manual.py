@@ -26,6 +26,7 @@ from processes import output_of
 # Commands that install or build for minutes, and what runs them instead.
 ELSEWHERE = {
     "make demo": ("tests/python/test_classifiers.py", "def test_demo("),
+    "make demo-detect": ("tests/python/test_detector.py", "def test_demo_detect("),
     "make test": (".ci/run", " test "),
     "pip install .": ("Makefile", "--target $(BUILD)/site ."),
     "pip wheel --no-deps .": ("tests/install/test_pip.py", '"pip", "wheel", "--no-deps"'),
