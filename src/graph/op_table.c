@@ -27,8 +27,10 @@ static const tbi_operand_role roi_roles[] = {
     [TBI_DATA] = {"data", true}, [TBI_BOXES] = {"boxes"}, [TBI_PICTURES] = {"pictures"}};
 static const tbi_operand_role fft_roles[] = {
     [TBI_DATA] = {"data", true}, [TBI_ROOTS] = {"roots"}, [TBI_TAPER] = {"taper"}};
-static const tbi_operand_role grouped_roles[] = {
-    [TBI_DATA] = {"data", true}, [TBI_WEIGHTS] = {"weights", true}, [TBI_GROUP_ENDS] = {"ends"}};
+static const tbi_operand_role grouped_roles[] = {[TBI_DATA] = {"data", true},
+                                                 [TBI_WEIGHTS] = {"weights", true},
+                                                 [TBI_GROUP_ENDS] = {"ends"},
+                                                 [TBI_GROUP_FACTORS] = {"weight factors"}};
 static const tbi_operand_role attention_roles[] = {
     [TBI_QUERIES] = {"queries", true}, [TBI_KEYS] = {"keys", true},
     [TBI_VALUES] = {"values", true},   [TBI_MASK] = {"mask"},

@@ -102,7 +102,7 @@ enum { TBI_SCALE = 1, TBI_ZERO_POINT };
 /* Of BLOCK_MATMUL, after its data. DEQUANTIZE_BLOCKS has none, so there each is one place earlier.
  */
 enum { TBI_CODES = 1, TBI_SCALES, TBI_OFFSETS, TBI_SUPER_SCALES };
-enum { TBI_GROUP_ENDS = 2 };
+enum { TBI_GROUP_ENDS = 2, TBI_GROUP_FACTORS /* CPU */ };
 enum { TBI_BOXES = 1, TBI_PICTURES };
 enum { TBI_BOX_COUNT = 2, TBI_IOU_THRESHOLD, TBI_SCORE_THRESHOLD };
 enum { TBI_ROOTS = 1 /* both back ends */, TBI_TAPER /* likewise */ };

@@ -166,6 +166,24 @@ static void scatters_that_combine(void **state) {
         }
 }
 
+/* One number for all updates, and one index for a whole row. */
+static void scatters_of_broadcasts(void **state) {
+    (void)state;
+    static const tb_dtype dtypes[] = {TB_I64, TB_I8, TB_F32};
+    for (int i = 0; i < TBI_COUNT(dtypes); i++) {
+        test_case *c = case_begin("scatter of broadcasts of %s", tb_dtype_name(dtypes[i]));
+        tb_graph *g = c->graph;
+        c->extended = true;
+        tb_value x = case_integers(c, dtypes[i], -3, 3, TB_DIMS(2, 9, 260));
+        tb_value rows =
+            tb_expand(g, case_integers(c, TB_I64, -9, 6, TB_DIMS(70, 1)), TB_DIMS(2, 70, 260));
+        tb_value bins = case_integers(c, TB_I32, 0, 200, TB_DIMS(2, 9, 900));
+        case_check(c, tb_scatter(g, x, rows, tb_int(g, -3), 1, TB_SUM), EXACT, "rows");
+        case_check(c, tb_scatter(g, x, bins, tb_int(g, 1), 2, TB_SUM), EXACT, "histogram");
+        case_run(c);
+    }
+}
+
 static void sorts(void **state) {
     (void)state;
     static const int64_t shapes[][3] = {{5, 1, 3},    {70, 13, 1},   {3, 100, 5},
@@ -231,6 +249,7 @@ int main(void) {
         cmocka_unit_test(moves_in_every_dtype),
         cmocka_unit_test(values_worked_out_by_hand),
         cmocka_unit_test(scatters_that_combine),
+        cmocka_unit_test(scatters_of_broadcasts),
         cmocka_unit_test(sorts),
         cmocka_unit_test(many_counts),
         cmocka_unit_test(one_huge_count),

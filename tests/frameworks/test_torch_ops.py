@@ -208,6 +208,8 @@ def ordering(x, y, image, n, index):
     yield from (*n.cummax(1), *x.cummin(-1), holes.cummax(2)[1], holes.fmax(y), y.fmin(holes))
     yield torch.searchsorted(n.sort()[0], n, right=True)
     yield torch.searchsorted(x[0, 0].sort()[0], y, out_int32=True)
+    yield from (*n.mode(1), *n.mode(-1, True), torch.bucketize(y, x[0, 0].sort()[0]))
+    yield torch.searchsorted(x, y, side="right", sorter=x.argsort())
     yield from (x.histc(5, -1, 1), x.hypot(y * 1e30), x.diagonal_scatter(y[0].T[:, :3], 0, 0, 1))
     yield torch.tril_indices(3, 4, 1, device=x.device)
     yield torch.triu_indices(4, 3, device=x.device)

@@ -92,7 +92,11 @@ def shapes_and_indices():
     yield case("Det", 11, floats(3, 5, 5))
     for options in grid(sorted=[0, 1], axis=[None, 1]):
         yield case("Unique", 11, random.integers(0, 2, (2, 9)), outputs=4, **options)
+    rows = np.tile(random.integers(0, 2, (12, 1, 11)), (2, 1, 1)).astype(np.float32)
+    yield case("Unique", 11, rows, outputs=4, axis=0)
     for equation, *shapes in [
+        ("i,j,ij,jk,k->i", (2,), (3,), (2, 3), (3, 4), (4,)),
+        ("ab,bc,cd,de,ef,fg,gh,hi,ij,ja->e", *[(2, 2)] * 10),
         ("bhid,bhjd->bhij", (2, 3, 4, 5), (2, 3, 6, 5)),
         ("...ij, ...jk -> ...ik", (2, 1, 3, 4), (1, 5, 4, 2)),
         ("ab,bc,cd->da", (2, 3), (3, 4), (4, 5)),

@@ -7,7 +7,7 @@
 extern const tbi_impl tbi_cpu_matmul, tbi_cpu_conv, tbi_cpu_depthwise, tbi_cpu_grouped,
     tbi_cpu_pool, tbi_cpu_scan, tbi_cpu_argsort, tbi_cpu_scatter, tbi_cpu_spread, tbi_cpu_winograd,
     tbi_cpu_winograd_1d, tbi_cpu_attention;
-extern const tbi_impl tbi_cpu_nms, tbi_cpu_roi, tbi_cpu_fft, tbi_cpu_solve;
+extern const tbi_impl tbi_cpu_nms, tbi_cpu_roi, tbi_cpu_fft, tbi_cpu_solve, tbi_cpu_grouped_matmul;
 
 extern const tbi_impl tbi_cpu_recurrent;
 

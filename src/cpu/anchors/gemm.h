@@ -57,6 +57,8 @@ tbi_strip_kernel tbi_strip_kernel_for(tb_dtype dtype);
 /* A convolution as a product, with the caller's fields set, if its operands were packed by
  * tbi_cpu_conv. The weights are then [groups, panels, size..., channels, panel]. */
 tbi_gemm tbi_gemm_of_conv(tbi_plan *plan, const tbi_kernel *kernel);
+/* The same for a matmul that tbi_cpu_matmul has packed. */
+tbi_gemm tbi_gemm_of_matmul(tbi_plan *plan, const tbi_kernel *kernel);
 
 /* Adds the product to the plan as a step. */
 tb_status tbi_emit_gemm(tbi_draft *draft, int threads, const char *name, tbi_gemm *gemm);

@@ -30,7 +30,7 @@ static int64_t count_even(const tbi_gemm *p, int64_t row) {
     return rows->rank > 1 ? rows->dims[rows->rank - 1] - row % rows->dims[rows->rank - 1] : p->rows;
 }
 
-static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+tbi_gemm tbi_gemm_of_matmul(tbi_plan *plan, const tbi_kernel *kernel) {
     const tbi_attr *attr = &kernel->anchor->attr;
     const tbi_view *rows = tbi_leading_axes(plan, kernel->operands[TBI_DATA].view, 1);
     tbi_gemm p = {.parts = attr->matmul.batch,
@@ -48,6 +48,11 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         p.rows *= p.parts;
         p.parts = 1;
     }
+    return p;
+}
+
+static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    tbi_gemm p = tbi_gemm_of_matmul(plan, kernel);
     return tbi_emit_gemm(&(tbi_draft){.plan = plan, .kernel = kernel}, target->threads, "matmul",
                          &p);
 }

@@ -1,4 +1,5 @@
 /* Running reductions. A task takes whole lines, so that the order of a sum never changes. */
+#include <math.h>
 #include <string.h>
 
 #include "base/ints.h"
@@ -26,11 +27,20 @@ LINE_SCAN(sum_f32, float, a + b)
 LINE_SCAN(sum_f64, double, a + b)
 LINE_SCAN(sum_32, uint32_t, a + b)
 LINE_SCAN(sum_64, uint64_t, a + b)
+LINE_SCAN(max_f32, float, a > b || isnan(a) ? a : b)
+LINE_SCAN(min_f32, float, a < b || isnan(a) ? a : b)
+LINE_SCAN(max_i64, int64_t, tbi_max(a, b))
 
-/* Sums along a contiguous axis are common enough for loops of their own. */
-static const line_scan line_sums[TBI_DTYPE_COUNT] = {
-    [TB_F32] = sum_f32, [TB_F64] = sum_f64, [TB_U32] = sum_32,
-    [TB_I32] = sum_32,  [TB_U64] = sum_64,  [TB_I64] = sum_64};
+/* These scans along a contiguous axis are common enough for loops of their own. */
+static const line_scan line_scans[TB_MIN + 1][TBI_DTYPE_COUNT] = {
+    [TB_SUM] = {[TB_F32] = sum_f32,
+                [TB_F64] = sum_f64,
+                [TB_U32] = sum_32,
+                [TB_I32] = sum_32,
+                [TB_U64] = sum_64,
+                [TB_I64] = sum_64},
+    [TB_MAX] = {[TB_F32] = max_f32, [TB_I64] = max_i64},
+    [TB_MIN] = {[TB_F32] = min_f32}};
 
 typedef struct scan {
     tbi_along along;
@@ -97,7 +107,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
               .join = tbi_routine_of(tbi_op_of_reduction(op), dtype)};
     s.band = tbi_min(s.along.inner, BAND);
     s.bands = tbi_ceil_div(s.along.inner, s.band);
-    s.line = op == TB_SUM && s.along.inner == 1 ? line_sums[dtype] : NULL;
+    s.line = s.along.inner == 1 ? line_scans[op][dtype] : NULL;
     tbi_scalar_store(dtype, &s.identity, 0, tbi_reduce_identity(op, dtype));
     TBI_TRY(tbi_epilogue_compile(&draft, s.along.inner, false, &s.epilogue));
     return tbi_draft_finish(&draft, "scan", run_scan, &s, sizeof s);

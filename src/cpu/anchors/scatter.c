@@ -15,20 +15,35 @@ typedef struct scatter {
     tbi_start input, indices, updates;
     int out, fault;
     bool wide_indices, in_place;
+    tb_dtype summed;           /* the dtype, if it adds */
+    bool by_rows;              /* all columns share one index, and the operand has only that */
     tbi_routine join;          /* NULL to replace */
     tbi_routine widen, narrow; /* for halves */
 } scatter;
 
 static void pack(const tbi_target *target, tb_graph *graph, tbi_attr *attr, tb_value *operands) {
-    (void)target, (void)attr;
+    (void)target;
+    const tb_value shared = tbi_unbroadcast(graph, operands[TBI_INDICES], 0);
+    const tbi_shape *distinct = &tbi_node_of(graph, shared)->shape;
+    if (tbi_shape_span(distinct, attr->along.axis + 1, distinct->rank) == 1) {
+        tbi_shape rows = tbi_node_of(graph, operands[TBI_INDICES])->shape;
+        for (int64_t i = attr->along.axis + 1; i < rows.rank; i++)
+            rows.dims[i] = 1;
+        operands[TBI_INDICES] = tbi_expand(graph, shared, &rows);
+    }
     operands[TBI_UPDATES] =
         tbi_cast(graph, operands[TBI_UPDATES], tbi_node_of(graph, operands[TBI_DATA])->dtype);
     for (int i = 0; i < 3; i++)
         operands[i] = tbi_dense(graph, operands[i]);
 }
 
-static void update(const scatter *s, int64_t count, char *out, const char *updates) {
-    if (!s->join) {
+static inline void update(const scatter *s, int64_t count, char *out, const char *updates) {
+    /* Histograms and overlapping frames add single elements, for which a call costs too much. */
+    if (count == 1 && s->summed == TB_I64) {
+        *(uint64_t *)out += *(const uint64_t *)updates;
+    } else if (count == 1 && s->summed == TB_F32) {
+        *(float *)out += *(const float *)updates;
+    } else if (!s->join) {
         memcpy(out, updates, (size_t)(count * s->size));
     } else if (!s->widen) {
         tbi_apply(s->join, count, out, out, updates);
@@ -59,10 +74,10 @@ static void scatter_band(const void *context, int64_t task, int worker) {
         tbi_copy_block((int)s->size, length, columns, (tbi_block){out, inner, 1},
                        (tbi_block){(void *)(tbi_start_in(s->input, run->args) + start), inner, 1});
     for (int64_t u = 0; u < s->update_count; u++) {
-        int64_t at = (outer * s->update_count + u) * inner + column;
-        /* Neighbours with one index, as when whole rows are scattered, go together. */
-        for (int64_t c = 0, end = 1; c < columns; c = end++) {
-            int64_t index = index_at(s, indices, at + c);
+        int64_t row = outer * s->update_count + u, at = row * inner + column;
+        /* Neighbours with one index go together. */
+        for (int64_t c = 0, end = s->by_rows ? columns : 1; c < columns; c = end++) {
+            int64_t index = index_at(s, indices, s->by_rows ? row : at + c);
             while (end < columns && index_at(s, indices, at + end) == index)
                 end++;
             int64_t position = index < 0 ? index + length : index;
@@ -92,8 +107,10 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     scatter s = {.along = tbi_along_axis(&node->shape, axis),
                  .update_count = kernel->operands[TBI_INDICES].view.shape.dims[axis],
                  .size = (int64_t)tb_dtype_size(node->dtype),
+                 .summed = op == TB_SUM ? node->dtype : TB_DTYPE_NONE,
                  .wide_indices = tbi_operand_dtype(&draft, TBI_INDICES) == TB_I64,
                  .in_place = kernel->result == kernel->operands[TBI_DATA].buffer};
+    s.by_rows = tbi_along_axis(&kernel->operands[TBI_INDICES].view.shape, axis).inner == 1;
     s.bands = tbi_ceil_div(s.along.inner, BAND);
     s.input = tbi_start_of(&draft, TBI_DATA);
     s.indices = tbi_start_of(&draft, TBI_INDICES);

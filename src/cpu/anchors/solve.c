@@ -40,7 +40,7 @@ static void solve_some(const void *context, int64_t task, int worker) {
 
 static void run_solve(const void *state, void *const *args, int threads) {
     const solve *s = state;
-    const double cycles = (double)(s->matrices * s->rows * s->width) * (double)(8 + s->rows / 8);
+    const double cycles = (double)(s->matrices * s->rows * s->width) * (8 + (double)s->rows / 8);
     tbi_parallel(tbi_threads_for((int)tbi_min(threads, s->copy.threads), cycles),
                  tbi_ceil_div(s->matrices, s->each), solve_some, &(tbi_step_run){state, args});
 }

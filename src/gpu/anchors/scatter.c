@@ -17,6 +17,14 @@ static int width_of(const tbi_kernel *kernel, int64_t inner) {
     return width;
 }
 
+/* Whether it adds one integer at every index, as a histogram does. An element's updates then need
+ * only be counted, so no thread has to walk through a crowded bin. */
+static bool only_counts(const tbi_kernel *kernel) {
+    const tbi_bounds updates = tbi_view_bounds(&kernel->operands[TBI_UPDATES].view);
+    return kernel->anchor->attr.along.op == TB_SUM && tbi_is_integer(kernel->anchor->dtype) &&
+           updates.end - updates.least == 1;
+}
+
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
     const tbi_node *node = kernel->anchor;
     const tbi_shape *shape = &kernel->operands[TBI_INDICES].view.shape;
@@ -54,6 +62,7 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     tbi_gpu_define_divisor(&s, axis.inner > 1, "INNER", axis.inner);
     tbi_gpu_define_divisor(&s, updates > 1, "UPDATES", updates);
     TBI_GPU_DEFINE(&s, {"WIDTH", width}, {"SORTED", updates > MOST_UNSORTED},
+                   {"COUNTS", updates > MOST_UNSORTED && only_counts(kernel)},
                    {"BAD_INDEX", TBI_FAULT_ELEMENT});
     if (in_place)
         tbi_gpu_define(&s, "IN_PLACE", 1);

@@ -3,7 +3,7 @@
  * any out of range come last.
  *
  * IN_PLACE, `result` is `x`, and there is a thread for each update instead. The first of those
- * with one position makes that element. */
+ * with one position makes that element. If it COUNTS, all updates are one integer. */
 #if SORTED
 #define UPDATE(rank) (line + (tb_index)order[line + (rank)*INNER] * INNER)
 #else
@@ -37,6 +37,14 @@ TB_KERNEL(THREADS) {
     TB_READ(v, piece, x + x_at(at));
     x_type_value elements[WIDTH];
     TB_EACH(l, WIDTH) elements[l] = x_type_load(TB_LANE(x_type, v, l));
+#if COUNTS
+    tb_index end = rank;
+    for (tb_index left = UPDATES - rank; left > 0; left /= 2)
+        end += POSITION(end + (left - 1) / 2) <= own ? (left + 1) / 2 : 0;
+    TB_EACH(l, WIDTH) {
+        elements[l] = join(elements[l], (x_type_value)((ulong)updates[0] * (ulong)(end - rank)));
+    }
+#else
     for (; rank < UPDATES; rank++) {
         if (POSITION(rank) == own) {
             TB_EACH(l, WIDTH) {
@@ -47,6 +55,7 @@ TB_KERNEL(THREADS) {
             break;
         }
     }
+#endif
     TB_EACH(l, WIDTH) v.lane[l] = x_type_store(elements[l]);
     TB_WRITE(result + at, piece, v);
 }

@@ -27,6 +27,7 @@ from tombac._torch.rules.table import (
 )
 
 _NONE, _MEAN, _SUM = range(3)  # PyTorch's numbers for a loss's `reduction`
+_BAG_MEAN, _BAG_MAX = 1, 2  # and for the `mode` of embedding_bag
 
 
 @rule("embedding")
@@ -215,8 +216,14 @@ def _embedding_bag(
     # Padding, and whatever follows the last offset, goes to a spare bag.
     bag = tombac.where(indices == padding_idx, bags, tombac.cumsum(starts, 0)[:-1] - 1)
     empty = filled((bags + 1, weight.shape[1]), 0, weight.dtype)
-    reduce = ("sum", "mean", "amax")[mode]
-    result = _scatter_reduce(empty, 0, bag[:, None].expand(rows.shape), rows, reduce, False)
+    index = _by_slices(bag, rows, 0)
+    if mode == _BAG_MAX:
+        result = _scatter_reduce(empty, 0, index, rows, "amax", False)
+    else:
+        result = tombac.scatter_add(empty, 0, index, rows)
+    if mode == _BAG_MEAN:
+        sizes = scatter_with(TB_SUM, filled([bags + 1], 0, "int64"), 0, bag, 1)
+        result = cast(widened(result) / tombac.clamp(sizes, min=1)[:, None], weight.dtype)
     return result[:bags], None, None, None  # the rest only serves the backward pass
 
 

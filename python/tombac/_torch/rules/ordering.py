@@ -43,7 +43,11 @@ def _ranked(x: Tensor, rank: Tensor, dim: int, keepdim: bool) -> Sequence[Tensor
 
 @rule("kthvalue")
 def _kth_value(x: Tensor, k: int, dim: int, keepdim: bool) -> Sequence[Tensor]:
-    return _ranked(x, filled(tombac.amax(x, dim, True).shape, k - 1, "int64"), dim, keepdim)
+    if not x.ndim:
+        return _sort(x, dim, False)
+    least = _topk(x, k, dim, False, True)
+    results = [tombac.narrow(y, axis_of(dim, x.ndim), k - 1, 1) for y in least]
+    return results if keepdim else [drop_axis(y, dim) for y in results]
 
 
 @rule("median.dim")
@@ -55,11 +59,26 @@ def _median(x: Tensor, dim: int, keepdim: bool) -> Sequence[Tensor]:
 RULES["median.default"] = lambda x: _median(x.flatten(), 0, False)[0]
 
 
+@rule("mode")
+def _mode(x: Tensor, dim: int, keepdim: bool) -> Sequence[Tensor]:
+    """The least of the most frequent values, and its last index."""
+    if not x.ndim:
+        return _sort(x, dim, False)
+    values, place = _sort(x, dim, False)[0], _places(x, dim)
+    fresh = values != take(values, iota(x.shape[dim]) - 1, dim)
+    starts = emit(lib.tb_scan, TB_MAX, ref(tombac.where(fresh, place, 0)), dim)
+    return _ranked(x, tombac.argmax(place - starts, dim, True), dim, keepdim)
+
+
+def _places(x: Tensor, dim: int) -> Tensor:
+    return iota(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - axis_of(dim, x.ndim)))
+
+
 def _running_extreme(op: int, x: Tensor, dim: int) -> Sequence[Tensor]:
     if not x.ndim:
         return _sort(x, dim, False)
     values = emit(lib.tb_scan, op, ref(x), dim)
-    place = iota(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - axis_of(dim, x.ndim)))
+    place = _places(x, dim)
     return values, emit(
         lib.tb_scan, TB_MAX, ref(tombac.where((x == values) | (x != x), place, 0)), dim
     )
@@ -95,7 +114,8 @@ def _histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
     values = widened(x.flatten())
     inside = (values >= low) & (values <= high)
     index = cast((tombac.where(inside, values, low) - low) * bins / (high - low), "int64")
-    return cast(_tally(bins, tombac.clamp(index, max=bins - 1), cast(inside, "int64")), x.dtype)
+    index = tombac.where(inside, tombac.clamp(index, max=bins - 1), bins)  # or a spare bin
+    return cast(_tally(bins + 1, index, filled(index.shape, 1, "int64"))[:bins], x.dtype)
 
 
 @rule("bincount")

@@ -1,4 +1,4 @@
-/* Einsum, as matrix products of its operands from left to right. */
+/* Einsum, as matrix products of pairs of its operands. */
 #include <string.h>
 
 #include "formats/onnx/ops/build.h"
@@ -6,6 +6,8 @@
 /* The axes of an ellipsis have the first labels, the last of them the highest; letters follow in
  * the order of the alphabet, capitals first. */
 enum { FIRST_LETTER = TB_MAX_RANK, LABELS = FIRST_LETTER + 52 };
+
+enum { MOST_TO_CHOOSE_FROM = 8 }; /* operands, for the next product */
 
 typedef uint64_t label_set;
 
@@ -188,6 +190,41 @@ static term read_result(onnx_call *c, const char *text, const term *terms) {
     return result;
 }
 
+static double count_among(label_set set, const int64_t *sizes) {
+    double count = 1;
+    for (; set; set &= set - 1)
+        count *= (double)sizes[__builtin_ctzll(set)];
+    return count;
+}
+
+/* Contracts the two of `count` terms that leave the fewest elements, and puts their product in the
+ * place of the second. The first place is then free. From left to right, "ij,jk,k" would multiply
+ * two matrices, and "i,j,ij" would make an outer product. */
+static void contract_best_pair(onnx_call *c, term *terms, int count, label_set needed_later,
+                               const int64_t *sizes) {
+    int first = 0, second = 1;
+    label_set best_needed = 0;
+    double least = INFINITY;
+    for (int j = 1; j < count; j++) {
+        for (int i = 0; i < j; i++) {
+            const label_set a = labels_of(&terms[i]), b = labels_of(&terms[j]);
+            label_set needed = needed_later;
+            for (int other = 0; other < count; other++)
+                needed |= other == i || other == j ? 0 : labels_of(&terms[other]);
+            const double growth = count_among((a | b) & needed, sizes) - count_among(a, sizes) -
+                                  count_among(b, sizes);
+            if (growth < least || j == 1) {
+                least = growth;
+                best_needed = needed;
+                first = i;
+                second = j;
+            }
+        }
+    }
+    terms[second] = contract(c, terms[first], terms[second], best_needed, sizes);
+    terms[first] = terms[0];
+}
+
 static tb_value einsum(onnx_call *c) {
     int count = c->node->input_count;
     REQUIRE(c, count, "it has no inputs");
@@ -202,9 +239,11 @@ static tb_value einsum(onnx_call *c) {
         needed_after[i] = needed;
         needed |= labels_of(&terms[i]);
     }
-    term product = terms[0];
-    for (int i = 1; i < count; i++)
-        product = contract(c, product, terms[i], needed_after[i], sizes);
+    for (int i = 0; i < count - 1; i++) {
+        const int among = (int)tbi_min(count - i, MOST_TO_CHOOSE_FROM);
+        contract_best_pair(c, terms + i, among, needed_after[i + among - 1], sizes);
+    }
+    term product = terms[count - 1];
     sum_unneeded(c, &product, labels_of(&result));
     return arranged(c, &product, &result);
 }

@@ -42,16 +42,38 @@ static tb_value ascending(onnx_call *c, tb_value x) {
     return tb_argsort(c->graph, x, 0, false);
 }
 
+/* For each element of a matrix, how many distinct ones in its row are less. NaNs count as one. */
+static tb_value ranks_in_rows(onnx_call *c, tb_value x) {
+    tb_value order = tb_argsort(c->graph, x, 1, false), sorted = tb_gather(c->graph, x, order, 1);
+    int64_t none[2] = {0}, one[2] = {0, 1}, count = dim(c, x, 1);
+    tb_value before = slice(c, sorted, 1, 0, count - 1), after = slice(c, sorted, 1, 1, count - 1);
+    tb_value rises =
+        binary(c, TB_AND, binary(c, TB_NE, before, after), binary(c, TB_EQ, before, before));
+    rises = tb_pad(c->graph, rises, one, none, TB_PAD_CONSTANT, TB_NO_VALUE);
+    return tb_scatter(c->graph, order, order, tb_scan(c->graph, TB_SUM, rises, 1), 1,
+                      TB_REDUCE_NONE);
+}
+
+/* The order of a matrix's rows, as in a dictionary. Each round turns every two neighbouring columns
+ * into one that sorts as they do, so the number of sorts grows with the logarithm of the width. */
+static tb_value order_of_rows(onnx_call *c, tb_value rows) {
+    if (!count_of(c, rows))
+        return tb_arange(c->graph, dim(c, rows, 0));
+    tb_value columns = transposed(c, rows), count = whole(c, dim(c, rows, 0));
+    for (int64_t width = dim(c, rows, 1); width > 1; width = (width + 1) / 2) {
+        tb_value ranks = tbi_pad_to(c->graph, ranks_in_rows(c, columns), 0, width + width % 2);
+        columns = add(c, mul(c, tb_slice(c->graph, ranks, 0, 0, INT64_MAX, 2), count),
+                      tb_slice(c->graph, ranks, 0, 1, INT64_MAX, 2));
+    }
+    return ascending(c, flat(c, columns));
+}
+
 static tb_value unique(onnx_call *c) {
     int axis;
     tb_value x = with_axis(c, &axis);
     int64_t count = dim(c, x, axis), width = count ? count_of(c, x) / count : 0;
     tb_value rows = reshape(c, move_axis(c, x, axis, 0), TBI_SHAPE(count, width));
-    tb_value place = tb_arange(c->graph, count), order = place;
-    /* Stable sorts from the last column to the first put the rows in order. */
-    tbi_onnx_spend(c, 4 * width);
-    for (int64_t column = width - 1; column >= 0; column--)
-        order = take(c, order, ascending(c, take(c, pick(c, rows, 1, column), order)));
+    tb_value place = tb_arange(c->graph, count), order = order_of_rows(c, rows);
     rows = take(c, rows, order);
     tb_value differs = binary(c, TB_NE, rows, take(c, rows, sub(c, place, whole(c, 1))));
     tb_value fresh = binary(c, TB_OR, reduce(c, TB_ANY, differs, 1, false),
