@@ -61,6 +61,12 @@ demo-chat: setup-test setup-frameworks setup-converter all
 	$(TORCH_PYTHON) examples/demo/smollm.py $(TOMBAC_MODELS)/smollm2-135m-Q8_0.gguf
 	$(BUILD)/tombac chat $(TOMBAC_MODELS)/smollm2-135m-Q8_0.gguf
 
+# For example: make demo-detect PHOTO=street.jpg
+.PHONY: demo-detect
+demo-detect: setup-demo all
+	$(PYTHON) examples/demo/detect.py $(BUILD)/tombac $(TOMBAC_MODELS) $(BUILD)/detected.png \
+		$(if $(PHOTO),"$(PHOTO)")
+
 # The test programs, and the Python extension beside its sources.
 tests: setup-test
 	$(CONFIGURE_TESTS)
@@ -256,6 +262,15 @@ bench-sizes-gpu: $(if $(PREBUILT),,tests)
 bench-decode: setup-frameworks tests
 	$(TORCH_PYTHON) -m pip install -q --no-deps onnxruntime-genai
 	PYTHONPATH=python $(TORCH_PYTHON) bench/decode_cpu.py $(ARGS)
+
+# NMS, top-k, RoiAlign and the FFT, and how the other irregular ops grow.
+.PHONY: bench-algorithms bench-algorithms-gpu
+bench-algorithms: setup-frameworks tests
+	PYTHONPATH=python $(TORCH_PYTHON) bench/algorithms_cpu.py
+	PYTHONPATH=python $(TORCH_PYTHON) bench/growth.py
+
+bench-algorithms-gpu: $(if $(PREBUILT),,tests)
+	PYTHONPATH=python $(TORCH_PYTHON) bench/algorithms_gpu.py $(ARGS)
 
 bench-executorch: setup-frameworks tests
 	PYTHONPATH=python $(TORCH_PYTHON) bench/delegates.py $(ARGS)

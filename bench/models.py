@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchvision
@@ -15,6 +17,17 @@ import torchvision
 NAMES = ("resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_b_16")
 SIDE = 224
 TOKENS = 128
+
+
+class Function(torch.nn.Module):  # type: ignore[misc]
+    """A plain function as a module, which is what torch.export takes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
 
 
 class Bert(torch.nn.Module):  # type: ignore[misc]
