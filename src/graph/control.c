@@ -89,9 +89,11 @@ static line line_of(analysis *a, tb_value value) {
         node->cheap && node->count == 1 ? tbi_reference_fold(a->graph, value) : NULL;
     line found =
         known ? (line){(double)tbi_scalar_load(node->dtype, known, 0).i, 0} : line_of_node(a, node);
-    for (const tbi_counter *c = a->counters.items; c < a->counters.items + a->counters.count; c++)
+    for (int i = 0; i < a->counters.count; i++) {
+        const tbi_counter *c = &a->counters.items[i];
         if (c->value == value)
             found = (line){(double)c->progression.first, (double)c->progression.step};
+    }
     return fits(a, found, node->dtype) ? found : NO_LINE;
 }
 

@@ -24,6 +24,7 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 from executorch.runtime import Runtime
 from processes import output_of
 from torch import nn
+from torch._higher_order_ops.scan import scan
 from torch.nn import functional as F
 
 import tombac
@@ -290,13 +291,30 @@ def test_several_methods(device):
         check(load(program, device, name), module, inputs[name])
 
 
-def test_the_branches_of_a_conditional_are_delegated(device):
+def test_branches_and_loops_are_one_call(device):
     def function(x, layer):
-        return torch.cond(x.sum() > 0, layer, lambda x: x.sin(), (x,))
+        def body(i, h):
+            return i + 1, torch.cond(h.sum() > 0, layer, torch.sin, (h,))
+
+        x = scan(lambda h, row: (h + row, h * row), x[0].clone(), x)[1]
+        return torch.while_loop(lambda i, h: i < 3, body, (torch.zeros((), dtype=int), x))[1]
 
     module, x = Function(function, layer=nn.Linear(4, 4)), torch.rand(2, 4)
-    program = lower(module, (x,))
-    assert outline(program) == (["TombacBackend"] * 3, set())
+    program = lower(module.requires_grad_(False), (x,))
+    assert outline(program) == (["TombacBackend"], set())
+    method = load(program, device)
+    check(method, module, x)
+    check(method, module, -x)
+
+
+def test_a_branch_that_executorch_takes_has_its_sides_delegated(device):
+    def function(x, layer):
+        return torch.cond(x.sum() > 0, lambda x: foreign(layer(x)), lambda x: x[:, 1:].sin(), (x,))
+
+    module, x = Function(function, layer=nn.Linear(4, 4)), torch.rand(2, 4)
+    with pytest.warns(UserWarning, match="tombac leaves"):
+        program = lower(module, (x,))
+    assert outline(program)[0] == ["TombacBackend"] * 4
     method = load(program, device)
     check(method, module, x)
     check(method, module, -x)

@@ -70,7 +70,8 @@ static inline void run(tb_model *model) {
 
 static inline tb_options small_cpu(void) {
     plans_left = MOST_PLANS;
-    tb_options options = {.size = sizeof options, .threads = 1};
+    /* The timeout is for loops that never end. */
+    tb_options options = {.size = sizeof options, .threads = 1, .timeout = 0.25};
     if (tb_device_open("cpu", &options.device) != TB_OK ||
         tb_memory_set_limits(options.device, 0, 4 << 20) != TB_OK)
         abort();

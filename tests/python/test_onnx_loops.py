@@ -206,6 +206,17 @@ def test_a_side_that_cannot_be_built_fails_only_if_it_is_taken(bad):
         compiled(x, np.int64(1))
 
 
+@pytest.mark.parametrize("nodes", [3, 1001])
+def test_a_flag_that_picks_a_whole_network_gets_a_plan_for_each(nodes):
+    chain = [node("Neg", [f"v{i}"], [f"v{i + 1}"]) for i in range(nodes)]
+    sides = {"then_branch": graph(chain, [], [f"v{nodes}"]), "else_branch": graph([], [], ["v0"])}
+    ports = [port("flag", [], BOOL), port("v0", [])]
+    content = model(graph([node("If", ["flag"], ["y"], **sides)], ports, ["y"]))
+    compiled = tombac.compile(content.SerializeToString(), "cpu")
+    assert [compiled(flag, np.float32(2))[0] for flag in (np.True_, np.False_)] == [-2, 2]
+    assert compiled.stats()["plans"] == (1 if nodes == 3 else 2)
+
+
 def test_a_loop_over_constants_can_give_a_size():
     text = """(float[1] x) => (float[] y) {
     size = Loop("", yes, second) <body = step (int64 i, bool go, int64[1] a)

@@ -95,11 +95,16 @@ def to_array(weight: Any) -> Array:
     return tombac.asarray(weight.detach().cpu().contiguous()).numpy()
 
 
+def attribute(node: Any) -> Any:
+    """What a get_attr node stands for."""
+    return operator.attrgetter(node.target)(node.graph.owning_module)
+
+
 def subgraph(x: Any) -> Any:
     """The graph of a branch or a loop's part, if the operand is one."""
     if not isinstance(x, torch.fx.Node) or x.op != "get_attr":
         return None
-    return getattr(operator.attrgetter(x.target)(x.graph.owning_module), "graph", None)
+    return getattr(attribute(x), "graph", None)
 
 
 def _calls(graph: Any) -> list[Any]:
@@ -110,10 +115,18 @@ def _bodies(node: Any) -> list[Any]:
     return [graph for graph in map(subgraph, node.args) if graph is not None]
 
 
+def _literals(graph: Any) -> list[Any]:
+    """The tensors that a body holds itself, such as ExecuTorch makes of its numbers."""
+    return [node for node in graph.find_nodes(op="get_attr") if subgraph(node) is None]
+
+
 def _subprogram(graph: Any, in_plan: bool) -> Subprogram:
     inputs = [node.name for node in graph.find_nodes(op="placeholder")]
     held = numbers.touching(graph) if in_plan else ()
     steps = [
+        Step(x.name, x.name, "literal", [to_array(attribute(x))], {}) for x in _literals(graph)
+    ]
+    steps += [
         replace(step, rule=numbers.RULES.get(node.target, step.rule)) if node in held else step
         for node in _calls(graph)
         for step in [to_step(node)]
@@ -238,7 +251,7 @@ def _has_known_shape(example: Any) -> bool:
 def _is_static(graph: Any) -> bool:
     """Whether a body can be built with no look at its data."""
     held = numbers.touching(graph)
-    is_closed = all(subgraph(x) is not None for x in graph.find_nodes(op="get_attr"))
+    is_closed = all(_has_known_shape(attribute(x)) for x in _literals(graph))
     others = (x for x in _calls(graph) if x not in held)
     # A view of a slice that a held number picks has an offset that is data, and nothing else.
     views = {x for x in _calls(graph) if getattr(x.target, "is_view", False)}

@@ -27,11 +27,23 @@ def _aten_op(target: Any) -> Any:
     return _WITHOUT_DIM_ORDER.get(op.name(), op)
 
 
+def _attribute_in_aten(node: Any) -> Any:
+    if (body := fx.subgraph(node)) is None:
+        return fx.attribute(node)
+    graph = to_aten(body)[0]
+    return torch.fx.GraphModule(graph.owning_module, graph)
+
+
 def to_aten(graph: Any) -> tuple[Any, dict[Any, Any]]:
-    """A new graph whose nodes keep their names, and the new node for each old one."""
-    result = torch.fx.Graph()
+    """A new graph whose nodes keep their names, and the new node for each old one.
+
+    Its owning module holds the bodies of its branches and loops, which are in ATen too.
+    """
+    result = torch.fx.Graph(torch.nn.Module())
     copies: dict[Any, Any] = {}
     for node in graph.nodes:
+        if node.op == "get_attr":
+            setattr(result.owning_module, node.target, _attribute_in_aten(node))
         copy = copies[node] = result.node_copy(node, copies.__getitem__)
         copy.target = _aten_op(node.target)
         if copy.target is not node.target:

@@ -22,12 +22,13 @@ from tombac.executorch._preprocess import TombacBackend
 
 
 def _modules(root: Any) -> Iterator[Any]:
-    """A graph, and the bodies of its conditionals and loops."""
+    """A graph, and the bodies of its branches and loops, but for those that are delegated whole."""
     waiting = [root]
     while waiting:
         module = waiting.pop()
         yield module
-        waiting += [body for _, body, _ in get_control_flow_submodules(module)]
+        bodies = (x for x in module.graph.nodes if "delegation_tag" not in x.meta)
+        waiting += [body.owning_module for body in map(fx.subgraph, bodies) if body is not None]
 
 
 def _calls(graph: Any) -> list[Any]:
@@ -40,7 +41,7 @@ def _refusal(node: Any, shapes: int) -> str | None:
         return None
     if why := fx.refusal(node, can_fetch=False):
         return why
-    examples = [x.meta.get("val") for x in (node, *node.all_input_nodes)]
+    examples = [x.meta.get("val") for x in (node, *fx.sources_of(node))]
     if private.free_unbacked_symbols(examples):
         return f"{node.target} (a size of it depends on data)"
     if not all(isinstance(x, torch.Tensor | torch.SymInt) for x in examples[1:]):
@@ -53,8 +54,9 @@ def _refusal(node: Any, shapes: int) -> str | None:
 def _split(module: Any, weights: Collection[Any], shapes: int) -> tuple[dict[Any, int], list[str]]:
     """The number of the call for each delegated node, and why ops are left to ExecuTorch."""
     calls, (_, aten) = _calls(module.graph), to_aten(module.graph)
-    # Branching, sizes, checks and other delegates' calls are the interpreter's own work.
-    left = {node for _, _, node in get_control_flow_submodules(module)}
+    # Sizes, checks and other delegates' calls are the interpreter's own work. So is a branch or
+    # loop that cannot be delegated whole, and its bodies then say why.
+    left = {x for _, _, x in get_control_flow_submodules(module) if _refusal(aten[x], shapes)}
     left |= {x for x in calls if x.target is executorch_call_delegate}
     left |= {x for x in calls if not _stages.gives_tensors(x)}
     reasons = {x: why for x in calls if x not in left and (why := _refusal(aten[x], shapes))}
@@ -142,6 +144,8 @@ class TombacPartitioner(Partitioner):  # type: ignore[misc]
             for node, number in numbers.items():
                 tag = node.meta["delegation_tag"] = f"tombac_{index}_{number}"
                 tags[tag] = self._delegation
+                for body in filter(fx.subgraph, node.all_input_nodes):
+                    body.meta["delegation_tag"] = tag
         if names := ", ".join(dict.fromkeys(reasons)):
             if self._strict:
                 raise UnsupportedError(f"tombac does not support: {names}")

@@ -24,7 +24,7 @@ class TombacBackend(BackendDetails):  # type: ignore[misc]
         graph, _ = to_aten(edge_program.graph)
         _dynamic.pass_integers_as_shapes(graph)
         program = torch.export.ExportedProgram(
-            root=edge_program.graph_module,
+            root=graph.owning_module,
             graph=graph,
             graph_signature=edge_program.graph_signature,
             state_dict=edge_program.state_dict,

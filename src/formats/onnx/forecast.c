@@ -18,10 +18,11 @@ static onnx_cost measure_function(onnx_function *function, int depth) {
 
 /* Nothing unless the node holds the graph itself. */
 static onnx_cost cost_of_branch(const onnx_node *node, const char *name) {
-    for (const onnx_attribute *a = node->attributes; a < node->attributes + node->attribute_count;
-         a++)
+    for (int i = 0; i < node->attribute_count; i++) {
+        const onnx_attribute *a = &node->attributes[i];
         if (strcmp(a->proto->name, name) == 0 && a->graph && !a->proto->reference[0])
             return a->graph->least;
+    }
     return (onnx_cost){0};
 }
 

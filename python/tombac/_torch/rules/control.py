@@ -9,11 +9,13 @@ from typing import Any
 
 import tombac
 from tombac import Tensor
+from tombac._call import constant
 from tombac._ops.elementwise import cast
 from tombac._ops.movement import take
-from tombac._torch.rules.table import rule
+from tombac._torch.rules.table import RULES, rule
 
 Body = Callable[..., Any]
+RULES["literal"] = constant
 
 
 def _truth(x: Any) -> Any:

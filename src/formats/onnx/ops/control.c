@@ -56,8 +56,18 @@ static void build_branch(onnx_call *c, void *user) {
     tb_if_end(c->graph, c->node->output_count, tensors_of_side(c, false));
 }
 
+/* Whether the caller's flag picks one of two whole networks, as in a merged decoder. Building just
+ * that one halves the work for each new shape, and lets it update a cache in place. */
+static bool picks_a_network(onnx_call *c) {
+    enum { MANY_NODES = 1000 };
+    const onnx_graph *side = tbi_onnx_required(c, "then_branch")->graph;
+    return !c->graph->scope && side && side->least.steps >= MANY_NODES &&
+           tbi_node_of(c->graph, input(c, 0))->op == OP_INPUT;
+}
+
 static tb_value if_op(onnx_call *c) {
-    if (!tb_value_is_constant(c->graph, input(c, 0)) && tbi_onnx_attempt(c, build_branch, NULL)) {
+    if (!tb_value_is_constant(c->graph, input(c, 0)) && !picks_a_network(c) &&
+        tbi_onnx_attempt(c, build_branch, NULL)) {
         for (int i = 0; i < c->node->output_count; i++)
             output(c, i, tb_result(c->graph, i));
         return TB_NO_VALUE;
