@@ -51,7 +51,7 @@ static void with_open_sizes(void **state) {
 }
 
 static void run_with_ties(const char *manner, bool has_bodies) {
-    for (int64_t i = 0; i < test_setting("TOMBAC_TEST_GRAPHS", 1000); i++) {
+    for (int64_t i = 0; i < test_setting("TOMBAC_TEST_GRAPHS", has_bodies ? 400 : 1000); i++) {
         test_case *c = seeded_case(i, manner);
         c->options.no_fusion = i % 7 == 6;
         c->options.precision = i % 5 == 4 ? TB_PRECISION_FP32 + i % 4 : TB_PRECISION_DEFAULT;

@@ -56,6 +56,28 @@ def test_a_run_that_would_repeat_its_random_numbers_is_not_captured():
         model.run([x], out=[y])
 
 
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_loop_is_captured_if_its_count_is_constant():
+    counted, decided = tombac.Graph(), tombac.Graph()
+    counted.output("y", *tombac.for_loop(601, lambda i, x: x + i, [counted.input("x", (1,))]))
+    decided.output(
+        "y", *tombac.while_loop(lambda x: x < 9, lambda x: x + 1, [decided.input("x", (1,))])
+    )
+    first, second = (tombac.compile(graph, "cuda") for graph in (counted, decided))
+    x, y = torch.zeros(1, device="cuda"), torch.zeros(1, device="cuda")
+    for model in first, second:
+        model.run([x], out=[y])
+    with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
+        first.run([x], out=[y])
+    x.fill_(2)
+    captured.replay()
+    assert y.item() == 2 + sum(range(601))
+    refusal = pytest.raises(NotImplementedError, match="its data decides")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), refusal:
+        second.run([x], out=[y])
+
+
 REPLAYED = """
 import os, torch, tombac
 graph = tombac.Graph()
