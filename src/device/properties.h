@@ -5,6 +5,13 @@
 
 #include "tombac/device.h"
 
+/* A GPU's matrix units, as the portable kernels use them (gpu/tiles/tiles.h). */
+typedef struct tbi_matrix_units {
+    uint32_t dtypes; /* a bit for each tb_dtype that they multiply, with sums in f32 */
+    int m, n, k;     /* a subgroup multiplies [m, k] by [k, n] at once */
+    int most_sums;   /* that a thread has registers for, beside its operands */
+} tbi_matrix_units;
+
 typedef struct tbi_properties {
     tb_device_kind kind;
     uint32_t capabilities; /* tb_capability bits */
@@ -17,8 +24,11 @@ typedef struct tbi_properties {
     bool has_buffer_handles;
     /* Wrapping the handle of a stream that was wrapped before may take up its old state again. */
     bool resumes_streams;
-    /* CUDA's tensor-core instructions: mma.sync with cp.async, and wgmma with the TMA and clusters.
-     */
+    /* Threads that can shuffle values among themselves; zero if kernels cannot count on any. */
+    int subgroup;
+    tbi_matrix_units matrices;
+    /* CUDA's own kernels may run: those for mma.sync with cp.async, and those for wgmma with the
+     * TMA and clusters. */
     bool has_mma, has_wgmma;
     bool overlaps_launches; /* see tbi_geometry */
     /* Every kernel may have `max_threads`. OpenCL's drivers often allow one fewer. */

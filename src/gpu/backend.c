@@ -3,16 +3,33 @@
 #include "gpu/anchors/recurrent.h"
 #include "gpu/cuda/base.h"
 #include "gpu/loops/loops.h"
+#include "gpu/tiles/tiles.h"
 #include "plan/merge.h"
 
 static const tbi_impl *const impls[] = {
-    &tbi_tensor_matmul,     &tbi_tensor_conv,      &tbi_tensor_stem,
-    &tbi_tensor_depthwise,  &tbi_tensor_attention, &tbi_gpu_tiled_matmul,
-    &tbi_gpu_direct_matmul, &tbi_gpu_tiled_conv,   &tbi_gpu_direct_conv,
-    &tbi_gpu_pool,          &tbi_gpu_scan,         &tbi_gpu_argsort,
-    &tbi_gpu_nms,           &tbi_gpu_roi,          &tbi_gpu_fft,
-    &tbi_gpu_solve,         &tbi_gpu_scatter,      &tbi_gpu_spread,
-    &tbi_gpu_attention,     &tbi_gpu_recurrent,    NULL,
+    &tbi_tensor_matmul,
+    &tbi_tensor_conv,
+    &tbi_tensor_stem,
+    &tbi_tensor_depthwise,
+    &tbi_tensor_attention,
+    &tbi_gpu_tiled_matmul,
+    &tbi_gpu_few_rows,
+    &tbi_gpu_tiled_blocks,
+    &tbi_gpu_few_rows_blocks,
+    &tbi_gpu_tiled_conv,
+    &tbi_gpu_direct_conv,
+    &tbi_gpu_pool,
+    &tbi_gpu_scan,
+    &tbi_gpu_argsort,
+    &tbi_gpu_nms,
+    &tbi_gpu_roi,
+    &tbi_gpu_fft,
+    &tbi_gpu_solve,
+    &tbi_gpu_scatter,
+    &tbi_gpu_spread,
+    &tbi_gpu_attention,
+    &tbi_gpu_recurrent,
+    NULL,
 };
 
 /* Each is a file of cuda/merges. */

@@ -15,7 +15,14 @@ typedef struct tbi_gpu_dialect {
     const char *values, *value;
     const char *last_parameters; /* those that tell a thread its place, or NULL */
     const char *restrict_word;
-    int warp; /* threads that can shuffle values among themselves; 1 if none can */
+    /* How it spells the tile operations on matrix units (tiles/tiles.h), if it can reach any. */
+    struct {
+        const char *file;
+        int own_m;        /* the rows of a tile that a thread owns */
+        int pad_bytes;    /* after each line of a slab */
+        bool copies;      /* it has TILE_COPY */
+        bool sizes_slabs; /* their memory is given at the launch, and so may pass 48 KB */
+    } matrices;
 } tbi_gpu_dialect;
 
 const tbi_gpu_dialect *tbi_gpu_dialect_of(const tbi_properties *device);

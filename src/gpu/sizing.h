@@ -39,6 +39,10 @@ static inline int tbi_gpu_threads(const tbi_target *target, int64_t wanted) {
     return (int)tbi_min(wanted, tbi_power_below(tbi_min(most, device->max_threads)));
 }
 
+static inline int tbi_gpu_subgroup(const tbi_target *target) {
+    return (int)tbi_max(target->device->subgroup, 1);
+}
+
 static inline double tbi_gpu_copy_seconds(const tbi_target *target, double bytes) {
     return TBI_GPU_LAUNCH_SECONDS + bytes / (TBI_GPU_CORE_BYTES * target->device->cores);
 }

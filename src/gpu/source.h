@@ -5,7 +5,7 @@
  *     tbi_gpu_define(&s, "K", k);
  *     tbi_gpu_operand(&s, "x", TBI_DATA);
  *     tbi_gpu_epilogue(&s, &(tbi_gpu_epilogue_desc){.columns = n, .width = 4});
- *     tbi_gpu_include(&s, "kernels/tiled.cl");
+ *     tbi_gpu_include(&s, "kernels/sliding.cl");
  *     return tbi_gpu_finish(&s, &geometry);
  *
  * A template spells its entry point `TB_KERNEL(threads) { TB_PROLOGUE; ... }`, and finds each

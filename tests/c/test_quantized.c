@@ -263,7 +263,8 @@ static const tbi_block_format formats[] = {{4, 32, TB_CODES_INTEGER, TB_OFFSET_N
                                            {4, 64, TB_CODES_NF4},
                                            {8, 128, TB_CODES_E4M3}};
 
-static tb_value block_weights(test_case *c, const tbi_block_format *f, int64_t n, int64_t k) {
+static tb_value block_weights(test_case *c, const tbi_block_format *f, tb_dtype dtype, int64_t n,
+                              int64_t k) {
     tb_graph *g = c->graph;
     const int64_t blocks[] = {n, k / f->block},
                   last = f->coding == TB_CODES_E4M3 ? 126 : (1 << f->bits) - 1;
@@ -278,8 +279,28 @@ static tb_value block_weights(test_case *c, const tbi_block_format *f, int64_t n
             powers_of_two(c, TB_F16, 0x1p-6, TB_DIMS(n, k / f->super, 1 + minimums));
     const tb_value codes =
         tb_pack_codes(g, whole_constant(c, TB_U8, 0, last, TB_DIMS(n, k)), (int)f->bits);
-    return tb_dequantize_blocks(g, codes, whole_constant(c, scales, -9, 9, 2, blocks), TB_F32,
+    return tb_dequantize_blocks(g, codes, whole_constant(c, scales, -9, 9, 2, blocks), dtype,
                                 &desc);
+}
+
+/* Many rows go through a GPU's shared memory, where halves have their weights rounded to halves. */
+static void block_weights_by_any_rows(void **state) {
+    (void)state;
+    static const struct {
+        tb_dtype dtype;
+        int64_t rows;
+    } data[] = {{TB_F32, 40}, {TB_F16, 40}, {TB_F16, 1}};
+    for (int i = 0; i < TBI_COUNT(formats) * TBI_COUNT(data); i++) {
+        const int format = i / TBI_COUNT(data), kind = i % TBI_COUNT(data);
+        test_case *c = case_begin("block format %d by data %d", format, kind);
+        tb_graph *g = c->graph;
+        const tb_value w = block_weights(c, &formats[format], data[kind].dtype, 24, 512);
+        const tb_value x = case_input(c, data[kind].dtype, TB_DIMS(data[kind].rows, 512));
+        case_check(c, tb_matmul(g, x, tb_permute(g, w, TB_DIMS(1, 0))), SUMS, "product");
+        c->present = "\n    block_matmul ";
+        c->extended = format != 3 || kind != 1;
+        case_run(c);
+    }
 }
 
 static void block_weights_in_products_and_tables(void **state) {
@@ -287,7 +308,7 @@ static void block_weights_in_products_and_tables(void **state) {
     for (int i = 0; i < TBI_COUNT(formats); i++) {
         test_case *c = case_begin("block format %d", i);
         tb_graph *g = c->graph;
-        const tb_value w = block_weights(c, &formats[i], 19, 256);
+        const tb_value w = block_weights(c, &formats[i], TB_F32, 19, 256);
         const tb_value x = case_input(c, TB_F32, TB_DIMS(3, 256));
         case_check(c, tb_matmul(g, x, tb_permute(g, w, TB_DIMS(1, 0))), SUMS, "product");
         case_check(c, tb_take(g, w, case_integers(c, TB_I64, -19, 18, TB_DIMS(2, 3)), 0), EXACT,
@@ -347,10 +368,10 @@ static void siblings_are_one_product(void **state) {
         x = blocks ? tb_binary(g, TB_MUL, x, tb_float(g, 0x1p-8))
                    : qdq(c, x, (scheme){TB_I8, 0, 0x1p-7});
         for (int i = 0; i < 3; i++)
-            qkv[i] =
-                tb_matmul(g, x,
-                          blocks ? tb_permute(g, block_weights(c, formats, 16, 64), TB_DIMS(1, 0))
-                                 : weights(c, TB_I8, 1, TB_DIMS(64, 16)));
+            qkv[i] = tb_matmul(
+                g, x,
+                blocks ? tb_permute(g, block_weights(c, formats, TB_F32, 16, 64), TB_DIMS(1, 0))
+                       : weights(c, TB_I8, 1, TB_DIMS(64, 16)));
         case_check(c, tb_attend(g, qkv[0], qkv[1], qkv[2], NULL), SUMS, "y");
         c->present = "[5, 48]";
         c->extended = true;
@@ -365,6 +386,7 @@ int main(void) {
                                        cmocka_unit_test(float_results_of_narrow_products),
                                        cmocka_unit_test(fp8_conversions),
                                        cmocka_unit_test(block_weights_in_products_and_tables),
+                                       cmocka_unit_test(block_weights_by_any_rows),
                                        cmocka_unit_test(packed_codes),
                                        cmocka_unit_test(integer_weights_alone),
                                        cmocka_unit_test(siblings_are_one_product)};

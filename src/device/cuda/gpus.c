@@ -16,18 +16,24 @@ static void set_arch(tb_device *device, int arch) {
     p->arch = arch;
     p->is_gpu = p->resumes_streams = p->grants_max_threads = true;
     p->max_allocation = (int64_t)device->memory;
+    p->subgroup = 32;
 
-    /* Runs an older architecture's kernels on a newer GPU, so that they can be tested. */
+    /* Runs an older architecture's kernels on a newer GPU, so that they can be tested. "portable"
+     * is sm_80 with only the kernels that every kind of GPU has. */
     const char *cap = getenv("TOMBAC_MAX_ARCH");
-    long capped = cap ? strtol(cap, NULL, 10) : 0;
+    const bool only_portable = cap && strcmp(cap, "portable") == 0;
+    long capped = only_portable ? 80 : cap ? strtol(cap, NULL, 10) : 0;
     if (capped >= OLDEST_ARCH && capped < arch) {
         p->arch = (int)capped;
         p->max_shared = (int)tbi_min(p->max_shared, (capped >= 80 ? 99 : 48) << 10);
     }
-    p->has_mma = p->arch >= 80;
+    if (p->arch >= 80)
+        p->matrices =
+            (tbi_matrix_units){1u << TB_F16 | 1u << TB_BF16, 16, 16, 16, .most_sums = 128};
+    p->has_mma = p->arch >= 80 && !only_portable;
     p->has_wgmma = p->arch == 90;
     p->overlaps_launches = p->arch >= 90;
-    p->capabilities |= TB_HAS_F64 | (p->has_mma ? TB_HAS_TENSOR_CORES : 0);
+    p->capabilities |= TB_HAS_F64 | (p->matrices.dtypes ? TB_HAS_TENSOR_CORES : 0);
 }
 
 static tb_status query(tb_device *device, int ordinal) {

@@ -6,14 +6,17 @@
 #include "device/metal/metal.h"
 
 /* What every GPU from the M1 on has at least. Metal does not tell the size of the cache. */
-static const tbi_properties m1 = {.capabilities = TB_HAS_IMAGES | TB_HAS_UNIFIED_MEMORY,
-                                  .cores = 7,
-                                  .is_gpu = true,
-                                  .has_buffer_handles = true,
-                                  .max_threads = 1024,
-                                  .max_shared = 32 << 10,
-                                  .max_buffers = TBI_METAL_BUFFERS,
-                                  .cache = 8 << 20};
+static const tbi_properties m1 = {
+    .capabilities = TB_HAS_IMAGES | TB_HAS_UNIFIED_MEMORY,
+    .cores = 7,
+    .is_gpu = true,
+    .has_buffer_handles = true,
+    .subgroup = 32,
+    .matrices = {1u << TB_F16 | 1u << TB_BF16 | 1u << TB_F32, 8, 8, 8, .most_sums = 32},
+    .max_threads = 1024,
+    .max_shared = 32 << 10,
+    .max_buffers = TBI_METAL_BUFFERS,
+    .cache = 8 << 20};
 
 /* Metal has no call for this, but the GPU's entry in the system's registry has a property. */
 static int count_cores(tbi_id gpu) {

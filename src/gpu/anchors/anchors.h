@@ -6,9 +6,8 @@
 #include "gpu/indexing.h"
 #include "gpu/sizing.h"
 
-extern const tbi_impl tbi_gpu_tiled_matmul, tbi_gpu_direct_matmul, tbi_gpu_tiled_conv,
-    tbi_gpu_direct_conv, tbi_gpu_pool, tbi_gpu_scan, tbi_gpu_argsort, tbi_gpu_scatter,
-    tbi_gpu_spread, tbi_gpu_attention;
+extern const tbi_impl tbi_gpu_direct_conv, tbi_gpu_pool, tbi_gpu_scan, tbi_gpu_argsort,
+    tbi_gpu_scatter, tbi_gpu_spread;
 extern const tbi_impl tbi_gpu_nms, tbi_gpu_roi, tbi_gpu_fft, tbi_gpu_solve;
 
 /* The cost of a kernel that reads its operands and writes its result once. */

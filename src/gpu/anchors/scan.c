@@ -46,7 +46,8 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         tbi_gpu_define_size(&s, "TRIPS", trips);
         tbi_gpu_define_size_if(&s, splits > 1, "SPLITS", splits);
         TBI_GPU_DEFINE(&s, {"SCANS", scans}, {"PACKED", packed}, {"RUN", run}, {"ACROSS", across},
-                       {"TEAM", team}, {"IS_SPLIT", splits > 1}, {"WARP", s.dialect->warp});
+                       {"TEAM", team}, {"IS_SPLIT", splits > 1},
+                       {"WARP", tbi_gpu_subgroup(target)});
         TBI_TRY(tbi_gpu_launch(&s, "kernels/scan.cl", blocks * splits, threads));
     }
     return TB_OK;

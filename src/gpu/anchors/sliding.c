@@ -45,7 +45,9 @@ static tb_status emit_conv(const tbi_target *target, tbi_plan *plan, const tbi_k
     tbi_gpu_begin(&s, target, plan, kernel, "conv_direct");
     tbi_gpu_operand(&s, "weights", TBI_WEIGHTS);
     tbi_gpu_define_sum(&s, node->dtype);
-    tbi_gpu_define(&s, "GROUPS", node->attr.conv.groups);
+    tbi_gpu_element(&s, "weight_element",
+                    plan->buffers.items[kernel->operands[TBI_WEIGHTS].buffer].dtype);
+    TBI_GPU_DEFINE(&s, {"GROUPS", node->attr.conv.groups}, {"FILL", node->attr.conv.fill});
     return emit_sliding(&s, &node->attr.conv.window, node->attr.conv.filters);
 }
 
@@ -59,6 +61,8 @@ static void pack_pool(const tbi_target *target, tb_graph *graph, tbi_attr *attr,
 /* Loads and conversions leave the multipliers a sixth of the time, and a thread's taps are one
  * chain. */
 static double conv_cost(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    if (tbi_is_fp8(tbi_node_of(graph, node->inputs[TBI_DATA])->dtype))
+        return -1;
     const tbi_window *window = &node->attr.conv.window;
     int64_t depth = window->channels / node->attr.conv.groups;
     double terms = (double)(tbi_window_taps(window) * depth);
@@ -68,5 +72,10 @@ static double conv_cost(const tbi_target *target, const tb_graph *graph, const t
 }
 
 const tbi_impl tbi_gpu_pool = {"pool", OP_POOL, true, tbi_gpu_streaming_cost, pack_pool, emit_pool};
-const tbi_impl tbi_gpu_direct_conv = {"conv_direct", OP_CONV,           true,
-                                      conv_cost,     tbi_gpu_pack_conv, emit_conv};
+const tbi_impl tbi_gpu_direct_conv = {.name = "conv_direct",
+                                      .op = OP_CONV,
+                                      .epilogue = true,
+                                      .cost = conv_cost,
+                                      .pack = tbi_gpu_pack_conv,
+                                      .narrow = true,
+                                      .emit = emit_conv};

@@ -62,6 +62,12 @@ template <int PLACE> TB_INLINE ulong tb_parameter() {
     return (ulong)high << 32 | low;
 }
 #define TB_SIZE(place) tb_parameter<place>()
+//- subgroup_sum
+template <typename Number> TB_INLINE Number tb_subgroup_sum(Number x) {
+    for (int lanes = 16; lanes; lanes /= 2)
+        x += TB_SHUFFLE_XOR(x, lanes);
+    return x;
+}
 //- raise
 #define TB_TRAP_UNLESS(condition) \
     if (!(condition))             \

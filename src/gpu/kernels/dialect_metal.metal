@@ -74,6 +74,7 @@ TB_INLINE auto tb_greater(Left a, Right b) -> decltype(a + b) {
 #define isinf metal::isinf
 #define fabs metal::fabs
 #define fmin metal::fmin
+#define fmax metal::fmax
 #define copysign metal::copysign
 #define floor metal::floor
 #define ceil metal::ceil
@@ -104,6 +105,8 @@ TB_INLINE auto tb_greater(Left a, Right b) -> decltype(a + b) {
 
 //- open
 #define TB_SIZE(place) tb_a##place
+//- subgroup_sum
+#define tb_subgroup_sum metal::simd_sum
 //- raise
 #define TB_TRAP_UNLESS(condition) /* Metal has no captures */
 //- f16
@@ -115,6 +118,14 @@ TB_INLINE ushort tb_to_f16(float x) {
 }
 TB_INLINE uint tb_pack_f16(float low, float high) {
     return tb_to_f16(low) | (uint)tb_to_f16(high) << 16;
+}
+//- bf16
+#define TB_NATIVE_BF16
+TB_INLINE ushort tb_to_bf16(float x) {
+    return as_type<ushort>((bfloat)x);
+}
+TB_INLINE uint tb_pack_bf16(float low, float high) {
+    return tb_to_bf16(low) | (uint)tb_to_bf16(high) << 16;
 }
 //- quick
 /* The fast functions promise nothing for infinities and NaNs. */

@@ -33,6 +33,13 @@ enum { TB_OPEN = 0 };
 #define TB_WRITE(to, Piece, vector)  \
     TB_EACH(tb_j, TB_PIECES(vector)) \
     tb_put((TB_GLOBAL Piece *)(to) + tb_j, (vector).piece[tb_j], TB_STREAMS)
+/* The same for an array in shared memory. */
+#define TB_READ_SHARED(vector, Piece, array, index) \
+    TB_EACH(tb_j, TB_PIECES(vector))                \
+    (vector).piece[tb_j] = ((const TB_LOCAL Piece *)((array) + (index)))[tb_j]
+#define TB_WRITE_SHARED(array, index, Piece, vector) \
+    TB_EACH(tb_j, TB_PIECES(vector))                 \
+    ((TB_LOCAL Piece *)((array) + (index)))[tb_j] = (vector).piece[tb_j]
 
 //- bf16
 TB_INLINE float tb_from_bf16(ushort h) {

@@ -3,9 +3,11 @@
 #ifdef GROUPS
 #define DEPTH (CHANNELS / GROUPS)
 #define NOTHING 0
+#define PADDING FILL
 #else
 #define DEPTH 1
 #define NOTHING join_identity
+#define PADDING NOTHING
 typedef element_value sum;
 #endif
 #define COLUMNS ((PIXELS - 1) * STRIDE_W + SIZE_W)
@@ -26,7 +28,7 @@ typedef TB_VECTOR(element, WIDTH, piece) vector;
 TB_INLINE void read_pixel(const TB_GLOBAL element *pixel, tb_index filter, tb_index c, bool inside,
                           TB_PRIVATE sum *values) {
     vector v;
-    TB_EACH(l, WIDTH) v.lane[l] = element_store(NOTHING);
+    TB_EACH(l, WIDTH) v.lane[l] = element_store(PADDING);
     if (inside) {
 #if DEPTH == 1 && CHANNELS == FILTERS
         TB_READ(v, piece, pixel + filter);
@@ -68,10 +70,10 @@ TB_KERNEL(THREADS) {
                             continue;
 #ifdef GROUPS
                         tb_index tap = (kd * SIZE_H + kh) * SIZE_W + kw;
-                        vector v;
+                        TB_VECTOR(weight_element, WIDTH, piece) v;
                         TB_READ(v, piece, weights + filter + (tap * DEPTH + c) * FILTERS);
                         TB_EACH(l, WIDTH) {
-                            sum weight = element_load(TB_LANE(element, v, l));
+                            sum weight = weight_element_load(TB_LANE(weight_element, v, l));
                             totals[p][l] = add_product(values[l], weight, totals[p][l]);
                         }
 #else

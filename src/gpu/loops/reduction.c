@@ -282,7 +282,7 @@ static tb_status emit_launch(tbi_gpu_source *s, const reduction *r, int launch) 
     tbi_gpu_define_size_if(s, !r->fixed_length && r->vectors > trip * r->splits, "TRIPS",
                            tbi_ceil_div(vectors_of(r), trip * r->splits));
     TBI_GPU_DEFINE(s, {"SPLITS", splits}, {"PARTIALS", r->splits},
-                   {"TOTAL_BYTES", widest_total(r->kernel)}, {"WARP", s->dialect->warp});
+                   {"TOTAL_BYTES", widest_total(r->kernel)}, {"WARP", tbi_gpu_subgroup(s->target)});
     return tbi_gpu_launch(s, "kernels/reduction.cl", blocks_for(r, groups_of(r)) * splits,
                           r->threads);
 }

@@ -76,6 +76,24 @@ static void product(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "product", tb_unary(g, TB_RELU, tb_matmul(g, a, b)));
 }
 
+static void linear(tb_graph *g, tb_value a, tb_value b) {
+    product(g, a, tb_permute(g, b, TB_DIMS(1, 0)));
+}
+
+/* Of bytes, into sums of 32 bits. */
+static void narrow_product(tb_graph *g, tb_value a, tb_value b) {
+    tb_output(g, "product", tbi_narrow_matmul(g, tb_cast(g, a, TB_U8), b));
+}
+
+/* `b` gives codes of 5 bits, and its first columns give their scales. */
+static void block_product(tb_graph *g, tb_value a, tb_value b) {
+    const int64_t *shape = tb_value_shape(g, b);
+    const tb_block_desc desc = {.size = sizeof desc, .block_size = 32};
+    const tb_value codes = tb_cast(g, times(g, tb_unary(g, TB_ABS, b), 32), TB_U8);
+    const tb_value scales = tb_slice(g, b, 1, 0, shape ? shape[1] / 32 : 0, 1);
+    linear(g, a, tb_dequantize_blocks(g, tb_pack_codes(g, codes, 5), scales, TB_F16, &desc));
+}
+
 /* Depthwise, if the weights have one channel. */
 static void convolution(tb_graph *g, tb_value a, tb_value b) {
     const int64_t *data = tb_value_shape(g, a), *weights = tb_value_shape(g, b);
@@ -94,6 +112,16 @@ static void pools(tb_graph *g, tb_value a, tb_value b) {
 
 static void attention(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "attention", tb_attention(g, a, b, times(g, b, -2), TB_NO_VALUE, 0, true));
+}
+
+/* The keys in use are 301 to 555. */
+static void cached_attention(tb_graph *g, tb_value a, tb_value b) {
+    const tb_value first = tb_slice(g, tb_reshape(g, a, TB_DIMS(-1)), 0, 0, 2, 1);
+    const tb_attention_desc desc = {
+        .size = sizeof desc,
+        .causal = true,
+        .lengths = tb_binary(g, TB_ADD, indices(g, first, 128), tb_int(g, 428))};
+    tb_output(g, "attention", tb_attend(g, a, b, times(g, b, -2), &desc));
 }
 
 static void gather(tb_graph *g, tb_value a, tb_value b) {
@@ -182,14 +210,21 @@ const tbi_device_test tbi_device_tests[] = {
     {"matmul in f16", product, TB_F16, .shapes = {{133, 72}, {72, 136}}},
     {"matmul in bf16", product, TB_BF16, .shapes = {{3, 65, 40}, {3, 40, 72}}},
     {"matmul of open rows", product, TB_F32, .shapes = {{77, 64}, {64, 96}}, .open = true},
+    {"linear layer of one row", linear, TB_F16, .shapes = {{1, 1024}, {70, 1024}}, .quick = true},
     {"matmul of one row", product, TB_F32, .shapes = {{1, 1024}, {1024, 200}}},
     {"matmul of three rows in f16", product, TB_F16, .shapes = {{3, 512}, {512, 136}}},
     {"deep matmul", product, TB_F32, .shapes = {{33, 4100}, {4100, 36}}},
     {"matmul of i32", product, TB_I32, .shapes = {{35, 21}, {21, 38}}},
+    {"matmul of bytes", narrow_product, TB_I8, .shapes = {{35, 200}, {200, 44}}},
+    {"block weights", block_product, TB_F16, .shapes = {{37, 256}, {40, 256}}},
+    {"block weights by two rows", block_product, TB_F16, .shapes = {{2, 1024}, {42, 1024}}},
     {"convolution", convolution, TB_F32, .shapes = {{2, 3, 33, 31}, {32, 3, 5, 5}}},
     {"depthwise convolution", convolution, TB_F32, .shapes = {{2, 24, 15, 17}, {24, 1, 3, 3}}},
     {"pools", pools, TB_F32, .shapes = {{2, 12, 15, 17}, {1, 5, 9, 9}}},
     {"attention", attention, TB_F32, .shapes = {{2, 3, 70, 32}, {2, 3, 70, 32}}},
+    {"attention in bf16", attention, TB_BF16, .shapes = {{1, 2, 45, 128}, {1, 2, 45, 128}}},
+    {"attention over a cache", cached_attention, TB_F16,
+     .shapes = {{2, 4, 1, 64}, {2, 2, 600, 64}}},
     {"scatter", scatter, TB_F32, .shapes = {{16, 20}, {300, 20}}},
     {"scan and sort", scan_and_sort, TB_F32, .shapes = {{3, 9001}, {2, 5003}}},
     {"scan and sort of i64", scan_and_sort, TB_I64, .shapes = {{3, 701}, {5, 131}}},

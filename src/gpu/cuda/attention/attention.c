@@ -43,8 +43,10 @@ static void pack_attention(const tbi_target *target, tb_graph *g, tbi_attr *attr
                 &view, i < 2 ? attr->attention.depth : attr->attention.value_depth, 8, &rows))
             operands[i] = tbi_dense(g, operands[i]);
     }
+    /* In f32 only the kernel for few queries skips keys. */
+    const bool halves = tbi_is_half(tbi_node_of(g, operands[TBI_QUERIES])->dtype);
     if (tbi_attention_has(&attr->attention, TBI_MASK))
-        tbi_pack_mask(g, attr, operands);
+        tbi_pack_mask(g, attr, operands, halves || tbi_has_few_queries(attr));
 }
 
 /* As a fraction of whole numbers, which no locale spells differently. */
@@ -92,6 +94,7 @@ void tbi_attention_begin(tbi_gpu_source *s, const tbi_job *job, const tbi_attent
     define_lengths(s, a, t);
     tbi_gpu_define(s, "KEY_GROUP", a->attention.heads / a->attention.key_heads);
     tbi_define_mask(s, job);
+    tbi_gpu_define(s, "MASK_KIND", tbi_cuda_kind(tbi_mask_of(job).dtype));
     add_vector(s, TBI_LENGTHS, "lengths", "LENGTHS");
     add_vector(s, TBI_SINKS, "sinks", "SINKS");
     if (!t->leaves_parts)

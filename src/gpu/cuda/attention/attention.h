@@ -3,6 +3,7 @@
 #define TOMBAC_GPU_CUDA_ATTENTION_ATTENTION_H
 
 #include "gpu/cuda/epilogue.h"
+#include "gpu/mask.h"
 #include "gpu/menu.h"
 #include "graph/attention.h"
 
@@ -18,18 +19,6 @@ typedef struct tbi_attention_tiling {
     void (*adapt)(const tbi_job *job, struct tbi_attention_tiling *t);
     bool leaves_parts; /* so a second step has the epilogue */
 } tbi_attention_tiling;
-
-/* A packed mask is dense [matrices, rows, pitch]. It has one row if all queries share it, and none
- * if there is no mask. */
-typedef struct tbi_mask {
-    tb_dtype dtype;
-    int64_t matrices, rows, pitch;
-    bool bounded; /* one more operand says which keys matter */
-} tbi_mask;
-
-void tbi_pack_mask(tb_graph *g, tbi_attr *a, tb_value *operands);
-tbi_mask tbi_mask_of(const tbi_job *job);
-void tbi_define_mask(tbi_gpu_source *s, const tbi_job *job);
 
 /* For menus: a hash of all but the batch and the lengths. */
 tbi_hash tbi_attention_facts(const tbi_job *job);

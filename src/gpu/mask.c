@@ -1,6 +1,7 @@
-/* Brings attention's mask into the form that the kernels read, and finds the keys that matter. */
-#include "gpu/cuda/attention/attention.h"
+#include "gpu/mask.h"
+
 #include "gpu/indexing.h"
+#include "graph/attention.h"
 
 /* With no more keys than this, a kernel has no tile to skip. */
 enum { FEW_KEYS = 128, BOUNDED_ROWS = 64 };
@@ -64,8 +65,6 @@ static tb_value furthest(tb_graph *g, tb_value passed, tb_value places) {
     return tbi_reduce(g, TB_MAX, TB_I32, places, 1 << 2);
 }
 
-/* Two numbers for each BOUNDED_ROWS rows: the keys up to the last that has any weight, and the
- * keys from the first whose mask is not zero. */
 static tb_value bounds_of(tb_graph *g, tb_value mask, double far_below) {
     const tbi_shape shape = tbi_node_of(g, mask)->shape;
     const int64_t keys = shape.dims[2], groups = tbi_ceil_div(shape.dims[1], BOUNDED_ROWS);
@@ -87,7 +86,7 @@ static tb_value bounds_of(tb_graph *g, tb_value mask, double far_below) {
                        TBI_SHAPE(shape.dims[0], groups, 2));
 }
 
-void tbi_pack_mask(tb_graph *g, tbi_attr *a, tb_value *operands) {
+void tbi_pack_mask(tb_graph *g, tbi_attr *a, tb_value *operands, bool can_skip) {
     tbi_view heads;
     tb_value mask = distinct_part(g, a, operands[TBI_MASK], &heads);
     const tbi_node *node = tbi_node_of(g, mask);
@@ -98,13 +97,12 @@ void tbi_pack_mask(tb_graph *g, tbi_attr *a, tb_value *operands) {
         for_each_head(g, tbi_pad_to(g, mask, 2, tbi_round_up(a->attention.keys, piece)), &heads);
     /* A mask that differs in every head is a bias, and one more pass over it would find nothing. */
     bool shared = node->shape.dims[0] < a->attention.batch * a->attention.heads;
-    /* In f32 only a few queries skip keys. A length or a window says which keys matter by itself,
+    /* A length or a window says which keys matter by itself,
      * and may hide the very key that the bounds compare the others with. */
     const bool halves = tbi_is_half(tbi_node_of(g, operands[TBI_QUERIES])->dtype);
     tbi_attention_attr *attention = &a->attention;
-    if ((halves || tbi_has_few_queries(a)) && attention->keys > FEW_KEYS &&
-        (shared || node->constant) && !tbi_attention_has(attention, TBI_LENGTHS) &&
-        !attention->window) {
+    if (can_skip && attention->keys > FEW_KEYS && (shared || node->constant) &&
+        !tbi_attention_has(attention, TBI_LENGTHS) && !attention->window) {
         attention->roles |= 1 << TBI_KEY_BOUNDS;
         operands[tbi_attention_place(attention, TBI_KEY_BOUNDS)] = for_each_head(
             g, bounds_of(g, mask, halves ? FAR_BELOW_IN_HALVES : FAR_BELOW_IN_FLOATS), &heads);
@@ -130,8 +128,7 @@ void tbi_define_mask(tbi_gpu_source *s, const tbi_job *job) {
     tbi_gpu_define_size_if(s, mask.rows > 1, "MASK_HEIGHT", mask.rows);
     tbi_gpu_define_size_if(s, mask.rows > 0, "MASK_PITCH", mask.pitch);
     /* MASK_ROWS is a constant that tells none, one and several apart. */
-    TBI_GPU_DEFINE(s, {"MASK_ROWS", tbi_min(mask.rows, 2)},
-                   {"MASK_KIND", tbi_cuda_kind(mask.dtype)}, {"BOUNDED", mask.bounded});
+    TBI_GPU_DEFINE(s, {"MASK_ROWS", tbi_min(mask.rows, 2)}, {"BOUNDED", mask.bounded});
     tbi_view heads = {0};
     if (mask.rows) {
         heads = job->kernel->operands[TBI_MASK].view;
