@@ -48,6 +48,8 @@ TB_API tb_value tb_float(tb_graph *graph, double value);
 
 TB_API tb_dtype tb_value_dtype(const tb_graph *graph, tb_value value);
 TB_API int tb_value_rank(const tb_graph *graph, tb_value value);
+/* A size that depends on data, as that of tb_nonzero's result does, is fetched by this call. Most
+ * ops and tb_output need no fetch, so ask for such a shape only if you must. */
 TB_API const int64_t *tb_value_shape(const tb_graph *graph, tb_value value);
 /* Whether the value depends on no input. */
 TB_API bool tb_value_is_constant(const tb_graph *graph, tb_value value);

@@ -134,7 +134,7 @@ TB_API tb_value tb_pad(tb_graph *graph, tb_value x, const int64_t *before, const
                        tb_pad_mode mode, tb_value fill);
 TB_API tb_value tb_repeat(tb_graph *graph, tb_value x, int rank, const int64_t *repeats);
 /* Repeats each slice along `axis` by its count. Without `x`, gives the indices. `output_size` is
- * the counts' sum, or -1 to fetch it (see tb_value_fetch). */
+ * the counts' sum, or -1. That is then fetched (see tb_value_fetch), unless they are clamped. */
 TB_API tb_value tb_repeat_interleave(tb_graph *graph, tb_value x, tb_value counts, int axis,
                                      int64_t output_size);
 /* Replaces `axis` by the axes of `indices`, as numpy.take does. */
@@ -149,9 +149,12 @@ TB_API tb_value tb_index(tb_graph *graph, tb_value x, int count, const tb_value 
 /* A copy of `x` with `updates`, which expand to what tb_index gives, applied as by tb_scatter. */
 TB_API tb_value tb_index_put(tb_graph *graph, tb_value x, int count, const tb_value *indices,
                              tb_value updates, tb_reduce_op op);
-/* A row of i64 coordinates for each element that is not zero. It must fetch their number (see
- * tb_value_fetch). */
+/* A row of i64 coordinates for each element that is not zero. Their number depends on the data; see
+ * tb_value_shape. */
 TB_API tb_value tb_nonzero(tb_graph *graph, tb_value x);
+/* The first slices along `axis`, as many as `count`, which is one integer, says; all if it says
+ * more. The result's size so depends on the data. */
+TB_API tb_value tb_truncate(tb_graph *graph, tb_value x, tb_value count, int axis);
 /* The i64 indices that sort `axis`. Stable, with NaN as the greatest. */
 TB_API tb_value tb_argsort(tb_graph *graph, tb_value x, int axis, bool descending);
 /* The first `k` of those, found without sorting the rest. */

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "graph/recording/routine.h"
 #include "runtime/model/source.h"
 
 /* Plays instructions as they come, and keeps them. */
@@ -17,6 +18,11 @@ TB_API void bridge_recorder_free(recorder *r);
 /* Gives the value that the instruction makes, or -1 if the graph has failed. */
 TB_API tb_value bridge_recorder_play(recorder *r, const char *name, size_t word_count,
                                      const int64_t *words, size_t bytes, const void *data);
+/* Whether the result at this place is an integer that depends on data. */
+TB_API bool bridge_recorder_is_counted(const recorder *r, int place);
+TB_API int64_t bridge_recorder_read(recorder *r, int place);
+/* The size of a value's axis, or -1 if it depends on data. */
+TB_API int64_t bridge_fixed_size(tb_graph *graph, tb_value value, int axis);
 TB_API tbi_recording *bridge_recording_create(void);
 TB_API void bridge_recording_free(tbi_recording *recording);
 /* Adds the recorder's path. NULL stands for a graph that could not be recorded. */
@@ -53,6 +59,19 @@ tb_value bridge_recorder_play(recorder *r, const char *name, size_t word_count,
     else
         value = tbi_play(&r->player, &own);
     return graph->status == TB_OK ? value : -1;
+}
+
+bool bridge_recorder_is_counted(const recorder *r, int place) {
+    return r->player.results.items[place - 1].count;
+}
+
+int64_t bridge_recorder_read(recorder *r, int place) {
+    return tbi_player_read(&r->player, place);
+}
+
+int64_t bridge_fixed_size(tb_graph *graph, tb_value value, int axis) {
+    const tbi_size size = tbi_sizes_of(graph, value).dims[axis];
+    return size.count ? -1 : size.factor;
 }
 
 tbi_recording *bridge_recording_create(void) {

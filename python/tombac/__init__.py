@@ -106,6 +106,7 @@ from tombac._ops.movement import argsort as argsort
 from tombac._ops.movement import cat as cat
 from tombac._ops.movement import gather as gather
 from tombac._ops.movement import index_select as index_select
+from tombac._ops.movement import nonzero as nonzero
 from tombac._ops.movement import pad as pad
 from tombac._ops.movement import repeat as repeat
 from tombac._ops.movement import repeat_interleave as repeat_interleave

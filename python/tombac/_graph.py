@@ -39,6 +39,12 @@ class Builder:
         lib.tb_output(self._handle, name.encode(), self._ref(value))
         check(lib.tb_graph_status(self._handle))
 
+    def hold(self, values: Sequence[Value]) -> None:
+        """Says that these will be read later, so that a fetch before then keeps them."""
+
+    def release(self, values: Sequence[Value]) -> None:
+        """Ends one hold of each."""
+
     def _constant(self, values: object, borrow: bool = False) -> Value:
         array = np.asarray(tombac.asarray(values).numpy(), order="C")
         if borrow:
@@ -126,6 +132,10 @@ class Value(Tensor):
         graph = self._builder._handle
         rank = lib.tb_value_rank(graph, self._index)
         return tuple(lib.tb_value_shape(graph, self._index)[:rank]) if rank > 0 else ()
+
+    @property
+    def ndim(self) -> int:
+        return int(lib.tb_value_rank(self._builder._handle, self._index))
 
     @property
     def dtype(self) -> DType:

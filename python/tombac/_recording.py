@@ -11,7 +11,7 @@ import functools
 import operator
 import struct
 from collections.abc import Collection, Sequence
-from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from tombac import _api
@@ -20,7 +20,7 @@ from tombac._dtypes import DType, code_of
 from tombac._errors import ArgumentError, OutOfMemoryError, Owner, check
 from tombac._foreign import Array
 from tombac._graph import Builder, Value
-from tombac._sizes import Size, Text, example_of
+from tombac._sizes import Size, Text, value_of
 from tombac._tensor import Tensor
 
 _INTEGER, _REAL, _RESULT = range(3)
@@ -30,6 +30,9 @@ _create_path = lib.declare("bridge_recorder_create", c_void_p, c_void_p)
 _play = lib.declare(
     "bridge_recorder_play", c_int, c_void_p, c_char_p, c_size_t, c_void_p, c_size_t, c_void_p
 )
+_is_counted = lib.declare("bridge_recorder_is_counted", c_bool, c_void_p, c_int)
+_read = lib.declare("bridge_recorder_read", c_int64, c_void_p, c_int)
+_fixed_size = lib.declare("bridge_fixed_size", c_int64, c_void_p, c_int, c_int)
 _create = lib.declare("bridge_recording_create", c_void_p)
 _add = lib.declare("bridge_recording_add", c_int, c_void_p, c_void_p)
 _replay = lib.declare("bridge_recording_replay", c_int, c_void_p, c_void_p, c_void_p)
@@ -79,12 +82,17 @@ class Recorder(Builder):
         self._path, self._count, self._refusal = _Path(handle), 0, Text(refusal)
         self.has_branched = False
         self.is_pinned = False  # the path serves only some sizes' exact values
+        self.has_holds = False
 
     def _words_of(self, number: Any) -> tuple[int, int]:
         if isinstance(number, float):
             return _REAL, struct.unpack("q", struct.pack("d", number))[0]
         if not isinstance(number, Size):
             return _INTEGER, operator.index(number)
+        return _RESULT, self.place_of(number)
+
+    def place_of(self, number: Size) -> int:
+        """Plays the instructions that compute it, if that has not been done yet."""
         if number.recorder is not self:
             raise ArgumentError("a size belongs to another graph")
         # Without recursion, since a sum of sizes may have thousands of terms.
@@ -95,7 +103,13 @@ class Recorder(Builder):
                 waiting += needed
             elif not waiting.pop().place:
                 last.place = self.play(last.name, *last.operands)[0]
-        return _RESULT, number.place
+        return number.place
+
+    def read(self, number: Size) -> Any:
+        """Fetches a counted size."""
+        value = _read(self._path._handle, self.place_of(number))
+        check(lib.tb_graph_status(self._handle))
+        return type(number.example)(value)
 
     def play(self, name: str, *arguments: Any, data: Any = b"", size: int = 0) -> tuple[int, int]:
         """Gives the place of the instruction's result, and any value that it made."""
@@ -115,9 +129,19 @@ class Recorder(Builder):
 
     def guard(self, number: Any) -> Any:
         """The example of an integer or a bool. A replay goes on here only if it gets the same."""
+        value = value_of(number)
         if isinstance(number, Size):
-            self.play("guard", number, number.example, self._refusal)
-        return example_of(number)
+            self.play("guard", number, value, self._refusal)
+        return value
+
+    def hold(self, values: Sequence[Value]) -> None:
+        self.has_holds = True
+        if values:
+            self.play("hold", tuple(x._index for x in values))
+
+    def release(self, values: Sequence[Value]) -> None:
+        if values:
+            self.play("release", tuple(x._index for x in values))
 
     def _emit(self, function: Any, *arguments: object) -> Value:
         return _Recorded(self, *self.play(function.__name__.removeprefix("tb_"), *arguments))
@@ -161,8 +185,10 @@ class _Recorded(Value):
             self._fixed_axes = axes
 
     def size(self, axis: int) -> Any:
-        example = self._example.shape[axis]
-        return Size(self._builder, example, "size", (self._index, axis), False)
+        example = _fixed_size(self._builder._handle, self._example._index, axis)
+        size = Size(self._builder, abs(example), "size", (self._index, axis), False)
+        size.is_counted = example < 0
+        return size
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -183,9 +209,11 @@ class _Recorded(Value):
         return self._example.numpy()
 
     def item(self) -> Any:
-        number = Size(self._builder, self._example.item(), "item", (self._index,), True)
+        number = Size(self._builder, 1, "item", (self._index,), True)
         # At once, since a run expects the values to be fetched in the same order.
-        number.place = self._builder.play("item", self._index)[0]
+        number.is_counted = _is_counted(self._builder._path._handle, self._builder.place_of(number))
+        if not number.is_counted:
+            number.example = self._example.item()
         return number
 
 
@@ -201,6 +229,8 @@ class Recording(Owner):
         self.paths = 0
         self.is_complete = True  # it holds every graph that was built
         self.has_branches = False
+        # Plain values would fetch other things than a replay does, so Python always records.
+        self.reads_data = False
 
     @property
     def serves_all(self) -> bool:
@@ -215,7 +245,8 @@ class Recording(Owner):
 
     def offer(self, recorder: Recorder) -> None:
         """Adds a path that serves many sizes. After any other, the model is saved as variants."""
-        if recorder.is_pinned or self.paths == _MOST_PATHS:
+        self.reads_data |= recorder.has_holds
+        if not self.is_complete or recorder.is_pinned or self.paths == _MOST_PATHS:
             self.is_complete = False
             check(_add(self._handle, None))
         else:

@@ -3,6 +3,9 @@
 A Size computes like the number that it is in the example at hand, and remembers how. It is no int,
 so no code can use that number without telling the recorder: a branch on it becomes a guard, and
 anything else that needs a plain number pins it. The functions here take plain numbers too.
+
+A size that depends on data, such as the length of `x[mask]`, is *counted*. It stays on the device,
+so its example shows only its type, and a branch on it has to wait for the number.
 """
 
 from __future__ import annotations
@@ -27,17 +30,27 @@ def example_of(x: Any) -> Any:
     return x.example if isinstance(x, Size) else x
 
 
+def value_of(x: Any) -> Any:
+    """The same, but fetched if it is counted. An instruction that fetches it must be next."""
+    return x.recorder.read(x) if isinstance(x, Size) and x.is_counted else example_of(x)
+
+
 def _compute(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     sizes = [x for x in operands if isinstance(x, Size)]
-    result = function(*map(example_of, operands))
     if not sizes:
-        return result
+        return function(*operands)
     has_floats = any(isinstance(example_of(x), float) for x in operands)
-    if all(map(_can_record, operands)) and not (has_floats and name in ("//", "%")):
-        return Size(sizes[0].recorder, result, name, operands, any(x.is_data for x in sizes))
-    for size in sizes:
-        size.pin()
-    return result
+    if not all(map(_can_record, operands)) or has_floats and name in ("//", "%"):
+        return function(*(x.pin() if isinstance(x, Size) else x for x in operands))
+    size = Size(sizes[0].recorder, None, name, operands, any(x.is_data for x in sizes))
+    if any(x.is_counted for x in sizes):
+        if not has_floats and name not in ("/", "**", "sqrt"):
+            size.example = type(function(*map(example_of, operands)))(1)
+            size.is_counted = True
+            return size
+        size.recorder.place_of(size)  # which fetches the operands
+    size.example = function(*map(value_of, operands))
+    return size
 
 
 def _operators(name: str, function: Callable[[Any, Any], Any]) -> Any:
@@ -57,11 +70,14 @@ class Size:
         self.recorder, self.example = recorder, example
         self.name, self.operands = name, operands  # of its instruction
         self.is_data = is_data  # it follows from an input's elements
+        self.is_counted = False
         self.place = 0  # of that instruction, once something has needed it
 
     def pin(self) -> Any:
         """The plain number. What is recorded from here on serves only the sizes that give it."""
         self.recorder.is_pinned = True
+        if self.is_counted:
+            return self.recorder.guard(self)
         self.recorder.guard(self == self.example)
         return self.example
 
@@ -86,7 +102,7 @@ class Size:
         return np.array(self.pin(), dtype)
 
     def __repr__(self) -> str:
-        return repr(self.example)
+        return "?" if self.is_counted else repr(self.example)
 
     __add__, __radd__ = _operators("+", operator.add)
     __sub__, __rsub__ = _operators("-", operator.sub)

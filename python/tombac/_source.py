@@ -66,7 +66,7 @@ def add_nodes(
     """Builds on a graph whose inputs are `values`, and offers the path to the recording."""
     builder: Builder
     arguments: list[Tensor]
-    if recording and recording.is_complete:
+    if recording and (recording.is_complete or recording.reads_data):
         builder = Recorder(graph, _REFUSAL)
         arguments = [builder.take_input(i, port.shape or ()) for i, port in enumerate(inputs)]
     else:
@@ -92,7 +92,7 @@ def record(
 ) -> Recording:
     """A recording with the path for inputs of the `example` shapes."""
     recording, (graph, values) = Recording(example), graph_with(inputs, example)
-    # A graph that needs its inputs' elements is recorded by its first run.
+    # A graph that must fetch from its inputs is recorded by its first run.
     with contextlib.suppress(Error):
         add_nodes(graph._handle, values, inputs, outputs, build, recording)
     return recording

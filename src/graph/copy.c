@@ -24,7 +24,7 @@ void tbi_graph_copy_node(tb_graph *to, const tb_graph *from, tb_value value, tb_
     to->label = NULL;
 }
 
-static void copy_all(tb_graph *to, const tb_graph *from, tb_value *value) {
+static void copy_all(tb_graph *to, const tb_graph *from, int count, tb_value *values) {
     tb_value *copies = calloc((size_t)from->nodes.count, sizeof *copies);
     if (!copies) {
         tbi_graph_out_of_memory(to);
@@ -36,22 +36,22 @@ static void copy_all(tb_graph *to, const tb_graph *from, tb_value *value) {
             tbi_graph_copy_node(to, from, v, copies);
     for (int i = 0; i < from->outputs.count; i++)
         tbi_output(to, from->outputs.items[i].name, copies[from->outputs.items[i].value]);
-    if (value)
-        *value = copies[*value];
+    for (int i = 0; i < count; i++)
+        values[i] = copies[values[i]];
     free(copies);
 }
 
 void tbi_graph_copy(tb_graph *to, const tb_graph *from) {
-    copy_all(to, from, NULL);
+    copy_all(to, from, 0, NULL);
 }
 
-tb_graph *tbi_graph_snapshot(const tb_graph *from, tb_value *value) {
+tb_graph *tbi_graph_snapshot(const tb_graph *from, int count, tb_value *values) {
     tb_graph *to = tb_graph_create();
     for (int i = 0; i < from->inputs.count; i++) {
         const tbi_node *node = tbi_node_of(from, from->inputs.items[i].value);
         tbi_input(to, from->inputs.items[i].name, node->dtype, &node->shape);
     }
-    copy_all(to, from, value);
+    copy_all(to, from, count, values);
     for (int i = 0; i < from->ties.count; i++)
         tbi_tie(to, from->ties.items[i]);
     return to;

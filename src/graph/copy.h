@@ -10,7 +10,7 @@ void tbi_graph_copy_from(tb_graph *to, const tb_graph *from);
 void tbi_graph_copy_node(tb_graph *to, const tb_graph *from, tb_value value, tb_value *copies);
 /* Copies every node and output into a graph that holds the same inputs and nothing else. */
 void tbi_graph_copy(tb_graph *to, const tb_graph *from);
-/* A copy that no later change to `from` reaches. `value`, if not NULL, is turned into its copy. */
-tb_graph *tbi_graph_snapshot(const tb_graph *from, tb_value *value);
+/* A copy that no later change to `from` reaches. The `values` are turned into their copies. */
+tb_graph *tbi_graph_snapshot(const tb_graph *from, int count, tb_value *values);
 
 #endif

@@ -42,10 +42,7 @@ tb_status tbi_fault_status(tbi_fault_origin origin, tbi_fault fault) {
                                          : status;
 }
 
-/* Bounds on the elements of an integer or bool value. */
-typedef struct interval {
-    double low, high;
-} interval;
+typedef tbi_interval interval;
 
 /* The analysis keeps no table, so a limit on the nodes that it visits keeps it quick. */
 typedef struct analysis {
@@ -92,6 +89,7 @@ static interval of_binary(const tbi_node *node, interval a, interval b) {
     case OP_MUL: return join(times(a, b.low), times(a, b.high));
     case OP_MINIMUM: return (interval){fmin(a.low, b.low), fmin(a.high, b.high)};
     case OP_MAXIMUM: return (interval){fmax(a.low, b.low), fmax(a.high, b.high)};
+    case OP_FMOD: return a.low >= 0 && b.low > 0 ? (interval){0, b.high - 1} : unknown;
     case OP_REMAINDER: return b.low > 0 ? (interval){0, b.high - 1} : unknown;
     case OP_DIV_TRUNC:
     case OP_DIV_FLOOR:
@@ -106,6 +104,14 @@ static interval of_binary(const tbi_node *node, interval a, interval b) {
 
 static interval bounds_of(analysis *a, tb_value value);
 
+static interval of_reduction(analysis *a, const tbi_node *node) {
+    const int64_t terms = tbi_node_of(a->graph, node->inputs[0])->count / node->count;
+    if (!terms || node->attr.reduce.op == TB_PROD)
+        return limits_of(node->dtype);
+    const interval each = bounds_of(a, node->inputs[0]);
+    return node->attr.reduce.op == TB_SUM ? times(each, (double)terms) : each;
+}
+
 /* As if integers did not wrap. */
 static interval of_node(analysis *a, const tbi_node *node) {
     const tb_value *in = node->inputs;
@@ -119,6 +125,7 @@ static interval of_node(analysis *a, const tbi_node *node) {
     case OP_CHECK:
     case OP_GATHER:
     case OP_SPREAD: return bounds_of(a, in[0]);
+    case OP_REDUCE: return of_reduction(a, node);
     case OP_CONCAT: {
         interval all = bounds_of(a, in[0]);
         for (int i = 1; i < node->input_count; i++)
@@ -144,13 +151,18 @@ static interval bounds_of(analysis *a, tb_value value) {
     /* Past the dtype's limits a result may have wrapped, and past 2^53 doubles are not exact. Only
      * a minimum, a maximum or a mere move keeps a bound beside one that is so far out. */
     bool computes = node->op == OP_ADD || node->op == OP_SUB || node->op == OP_MUL ||
-                    node->op == OP_CAST || node->op == OP_DIV_TRUNC || node->op == OP_DIV_FLOOR;
+                    node->op == OP_CAST || node->op == OP_DIV_TRUNC || node->op == OP_DIV_FLOOR ||
+                    (node->op == OP_REDUCE && node->attr.reduce.op == TB_SUM);
     bool exact = found.low >= fmax(limits.low, -0x1p52) && found.high <= fmin(limits.high, 0x1p52);
     return exact || !computes ? found : limits;
 }
 
+tbi_interval tbi_bounds_of(tb_graph *graph, tb_value value) {
+    return bounds_of(&(analysis){graph, MOST_VISITS}, value);
+}
+
 bool tbi_always_holds(tb_graph *graph, tb_value condition) {
-    return bounds_of(&(analysis){graph, MOST_VISITS}, condition).low >= 1;
+    return tbi_bounds_of(graph, condition).low >= 1;
 }
 
 static bool counts_can_fault(tb_graph *graph, const tbi_node *spread) {
@@ -168,7 +180,7 @@ bool tbi_can_fault(tb_graph *graph, const tbi_node *node) {
         return !tbi_always_holds(graph, node->inputs[1]);
     if (node->op == OP_SPREAD)
         return counts_can_fault(graph, node);
-    interval indices = bounds_of(&(analysis){graph, MOST_VISITS}, node->inputs[1]);
+    interval indices = tbi_bounds_of(graph, node->inputs[1]);
     double extent = (double)extent_of(graph, node);
     return indices.low < -extent || indices.high >= extent;
 }

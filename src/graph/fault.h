@@ -54,6 +54,13 @@ static inline bool tbi_checks_data(tbi_op op) {
 /* False if the graph itself shows that no input can make this CHECK, GATHER, SCATTER or SPREAD
  * fault: its indices are constant, clamped or sorted positions, for example. */
 bool tbi_can_fault(tb_graph *graph, const tbi_node *node);
+
+typedef struct tbi_interval {
+    double low, high;
+} tbi_interval;
+
+/* Bounds that the graph itself shows for the elements of an integer or bool value. */
+tbi_interval tbi_bounds_of(tb_graph *graph, tb_value value);
 /* Whether the graph itself shows that every element of a bool value is true. */
 bool tbi_always_holds(tb_graph *graph, tb_value condition);
 

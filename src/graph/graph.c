@@ -39,6 +39,7 @@ static void forget_nodes(tb_graph *graph, int room) {
     memset(&graph->ties, 0, sizeof graph->ties);
     graph->input_names = graph->output_names = (tbi_name_table){0};
     graph->fold_work = graph->table_entries = 0;
+    graph->counts = NULL;
     graph->label = NULL;
     graph->nodes.items = tbi_arena_take(&graph->arena, (size_t)room * sizeof(tbi_node *));
     if (graph->nodes.items) {
@@ -122,7 +123,7 @@ static int attr_words(const tbi_node *node, const void **words) {
                                : (int)(tbi_attr_bytes(node->op) / sizeof(uint64_t));
 }
 
-static uint64_t form_of(const tbi_node *node) {
+uint64_t tbi_form_of(const tbi_node *node) {
     enum { FACTOR = 0x2545f491 };
     uint64_t hash = (uint64_t)node->op << 8 | node->dtype;
     for (int i = 0; i < node->shape.rank; i++)
@@ -200,7 +201,7 @@ static inline tb_value append(tb_graph *graph, tbi_node *added) {
     bool cheap = constant && !added->impl; /* the reference cannot read packed operands */
     for (int i = 0; i < added->input_count; i++) {
         const tbi_node *input = tbi_node_of(graph, added->inputs[i]);
-        if (input == &tbi_no_node)
+        if (input == &tbi_no_node || input->op == OP_CUT)
             return tbi_graph_fail(graph, TB_ERROR_INTERNAL, "%s lacks operand %d",
                                   tbi_ops[added->op].name, i);
         constant &= input->constant;
@@ -248,7 +249,7 @@ tb_value tbi_add_node(tb_graph *graph, const tbi_node *node) {
     if (graph->status != TB_OK)
         return TB_NO_VALUE;
     const bool returns = node == graph->returning;
-    const uint64_t form = returns ? node->form : form_of(node);
+    const uint64_t form = returns ? node->form : tbi_form_of(node);
     if (graph->hooks.unkeyed)
         return append_copy(graph, node, form);
     if (!make_room(graph))

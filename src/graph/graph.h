@@ -189,6 +189,8 @@ typedef struct tbi_graph_hooks {
     tb_value (*number)(void *user, tb_graph *graph, tb_dtype dtype, tbi_scalar value);
     /* Whether the run overwrites the input of this index with an output of the same shape. */
     bool (*updates_in_place)(void *user, int input);
+    /* How many multiply-adds may go to a count's padding before a fetch pays (counted/sizes.h). */
+    double spare_work;
     void *user;
     /* Equal nodes stay apart until a pass copies them. That suits a one-op call, whose graph is
      * mostly built only to be looked up. */
@@ -215,6 +217,8 @@ struct tb_graph {
     struct tbi_scope *scope;     /* the innermost body that is being built (builder/scope.h) */
     TBI_LIST(tb_value) results;  /* for tb_result */
     tbi_graph_hooks hooks;
+    struct tbi_counts
+        *counts; /* sizes that depend on data (counted/sizes.h); NULL if it has none */
     /* Set by a builder while it knows which values it will still read. It flags each of them. */
     void (*find_awaited)(const void *builder, bool *awaited);
     const void *builder;
@@ -256,6 +260,8 @@ static inline tbi_node tbi_node_start(tbi_op op, tb_dtype dtype, const tbi_shape
     return node;
 }
 
+/* What a node's `form` is set to. */
+uint64_t tbi_form_of(const tbi_node *node);
 /* Whether two nodes have one op, dtype, shape and attributes. */
 bool tbi_forms_equal(const tbi_node *a, const tbi_node *b);
 /* Whether they also have the same inputs. */

@@ -142,6 +142,7 @@ typedef struct tbi_operand_role {
     X(IF, "if", TBI_CONTROL, NULL)                                                    \
     X(PROJECTION, "projection", TBI_CONTROL, NULL)                                    \
     X(VIEW, "view", TBI_VIEW, NULL)                                                   \
+    X(CUT, "cut", TBI_VIEW, NULL)                                                     \
     X(COPY, "copy", TBI_SCALAR, NULL)                                                 \
     X(CAST, "cast", TBI_SCALAR, NULL)                                                 \
     X(WHERE, "where", TBI_SCALAR, NULL)                                               \

@@ -141,8 +141,9 @@ static void find_costs(const cut *c) {
 static bool is_costly(const cut *c, tb_value value) {
     const tbi_node *node = tbi_node_of(c->whole, value);
     const mark *m = mark_of(c, value);
-    return m->last == c->stages->count && node->op != OP_VIEW && !tbi_has_bodies(node) &&
-           node->count && m->cost >= fmax(COSTLY, COSTLY_AN_ELEMENT * (double)node->count);
+    return m->last == c->stages->count && tbi_ops[node->op].op_class != TBI_VIEW &&
+           !tbi_has_bodies(node) && node->count &&
+           m->cost >= fmax(COSTLY, COSTLY_AN_ELEMENT * (double)node->count);
 }
 
 /* Goes back from the awaited values, and keeps the first costly result of this stage on each way.

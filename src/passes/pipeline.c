@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "passes/bodies.h"
+#include "passes/cuts.h"
 #include "passes/fusion.h"
 #include "passes/schedule.h"
 #include "passes/ties.h"
@@ -59,7 +60,12 @@ tb_status tbi_make_plan(const tbi_request *request, const tbi_target *target, tb
     *plan = calloc(1, sizeof **plan);
     if (!*plan)
         return tbi_out_of_memory();
-    tb_status status = fill(request, target, *plan);
+    tbi_request padded;
+    tb_graph *graph = tbi_count_cut_axes(request) ? tbi_without_cuts(request, &padded) : NULL;
+    tb_status status = graph ? tb_graph_status(graph) : TB_OK;
+    if (status == TB_OK)
+        status = fill(graph ? &padded : request, target, *plan);
+    tb_graph_free(graph);
     if (status != TB_OK) {
         tbi_plan_free(*plan);
         *plan = NULL;

@@ -1,8 +1,13 @@
 /* Seeded random graphs, as models (fused, unfused, in other precisions, with open sizes, with
- * outputs that overwrite inputs, and with loops and branches) and as calls.
- * TOMBAC_TEST_GRAPHS says how many, and TOMBAC_TEST_SEED numbers the first. */
+ * outputs that overwrite inputs, and with loops and branches), as calls, and with sizes that depend
+ * on data. TOMBAC_TEST_GRAPHS says how many, and TOMBAC_TEST_SEED numbers the first. */
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "base/ints.h"
+#include "device/device.h"
 #include "graph/reference.h"
+#include "support/counted_graph.h"
 #include "support/guarded.h"
 #include "support/random_graph.h"
 #include "support/tensors.h"
@@ -142,10 +147,112 @@ static void as_calls(void **state) {
     }
 }
 
+typedef struct counted_case {
+    uint64_t seed;
+    bool climbs; /* each count goes on the ladder at once, as if all work were costly */
+} counted_case;
+
+static const int64_t counted_shape[] = {COUNTED_ROWS, COUNTED_COLUMNS};
+
+static tb_status build_counted(void *user, tb_graph *graph, const tb_value *inputs) {
+    const counted_case *c = user;
+    if (c->climbs)
+        graph->hooks.spare_work = 0;
+    tb_value outputs[COUNTED_OUTPUTS];
+    random_counted_graph(graph, c->seed, inputs[0], outputs);
+    for (int i = 0; i < COUNTED_OUTPUTS; i++)
+        tb_output(graph, (char[]){(char)('a' + i), 0}, outputs[i]);
+    return TB_OK;
+}
+
+/* In the first round no element is positive, and in the second all are. */
+static void fill_counted(uint64_t seed, int round, float *elements) {
+    for (int i = 0; i < COUNTED_ROWS * COUNTED_COLUMNS; i++) {
+        const int any = (int)(tbi_hash_bytes((uint64_t[]){seed, round, i}, 24).low % 7) - 3;
+        elements[i] = (float)(round == 0 ? -abs(any) : round == 1 ? 1 + abs(any) % 3 : any);
+    }
+}
+
+/* A plan skips all that only such a value reads, and so its faults. The evaluator does not. */
+static bool has_empty_value(const tb_graph *graph) {
+    for (tb_value v = 1; v < graph->nodes.count; v++)
+        if (!tbi_node_of(graph, v)->count)
+            return true;
+    return false;
+}
+
+/* On a constant input all sizes are plain numbers, and the reference evaluator gives the results.
+ * Says whether those exist. If not, the run must fail too. */
+static bool compare_counted(tb_model *model, uint64_t seed, int round) {
+    float elements[COUNTED_ROWS * COUNTED_COLUMNS];
+    fill_counted(seed, round, elements);
+    tb_graph *exact = tb_graph_create();
+    tb_value values[COUNTED_OUTPUTS];
+    const float *wanted[COUNTED_OUTPUTS];
+    random_counted_graph(exact, seed, tb_constant(exact, TB_F32, 2, counted_shape, elements),
+                         values);
+    for (int i = 0; i < COUNTED_OUTPUTS; i++)
+        wanted[i] = tb_value_fetch(exact, values[i]);
+    tb_tensor *x = ramp(current_device, TB_F32, 0, 0, 2, counted_shape);
+    tb_tensor *results[COUNTED_OUTPUTS] = {NULL};
+    test_assert_ok(tb_tensor_write(x, elements, sizeof elements, NULL));
+    const tb_status status = tb_run(model, 1, &x, COUNTED_OUTPUTS, results, NULL);
+    char name[256];
+    snprintf(name, sizeof name, "graph %d, round %d: %.200s", (int)seed, round,
+             status == TB_OK ? exact->message : tb_last_error());
+    const bool exists = exact->status == TB_OK;
+    if (status == TB_OK ? !exists && !has_empty_value(exact)
+                        : exists || status == TB_ERROR_INTERNAL)
+        fail_msg("%s (the run gave status %d)", name, (int)status);
+    for (int i = 0; exists && i < COUNTED_OUTPUTS; i++) {
+        const tbi_node *node = tbi_node_of(exact, values[i]);
+        if (!tbi_shape_equal(&results[i]->view.shape, &node->shape))
+            fail_msg("%s shape %s, not %s", name, TBI_SHAPE_TEXT(results[i]->view.shape),
+                     TBI_SHAPE_TEXT(node->shape));
+        float *got = malloc((size_t)node->count * sizeof *got + 1);
+        test_assert_ok(tb_tensor_read(results[i], got, (size_t)node->count * sizeof *got, NULL));
+        assert_int_equal(test_compare(name, node, got, wanted[i], EXACT), 0);
+        free(got);
+    }
+    free_tensors(COUNTED_OUTPUTS, results);
+    tb_tensor_free(x);
+    tb_graph_free(exact);
+    return exists;
+}
+
+static void with_counts(void **state) {
+    (void)state;
+    enum { ROUNDS = 4 };
+    const bool all = current_device_is_cpu() || test_setting("TOMBAC_TEST_FULL", 0);
+    const int64_t graphs = all ? test_setting("TOMBAC_TEST_GRAPHS", 1000) / 5 : 1;
+    const tb_port x = {sizeof x, "x", TB_F32, 2, counted_shape, NULL};
+    const tb_port y = {.size = sizeof y, .dtype = TB_F32, .rank = -1};
+    int64_t compared = 0;
+    for (int64_t i = 0; i < graphs; i++) {
+        counted_case c = {(uint64_t)(test_setting("TOMBAC_TEST_SEED", 0) + i), false};
+        c.climbs = c.seed % 3 == 2;
+        const tb_source source = {.size = sizeof source,
+                                  .input_count = 1,
+                                  .output_count = COUNTED_OUTPUTS,
+                                  .inputs = &x,
+                                  .outputs = (tb_port[]){y, y, y},
+                                  .build = build_counted,
+                                  .user = &c};
+        const tb_options options = current_options();
+        tb_model *model;
+        const tb_status status = tb_compile_source(&source, &options, &model);
+        assert_int_not_equal(status, TB_ERROR_INTERNAL);
+        for (int round = 0; round < ROUNDS; round++)
+            compared += compare_counted(model, c.seed, round);
+        tb_model_free(model);
+    }
+    assert_true(2 * compared >= ROUNDS * graphs);
+}
+
 int main(void) {
     const struct CMUnitTest models[] = {
         cmocka_unit_test(as_models), cmocka_unit_test(with_open_sizes), cmocka_unit_test(with_ties),
         cmocka_unit_test(with_loops_and_branches)};
-    const struct CMUnitTest calls[] = {cmocka_unit_test(as_calls)};
-    return cmocka_run_group_tests(models, NULL, NULL) + run_on_each_device(calls, 1);
+    const struct CMUnitTest calls[] = {cmocka_unit_test(as_calls), cmocka_unit_test(with_counts)};
+    return cmocka_run_group_tests(models, NULL, NULL) + run_on_each_device(calls, TBI_COUNT(calls));
 }

@@ -48,6 +48,7 @@ static void every_op_comes_back(void **state) {
     seen[OP_NMS] = seen[OP_ROI] = seen[OP_FFT] = seen[OP_SOLVE] = seen[OP_GROUPED_MATMUL] = true;
     /* test_control.c saves these, and a variable is gone once its loop has been built. */
     seen[OP_LOOP] = seen[OP_IF] = seen[OP_PROJECTION] = seen[OP_VARIABLE] = true;
+    seen[OP_CUT] = true; /* test_counts.py saves it */
     for (tb_value v = 0; v < g->nodes.count; v++)
         seen[tbi_node_of(g, v)->op] = true;
     for (int op = 0; op < OP_LOAD; op++)

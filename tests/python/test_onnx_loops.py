@@ -184,7 +184,7 @@ def either(then, otherwise):
     [
         ("t = Gather(x, at)", "e = Gather(w, none)", True),
         ("t = Gather(x, at)", "e = MatMul(x, w)", False),
-        ("p = NonZero(x)  t = Cast<to = 1>(p)", "p = NonZero(w)  e = Cast<to = 1>(p)", False),
+        ("p = NonZero(x)  t = Cast<to = 1>(p)", "p = NonZero(w)  e = Cast<to = 1>(p)", True),
     ],
     ids=["alike", "of different shapes", "sized by data"],
 )
@@ -255,20 +255,23 @@ def test_memory_for_many_rounds(cli, rounds, size):
 
 
 def test_what_a_size_was_computed_from_is_not_computed_again(device):
-    """Two sizes depend on one product. The outputs read it too, one only from inside a branch."""
+    """A fetch depends on a product. The outputs read that too, one only from inside a branch."""
     branch = graph([node("Neg", ["h"], ["minus"])], [], ["minus"])
     nodes = [
         node("MatMul", ["x", "w"], ["h"]),
         node("ReduceMax", ["h"], ["tops"], axes=[1], keepdims=0),
         node("Greater", ["tops", "two"], ["high"]),
         node("Compress", ["h", "high"], ["rows"], axis=0),
-        node("Greater", ["rows", "one"], ["large"]),
+        node("Pad", ["rows", "amounts"], ["longer"]),  # which needs the true number of rows
+        node("Greater", ["longer", "one"], ["large"]),
         node("NonZero", ["large"], ["places"]),
         node("If", ["yes"], ["y"], then_branch=branch, else_branch=branch),
     ]
     w = np.random.default_rng(0).integers(-1, 2, (256, 64)).astype(np.float32)
     outputs = [port("places", None, INT64), "rows", "y"]
-    content = model(graph(nodes, [port("x", ["n", 256])], outputs, w=w, **NUMBERS))
+    content = model(
+        graph(nodes, [port("x", ["n", 256])], outputs, w=w, amounts=[0, 0, 1, 0], **NUMBERS)
+    )
     compiled = tombac.compile(content.SerializeToString(), device)
     for n, seed in (40, 1), (40, 1), (40, 2), (33, 3), (40, 1):
         x = np.float32(np.random.default_rng(seed).random((n, 256)) < 0.01)

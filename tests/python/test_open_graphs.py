@@ -113,7 +113,7 @@ def test_a_tied_output(device):
 def test_every_op_of_the_builder_can_be_recorded():
     root = Path(__file__).parents[2]
     declared = re.findall(r"TB_API tb_value tb_(\w+)", (root / "include/tombac/ops.h").read_text())
-    played = re.findall(r"X\((\w+),", (root / "src/graph/recording/calls.c").read_text())
+    played = re.findall(r"(?:X|ROW)\((\w+),", (root / "src/graph/recording/calls.c").read_text())
     assert set(declared) - set(played) == {"attention"}  # which is short for tb_attend
 
 

@@ -144,7 +144,7 @@ def test_bad_ranges_are_refused(changes, words):
 
 
 def test_plans_that_depend_on_data_or_on_tuning_have_no_ranges():
-    path = write_model("m.onnx", "(float[n] x) => (int64[1, k] y) { y = NonZero(x) }")
+    path = write_model("m.onnx", "(int64[n] x) => (float[] y) { y = ConstantOfShape(x) }")
     with pytest.raises(tombac.Error, match="depends on the elements of an input"):
         tombac.compile(path, "cuda:sm_80").prepare_ranges(n=range(1, 9))
     with pytest.raises(tombac.Error, match="a tuned model"):

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from tombac import _api
 from tombac._errors import ArgumentError
-from tombac._sizes import Size, Text, example_of
+from tombac._sizes import Size, Text, value_of
 from tombac._tensor import Tensor
 
 Operand: TypeAlias = Tensor | bool | int | float
@@ -20,8 +20,8 @@ def require(
     condition: Any, message: str, *numbers: Any, error: type[Exception] = ArgumentError
 ) -> None:
     """Checks sizes, also in each replay of a recording. A "%s" stands for each of the numbers."""
-    if not example_of(condition):
-        raise error(Text(message, *numbers).decode())
+    if not value_of(condition):
+        raise error(Text(message, *map(value_of, numbers)).decode())
     if isinstance(condition, Size):
         condition.recorder.play("require", condition, Text(message, *numbers))
 

@@ -78,7 +78,7 @@ def take(input: Tensor, index: Tensor, dim: int) -> Tensor:
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Out = None) -> Tensor:
     if index.ndim > 1:
         raise ArgumentError(f"index_select takes a vector of indices, not the shape {index.shape}")
-    return take(input, views.flatten(index), dim)
+    return take(input, views.reshape(index, [-1]), dim)
 
 
 @operation
@@ -103,6 +103,12 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Operand, *, out: Out = 
 @operation
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Out = None) -> Tensor:
     return scatter_with(_api.TB_SUM, input, dim, index, src)
+
+
+@operation
+def nonzero(input: Tensor) -> Tensor:
+    """A row of coordinates for each element that is not zero."""
+    return emit(lib.tb_nonzero, ref(input))
 
 
 @operation

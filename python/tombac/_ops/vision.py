@@ -18,6 +18,7 @@ _MODES = dict.fromkeys(("linear", "bilinear", "trilinear"), _api.TB_LINEAR)
 _MODES |= {"bicubic": _api.TB_CUBIC, "nearest": _api.TB_NEAREST}
 _PADDINGS = {"zeros": _api.TB_PAD_CONSTANT, "border": _api.TB_PAD_EDGE}
 _PADDINGS["reflection"] = _api.TB_PAD_REFLECT
+_ALL = 2**62  # as a limit on boxes
 
 
 def resize(x: Tensor, mode: str, sizes: Any, scales: Any, **flags: bool) -> Tensor:
@@ -120,5 +121,5 @@ def roi_pool(
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     if scores.ndim != 1:
         raise ArgumentError(f"nms takes a vector of scores, not the shape {scores.shape}")
-    kept = emit(lib.tb_nms, ref(boxes), ref(scores), ref(iou_threshold), 0, scores.shape[0], None)
-    return kept[: (kept >= 0).sum().item()]
+    kept = emit(lib.tb_nms, ref(boxes), ref(scores), ref(iou_threshold), 0, _ALL, None)
+    return emit(lib.tb_truncate, ref(kept), ref((kept >= 0).sum()), 0)

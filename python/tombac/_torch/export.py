@@ -138,7 +138,7 @@ def compile_decomposed(
         ties.append(Tie(len(outputs), positions[name], initial, always_passed=name not in buffers))
         outputs.append(replace(named[positions[name]], name=f"{name}.next"))
     program = Program(
-        steps=[fx.to_step(node) for node in calls],
+        steps=[fx.to_step(node) for node in calls if not fx.is_tracing_artifact(node)],
         inputs=[*inputs, *buffers.values()],
         results=[node.name for node in (*results, *updates.values())],
         scalars=scalars,
@@ -146,6 +146,7 @@ def compile_decomposed(
         pairs=pairs,
         conditions=conditions,
         updates=len(updates),
+        reads_data=any(map(fx.reads_data, calls)),
     )
     build = functools.partial(program.build, weights)
     recording = None

@@ -220,6 +220,23 @@ def is_open(example: Any) -> bool:
     return isinstance(example, (torch.Tensor, *SYMBOLIC)) and bool(private.free_symbols(example))
 
 
+def reads_data(node: Any) -> bool:
+    """Whether the size of the node's result, or the path that it takes, depends on data."""
+    is_control = isinstance(node.target, private.HigherOrderOperator)
+    return is_control or bool(node.meta.get("unbacked_bindings"))
+
+
+def is_tracing_artifact(node: Any) -> bool:
+    """torchvision tells tracing that NMS keeps at least two boxes, and export then asserts that."""
+    if rule_name(node.target) != "_assert_scalar" or not isinstance(node.args[0], torch.fx.Node):
+        return False
+    condition = node.args[0]
+    if condition.target is not operator.ge or condition.args[1] != 2:
+        return False
+    size = condition.args[0]
+    return size.target is aten.sym_size.int and "nms" in str(size.args[0].target)
+
+
 def to_step(node: Any) -> Step:
     arguments, keywords = operands(node)
     if in_plan := isinstance(node.target, private.HigherOrderOperator) and _fits_plan(node):

@@ -1,6 +1,7 @@
 """An ATen graph in plain Python objects, which can be replayed on a builder for any shapes."""
 
 import ast
+import collections
 import functools
 import math
 import operator
@@ -77,6 +78,14 @@ def _look_up(values: Mapping[str, Any], x: Any) -> Any:
     if isinstance(x, Ref):
         return values[x.name]
     return [_look_up(values, item) for item in x] if isinstance(x, list | tuple) else x
+
+
+def _leaves(x: Any, kind: type) -> list[Any]:
+    if isinstance(x, Complex):
+        x = x.real, x.imag
+    if isinstance(x, list | tuple):
+        return [leaf for item in x for leaf in _leaves(item, kind)]
+    return [x] if isinstance(x, kind) else []
 
 
 def _note_fixed_axes(result: Any, axes: Any) -> None:
@@ -167,6 +176,7 @@ class Program:
     pairs: Collection[str] = ()  # complex inputs, weights and results, passed as by view_as_real
     conditions: Sequence[str] = ()  # Python expressions that hold for the sizes it is right for
     updates: int = 0  # how many of the last results are the new values of inputs
+    reads_data: bool = False  # a size or a path in it depends on the inputs' elements
 
     def _check_conditions(self, inputs: Mapping[str, Any]) -> None:
         sized = {
@@ -193,6 +203,19 @@ class Program:
         self._check_conditions(bound)
         return bound
 
+    def _last_reads(self) -> Mapping[str, list[str]]:
+        """For each step, the steps whose results nothing reads after it."""
+        readers = {step.name: step.name for step in self.steps if self.reads_data}
+        for step in self.steps if self.reads_data else ():
+            for ref in _leaves([step.arguments, *step.keywords.values()], Ref):
+                if ref.name in readers:
+                    readers[ref.name] = step.name
+        last_reads = collections.defaultdict(list)
+        for name, reader in readers.items():
+            if name not in self.results:
+                last_reads[reader].append(name)
+        return last_reads
+
     def replay(
         self, weights: Mapping[str, Array], builder: Builder, inputs: Mapping[str, Any]
     ) -> list[Any]:
@@ -202,9 +225,13 @@ class Program:
             values[name] = builder._constant(weight, borrow=True)
         with building(builder):
             values |= {name: from_pairs(values[name]) for name in self.pairs if name in values}
+            last_reads = self._last_reads()
             for step in self.steps:
                 builder.label(step.label)
                 values[step.name] = step.apply(values)
+                if self.reads_data:
+                    builder.hold(_leaves(values[step.name], Value))
+                    builder.release(_leaves([values[x] for x in last_reads[step.name]], Value))
             checks = [values[step.name] for step in self.steps if step.rule == "_assert_async"]
             results = [to_pairs(values[n]) if n in self.pairs else values[n] for n in self.results]
             if any(isinstance(x, Complex) for x in results):

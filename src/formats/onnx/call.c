@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "graph/builder/scope.h"
+#include "graph/counted/cuts.h"
 
 void tbi_onnx_fail(const onnx_call *c, tb_status status, const char *format, ...) {
     char cause[512];
@@ -62,6 +63,7 @@ static void *fetch_as(const onnx_call *c, tb_value value, tb_dtype wide, int *co
     tbi_onnx_check(c);
     if (!value)
         return NULL;
+    tbi_settle(c->graph, c->node->type, value);
     const tbi_node *node = tbi_node_of(c->graph, value);
     /* A list has an entry for each axis, or each part of a split. Computing more takes seconds. */
     if (node->count > ONNX_MAX_STEPS && node->count > c->node->output_count)

@@ -49,7 +49,7 @@ static tb_value translate_op(onnx_call *c) {
     c->variant = c->node->op->variant;
     for (int i = 0; i < c->node->output_count; i++)
         output(c, i, TB_NO_VALUE);
-    const tb_value first = c->node->op->translate(c);
+    const tb_value first = tbi_fold_sizes(c->graph, c->node->op->translate(c));
     tbi_onnx_check(c);
     return first;
 }

@@ -78,6 +78,7 @@ static const attribute attributes[] = {
     {OP_PROJECTION, ONE, "index", AT(index), NULL, false},
     {OP_VIEW, PER_AXIS, "strides", AT(view.strides), NULL, false},
     {OP_VIEW, ONE, "offset", AT(view.offset), NULL, false},
+    {OP_CUT, AXES, "axes", AT(reduce.axes), NULL, false},
     {OP_CHECK, TEXT, "fault", 0, NULL, false},
     {OP_PAD, PER_AXIS, "before", AT(pad.before), NULL, false},
     {OP_PAD, ELEMENT, "fill", AT(pad.fill), NULL, false},

@@ -109,7 +109,7 @@ static tb_status write_nodes(writer *w, tb_graph *graph, const uint32_t **result
 /* NOLINTNEXTLINE(misc-no-recursion): likewise */
 static tb_status write_body(writer *w, const tb_graph *body) {
     /* Checking a node may add to its graph, and other threads may be reading this one. */
-    tb_graph *own = tbi_graph_snapshot(body, NULL);
+    tb_graph *own = tbi_graph_snapshot(body, 0, NULL);
     if (TBI_APPEND(&w->root->arena, w->root->bodies, own) != TB_OK) {
         tb_graph_free(own);
         return TB_ERROR_MEMORY;

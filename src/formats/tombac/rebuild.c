@@ -4,6 +4,7 @@
 #include "graph/blocks.h"
 #include "graph/builder/random.h"
 #include "graph/control.h"
+#include "graph/counted/cuts.h"
 #include "graph/detection.h"
 #include "graph/fft.h"
 #include "graph/quantized.h"
@@ -143,6 +144,20 @@ static tb_value view(const rebuilder *r) {
         ok = bounds.least >= 0 && bounds.end <= r->in[0]->count;
     }
     return ok ? tbi_view_of(r->graph, r->value[0], &map) : TB_NO_VALUE;
+}
+
+/* A run checks that the sizes are within their bounds. */
+static tb_value cut(const rebuilder *r) {
+    const tbi_node *node = r->node;
+    bool ok = node->input_count == 1 + __builtin_popcountll((uint64_t)node->attr.reduce.axes);
+    for (int i = 1; i < node->input_count; i++) {
+        const tbi_node *size = tbi_node_of(r->graph, node->inputs[i]);
+        ok &= size->dtype == TB_I64 && !size->shape.rank && !size->constant;
+    }
+    tb_value sizes[TBI_MAX_RANK];
+    if (ok)
+        tbi_cut_sizes(node, sizes);
+    return ok ? tbi_cut_node(r->graph, r->value[0], sizes) : TB_NO_VALUE;
 }
 
 static tb_value pad(const rebuilder *r) {
@@ -477,6 +492,7 @@ static const rule rules[OP_COUNT] = {
     [OP_IF] = {control, 1, INT32_MAX},
     [OP_PROJECTION] = {projection, 1, 1},
     [OP_VIEW] = {view, 1, 1},
+    [OP_CUT] = {cut, 2, 1 + TB_MAX_RANK},
     [OP_COPY] = {scalar, 1, 1},
     [OP_CAST] = {scalar, 1, 1},
     [OP_WHERE] = {scalar, 3, 3},
@@ -517,6 +533,8 @@ tb_status tbi_rebuild_node(tb_graph *graph, const tbi_node *node, tb_value *valu
         r.in[i] = tbi_node_of(graph, r.value[i]);
     }
     bool ok = found.rebuild && within(node->input_count, found.least_inputs, found.most_inputs);
+    for (int i = 0; i < node->input_count; i++)
+        ok &= !tbi_is_cut(graph, node->inputs[i]);
     *value = ok ? found.rebuild(&r) : TB_NO_VALUE;
     TBI_TRY(tb_graph_status(graph));
     const tbi_node *made = tbi_node_of(graph, *value);

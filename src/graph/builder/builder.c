@@ -1,6 +1,7 @@
 #include "graph/builder/builder.h"
 
 #include "base/ints.h"
+#include "graph/counted/ops.h"
 #include "graph/reference.h"
 
 bool tbi_accept_status(tb_graph *graph, const char *name, tb_status status) {
@@ -22,8 +23,10 @@ bool tbi_accept_dtype(tb_graph *graph, const char *name, tb_dtype dtype) {
 const tbi_node *tbi_accept(tb_graph *graph, const char *name, tb_value value) {
     if (!tbi_building(graph))
         return NULL;
+    if (tbi_is_cut(graph, value))
+        tbi_settle(graph, name, value);
     if (tbi_node_of(graph, value) != &tbi_no_node)
-        return tbi_node_of(graph, value);
+        return tbi_building(graph) ? tbi_node_of(graph, value) : NULL;
     if (value > 0 && value < graph->nodes.count)
         tbi_graph_fail(graph, TB_ERROR_ARGUMENT,
                        "%s: a value is used outside its loop or branch; make it a result", name);

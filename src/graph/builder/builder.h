@@ -22,7 +22,7 @@ static inline bool tbi_building(const tb_graph *graph) {
 bool tbi_accept_status(tb_graph *graph, const char *name, tb_status status);
 bool tbi_accept_shape(tb_graph *graph, const char *name, const tbi_shape *shape);
 bool tbi_accept_dtype(tb_graph *graph, const char *name, tb_dtype dtype);
-/* The node of a value of this graph, or NULL. */
+/* The node of a value of this graph, or NULL. It settles a cut (counted/cuts.h). */
 const tbi_node *tbi_accept(tb_graph *graph, const char *name, tb_value value);
 /* The same, but not c64 or fp8. */
 const tbi_node *tbi_accept_real(tb_graph *graph, const char *name, tb_value value);

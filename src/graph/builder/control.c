@@ -3,6 +3,7 @@
 
 #include "graph/builder/scope.h"
 #include "graph/builder/shorthand.h"
+#include "graph/counted/branches.h"
 
 /* One bool or one integer, as a bool or an i64 of rank 0. TB_NO_VALUE stands for `fallback`. */
 static tb_value one_element(tb_graph *g, const char *name, tb_value x, tb_dtype dtype,
@@ -26,7 +27,8 @@ static tbi_scope *open_scope_of(tb_graph *g, const char *name, tbi_op op) {
     return tbi_building(g) ? g->scope : NULL;
 }
 
-/* Tensors in the graph's arena, with room for one more before them; NULL if the graph fails. */
+/* Tensors in the graph's arena, with room for one more before them; NULL if the graph fails. Only a
+ * branch takes cuts as they are. */
 static tb_value *accept_values(tb_graph *g, const char *name, int count, const tb_value *values) {
     if (count < 0 || (count && !values))
         tbi_graph_fail(g, TB_ERROR_ARGUMENT, "%s: the list of values is missing", name);
@@ -35,7 +37,8 @@ static tb_value *accept_values(tb_graph *g, const char *name, int count, const t
         tbi_graph_out_of_memory(g);
     for (int i = 0; own && values && i < count; i++) {
         own[1 + i] = values[i];
-        tbi_accept_tensor(g, name, &own[1 + i]);
+        if (g->scope->op != OP_IF || !tbi_is_cut(g, values[i]))
+            tbi_accept_tensor(g, name, &own[1 + i]);
     }
     return tbi_building(g) ? own + 1 : NULL;
 }
@@ -241,20 +244,23 @@ void tb_if_end(tb_graph *g, int count, const tb_value *values) {
         return;
     if (!scope->first_results || count != scope->result_count)
         tbi_graph_fail(g, TB_ERROR_ARGUMENT, "if_end: tb_if_else must have given as many values");
-    const tb_value *sides[] = {scope->first_results, accept_values(g, "if_end", count, values)};
-    if (!sides[0] || !sides[1])
+    const tb_value *given[] = {scope->first_results, accept_values(g, "if_end", count, values)};
+    if (!given[0] || !given[1])
         return;
-    for (int i = 0; i < count; i++)
+    const tbi_sides joined = tbi_join_sides(g, count, given);
+    const tb_value *sides[] = {joined.values[0], joined.values[1]};
+    for (int i = 0; i < joined.count; i++)
         require_alike(g, "if_end", i, sides[1][i], sides[0][i], "in the first branch");
     g->results.count = 0;
     tbi_scalar holds;
     if (tbi_known_number(g, scope->condition, TB_BOOL, &holds)) {
         g->scope = scope->outer;
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < joined.count; i++)
             add_result(g, sides[!holds.u][i]);
-        return;
+    } else {
+        const tb_value branch = tbi_close_scope(g, joined.count, sides, false, false);
+        for (int i = 0; branch && i < joined.count; i++)
+            add_result(g, tbi_projection(g, branch, i));
     }
-    const tb_value branch = tbi_close_scope(g, count, sides, false, false);
-    for (int i = 0; branch && i < count; i++)
-        add_result(g, tbi_projection(g, branch, i));
+    tbi_cut_results(g, &joined);
 }

@@ -7,6 +7,7 @@
  * spread an infinity or a NaN to outputs that do not depend on it. */
 #include "base/ints.h"
 #include "graph/builder/window.h"
+#include "graph/counted/ops.h"
 
 /* Channels-last operands of one dtype. */
 typedef struct convolution {
@@ -268,8 +269,18 @@ static bool accept_operands(tb_graph *graph, const tb_conv_desc *desc, convoluti
     return tbi_building(graph);
 }
 
+/* Roughly, in multiply-adds. */
+static double work_of_an_input(const tb_graph *graph, tb_value weights) {
+    const tbi_node *node = tbi_node_of(graph, weights);
+    return (double)node->count / (double)tbi_max(node->shape.dims[0], 1);
+}
+
 tb_value tb_conv(tb_graph *graph, tb_value x, tb_value weights, tb_value bias,
                  const tb_conv_desc *desc) {
+    tbi_sizes sizes;
+    if (tbi_is_cut(graph, x) &&
+        tbi_uncut_along(graph, &sizes, TBI_BATCH_AXIS, work_of_an_input(graph, weights), &x))
+        return tbi_cut(graph, tb_conv(graph, x, weights, bias, desc), &sizes);
     tb_conv_desc d;
     convolution c = {.x = x, .weights = weights, .bias = bias};
     if (!tbi_accept_status(graph, "conv", tbi_struct_read(&d, sizeof d, desc, "tb_conv_desc")))

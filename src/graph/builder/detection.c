@@ -3,8 +3,23 @@
 
 #include "graph/builder/shorthand.h"
 
+/* For lists whose length depends on data. The kernels look only at the boxes that exist. */
+static tb_value suppress_padded(tb_graph *g, tb_value boxes, tb_value scores,
+                                tbi_nms_options options) {
+    tbi_sizes lists = sizes_of(g, scores), corners = sizes_of(g, boxes);
+    const int axis = lists.rank - 1;
+    tbi_agree(g, lists.dims[axis], corners.dims[corners.rank - 2]);
+    tbi_uncut_along(g, &corners, tbi_axis_bit(g, boxes, -2), 0, &(tb_value){boxes});
+    tbi_uncut_along(g, &lists, tbi_axis_bit(g, scores, -1), 0, &scores);
+    options.box_count = tbi_size_value(g, lists.dims[axis]);
+    return tbi_suppress(g, tbi_padded(g, boxes), scores, &options);
+}
+
 tb_value tbi_suppress(tb_graph *g, tb_value boxes, tb_value scores,
                       const tbi_nms_options *options) {
+    if ((tbi_is_cut(g, boxes) || tbi_is_cut(g, scores)) && rank_of(g, boxes) > 1 &&
+        rank_of(g, scores))
+        return suppress_padded(g, boxes, scores, *options);
     const tb_value iou_threshold = options->iou_threshold,
                    score_threshold = options->score_threshold;
     int64_t limit = options->limit;
@@ -52,11 +67,32 @@ tb_value tb_nms(tb_graph *g, tb_value boxes, tb_value scores, tb_value iou_thres
     const tb_value sizes = tb_slice(g, both, -1, -1, INT64_MAX, 1);
     if (counts)
         *counts = both ? tb_cast(g, pick(g, sizes, rank_of(g, both) - 1, 0), TB_I64) : TB_NO_VALUE;
-    return tb_cast(g, tb_slice(g, both, -1, 0, -1, 1), TB_I64);
+    tb_value kept = tb_slice(g, both, -1, 0, -1, 1);
+    if (kept && tbi_is_cut(g, scores))
+        kept = tbi_slice_by(g, kept, -1, tbi_fixed(0),
+                            sizes_of(g, scores).dims[rank_of(g, kept) - 1], 1);
+    return tb_cast(g, kept, TB_I64);
+}
+
+/* For boxes whose number depends on data: those of the padding become empty ones, of picture 0. */
+static tbi_sizes uncut_regions(tb_graph *g, tb_value x, tb_value *boxes, tb_value *pictures,
+                               const tbi_roi_options *options) {
+    const tbi_sizes rows = {1, {sizes_of(g, *boxes).dims[0]}};
+    tbi_agree(g, rows.dims[0], sizes_of(g, *pictures).dims[0]);
+    const double bins = (double)dim(g, x, 1) * (double)options->height * (double)options->width;
+    tbi_spend(g, &rows, 2 * bins * TBI_WORK_OF_AN_ELEMENT);
+    *boxes = tbi_padded_with(g, *boxes, -1, (tbi_scalar){0});
+    *pictures = tbi_padded_with(g, *pictures, -1, (tbi_scalar){0});
+    return rows;
 }
 
 static tb_value pool_regions(tb_graph *g, const char *name, tb_value x, tb_value boxes,
                              tb_value pictures, double scale, const tbi_roi_options *options) {
+    if (tbi_is_cut(g, boxes) && tbi_cut_axes(tbi_node_of(g, boxes)) == TBI_BATCH_AXIS &&
+        rank_of(g, pictures) == 1 && rank_of(g, x) == 4) {
+        const tbi_sizes rows = uncut_regions(g, x, &boxes, &pictures, options);
+        return tbi_cut(g, pool_regions(g, name, x, boxes, pictures, scale, options), &rows);
+    }
     if (!tbi_accept_floats(g, name, &x) || !tbi_accept_floats(g, name, &boxes))
         return TB_NO_VALUE;
     const tbi_shape in = shape_of(g, x), bins = TBI_SHAPE(options->height, options->width);

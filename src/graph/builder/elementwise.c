@@ -1,5 +1,6 @@
 /* Elementwise maths. Operands are cast before they are expanded, so that a cast stays small. */
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 #include "graph/fault.h"
 
 /* The dtype that `op` works in when its operands meet in `dtype`, or none. */
@@ -26,6 +27,9 @@ static tb_value on_numbers(tb_graph *graph, tbi_op op, tb_dtype dtype, tb_value 
 }
 
 tb_value tb_unary(tb_graph *graph, tb_unary_op unary, tb_value x) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &x))
+        return tbi_cut(graph, tb_unary(graph, unary, x), &sizes);
     tbi_op op = tbi_op_of_unary(unary);
     if (tbi_building(graph) && op == OP_NONE)
         return TBI_REJECT(graph, "unary: %d is not a tb_unary_op", (int)unary);
@@ -107,6 +111,9 @@ static tb_value as_root(tb_graph *graph, tb_value x, tb_value exponent) {
 }
 
 tb_value tb_binary(tb_graph *graph, tb_binary_op binary, tb_value a, tb_value b) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &a, &b))
+        return tbi_cut(graph, tb_binary(graph, binary, a, b), &sizes);
     tbi_op op = tbi_op_of_binary(binary);
     if (tbi_building(graph) && op == OP_NONE)
         return TBI_REJECT(graph, "binary: %d is not a tb_binary_op", (int)binary);
@@ -121,6 +128,9 @@ tb_value tb_binary(tb_graph *graph, tb_binary_op binary, tb_value a, tb_value b)
 
 static tb_value add_scaled(tb_graph *graph, tb_binary_op binary, tb_value a, tb_value b,
                            tb_value alpha) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &a, &b))
+        return tbi_cut(graph, add_scaled(graph, binary, a, b, alpha), &sizes);
     if (!alpha)
         return tb_binary(graph, binary, a, b);
     tbi_op op = tbi_op_of_binary(binary);
@@ -166,6 +176,9 @@ static bool broadcast_all(tb_graph *graph, const char *name, const tb_value *thr
 }
 
 tb_value tb_where(tb_graph *graph, tb_value condition, tb_value a, tb_value b) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &condition, &a, &b))
+        return tbi_cut(graph, tb_where(graph, condition, a, b), &sizes);
     const tbi_node *test = tbi_accept(graph, "where", condition);
     if (!test || !tbi_accept(graph, "where", a) || !tbi_accept(graph, "where", b))
         return TB_NO_VALUE;
@@ -183,6 +196,9 @@ tb_value tb_where(tb_graph *graph, tb_value condition, tb_value a, tb_value b) {
 }
 
 tb_value tb_clamp(tb_graph *graph, tb_value x, tb_value low, tb_value high) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &x, &low, &high))
+        return tbi_cut(graph, tb_clamp(graph, x, low, high), &sizes);
     tb_value in[] = {x, low, high};
     tb_dtype dtype =
         tbi_accept(graph, "clamp", x) ? tbi_promote(graph, "clamp", 3, in) : TB_DTYPE_NONE;
@@ -198,6 +214,9 @@ tb_value tb_clamp(tb_graph *graph, tb_value x, tb_value low, tb_value high) {
 }
 
 tb_value tb_cast(tb_graph *graph, tb_value x, tb_dtype dtype) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &x))
+        return tbi_cut(graph, tb_cast(graph, x, dtype), &sizes);
     const tbi_node *node = tbi_accept(graph, "cast", x);
     if (!node || !tbi_accept_dtype(graph, "cast", dtype))
         return TB_NO_VALUE;
@@ -208,6 +227,8 @@ tb_value tb_cast(tb_graph *graph, tb_value x, tb_dtype dtype) {
 }
 
 tb_value tb_check(tb_graph *graph, tb_value x, tb_value ok, const char *message) {
+    if (tbi_is_cut(graph, x) || tbi_is_cut(graph, ok))
+        return tbi_counted_check(graph, x, ok, message);
     const tbi_node *node = tbi_accept_real_tensor(graph, "check", &x);
     const tbi_node *test = tbi_accept_tensor(graph, "check", &ok);
     if (!node || !test)

@@ -1,6 +1,7 @@
 /* Ops that make a tensor longer: concat, pad and repeat. */
 #include "base/ints.h"
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 /* Whether the parts have one shape off `axis`; `shape` gets that of the whole. */
 static bool accept_parts(tb_graph *graph, int count, const tb_value *parts, int64_t axis,
@@ -28,6 +29,9 @@ tb_value tb_concat(tb_graph *graph, int count, const tb_value *parts, int axis) 
         return TB_NO_VALUE;
     if (count < 1 || !parts)
         return TBI_REJECT(graph, "concat: there are no parts");
+    for (int i = 0; i < count; i++)
+        if (tbi_is_cut(graph, parts[i]))
+            return tbi_counted_concat(graph, count, parts, axis);
     const tbi_node *first = tbi_accept(graph, "concat", parts[0]);
     int64_t along = axis;
     tbi_shape shape;
@@ -124,6 +128,12 @@ static tb_value pad_from_itself(tb_graph *graph, tb_value x, int axis, int64_t b
 
 tb_value tb_pad(tb_graph *graph, tb_value x, const int64_t *before, const int64_t *after,
                 tb_pad_mode mode, tb_value fill) {
+    int64_t kept = 0;
+    for (int i = 0; before && after && i < tb_value_rank(graph, x); i++)
+        kept |= (int64_t)(!before[i] && !after[i]) << i;
+    tbi_sizes sizes;
+    if (tbi_uncut_along(graph, &sizes, kept, 0, &x))
+        return tbi_cut(graph, tb_pad(graph, x, before, after, mode, fill), &sizes);
     const tbi_node *node = tbi_accept_tensor(graph, "pad", &x);
     if (!node)
         return TB_NO_VALUE;
@@ -151,6 +161,12 @@ tb_value tb_pad(tb_graph *graph, tb_value x, const int64_t *before, const int64_
 }
 
 tb_value tb_repeat(tb_graph *graph, tb_value x, int rank, const int64_t *repeats) {
+    int64_t kept = 0;
+    for (int i = 0; repeats && rank == tb_value_rank(graph, x) && i < rank; i++)
+        kept |= (int64_t)(repeats[i] == 1) << i;
+    tbi_sizes sizes;
+    if (tbi_uncut_along(graph, &sizes, kept, 0, &x))
+        return tbi_cut(graph, tb_repeat(graph, x, rank, repeats), &sizes);
     const tbi_node *node = tbi_accept_tensor(graph, "repeat", &x);
     if (!node || !tbi_accept_status(graph, "repeat", tbi_shape_check(rank, repeats)))
         return TB_NO_VALUE;

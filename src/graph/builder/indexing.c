@@ -1,5 +1,6 @@
 /* Ops that take indices. */
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 /* Checks `x`, `axis` and the indices, which become i32 or i64. Returns the node of `x`. */
 static const tbi_node *accept_indexing(tb_graph *graph, const char *name, tb_value *x,
@@ -23,6 +24,8 @@ static const tbi_node *accept_indexing(tb_graph *graph, const char *name, tb_val
 }
 
 tb_value tb_take(tb_graph *graph, tb_value x, tb_value indices, int axis) {
+    if (tbi_is_cut(graph, x) || tbi_is_cut(graph, indices))
+        return tbi_counted_take(graph, x, indices, axis);
     int64_t along = axis;
     const tbi_node *node = accept_indexing(graph, "take", &x, &indices, &along);
     if (!node)
@@ -55,6 +58,8 @@ static tb_value corner_of(tb_graph *graph, const char *name, tb_value x, const t
 }
 
 tb_value tb_gather(tb_graph *graph, tb_value x, tb_value indices, int axis) {
+    if (tbi_is_cut(graph, x) || tbi_is_cut(graph, indices))
+        return tbi_counted_gather(graph, x, indices, axis);
     int64_t along = axis;
     if (!accept_indexing(graph, "gather", &x, &indices, &along))
         return TB_NO_VALUE;
@@ -80,6 +85,8 @@ static tb_value put_back(tb_graph *graph, tb_value x, tb_value corner) {
 
 tb_value tb_scatter(tb_graph *graph, tb_value x, tb_value indices, tb_value updates, int axis,
                     tb_reduce_op op) {
+    if (tbi_is_cut(graph, x) || tbi_is_cut(graph, indices) || tbi_is_cut(graph, updates))
+        return tbi_counted_scatter(graph, x, indices, updates, axis, op);
     int64_t along = axis;
     const tbi_node *node = accept_indexing(graph, "scatter", &x, &indices, &along);
     if (!node || !tbi_accept(graph, "scatter", updates) ||

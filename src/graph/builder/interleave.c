@@ -1,5 +1,6 @@
 /* repeat_interleave. */
-#include "graph/builder/builder.h"
+#include "graph/builder/shorthand.h"
+#include "graph/fault.h"
 
 static const char name[] = "repeat_interleave";
 
@@ -42,8 +43,36 @@ static bool accept_counts(tb_graph *graph, const tbi_node *counts, const tbi_nod
     return true;
 }
 
+/* Leaves the counts' sum on the device, if the graph shows a bound for it. Else TB_NO_VALUE. */
+static tb_value repeat_under_bound(tb_graph *graph, tb_value x, tb_value counts, int axis) {
+    if (rank_of(graph, counts) != 1 || !tbi_is_integer(dtype_of(graph, counts)) ||
+        tb_value_is_constant(graph, counts) || (x && !tbi_axis_bit(graph, x, axis)) ||
+        (!x && axis != 0 && axis != -1))
+        return TB_NO_VALUE;
+    const tbi_size length = sizes_of(graph, counts).dims[0];
+    const tbi_interval each = tbi_bounds_of(graph, tbi_padded(graph, counts));
+    const double most = each.high * (double)tbi_size_most(graph, length);
+    if (each.low < 0 || most > INT32_MAX)
+        return TB_NO_VALUE;
+    x = x ? x : tbi_arange_to(graph, length);
+    axis = axis_in(graph, axis, rank_of(graph, x));
+    tbi_sizes sizes = sizes_of(graph, x);
+    if (!tbi_size_match(graph, length, sizes.dims[axis]))
+        return TB_NO_VALUE;
+    counts = cast(graph, counts, TB_I64);
+    sizes.dims[axis] = tbi_new_count(graph, reduce_all(graph, TB_SUM, counts), (int64_t)most);
+    tbi_spend(graph, &sizes, TBI_WORK_OF_AN_ELEMENT);
+    return tbi_repeat_to(graph, x, tbi_padded_with(graph, counts, -1, (tbi_scalar){0}), axis,
+                         sizes.dims[axis]);
+}
+
 tb_value tb_repeat_interleave(tb_graph *graph, tb_value x, tb_value counts, int axis,
                               int64_t output_size) {
+    const tb_value bounded = output_size == -1 && tbi_building(graph)
+                                 ? repeat_under_bound(graph, x, counts, axis)
+                                 : TB_NO_VALUE;
+    if (bounded)
+        return bounded;
     const tbi_node *given = tbi_accept(graph, name, counts);
     if (given && !x)
         x = tbi_iota(graph, given->count);

@@ -1,6 +1,7 @@
 /* Inputs, outputs, constants and numbers, and what can be asked of a value. */
 #include "graph/builder/builder.h"
 #include "graph/builder/scope.h"
+#include "graph/counted/ops.h"
 #include "graph/reference.h"
 
 static bool accept_name(tb_graph *graph, const char *kind, const char *name,
@@ -34,7 +35,7 @@ tb_value tb_input(tb_graph *graph, const char *name, tb_dtype dtype, int rank,
 void tb_output(tb_graph *graph, const char *name, tb_value value) {
     if (tbi_building(graph) && graph->scope)
         tbi_graph_fail(graph, TB_ERROR_ARGUMENT, "output: a loop or branch has not been ended");
-    if (tbi_accept(graph, "output", value) &&
+    if ((tbi_is_cut(graph, value) || tbi_accept(graph, "output", value)) &&
         accept_name(graph, "output", name, graph->outputs.items, graph->outputs.count,
                     &graph->output_names))
         tbi_output(graph, name, value);
@@ -120,6 +121,8 @@ int tb_value_rank(const tb_graph *graph, tb_value value) {
 }
 
 const int64_t *tb_value_shape(const tb_graph *graph, tb_value value) {
+    /* Whoever builds the graph is alone with it. */
+    tbi_settle((tb_graph *)graph, "shape", value);
     return graph ? tbi_node_of(graph, value)->shape.dims : NULL;
 }
 
@@ -128,9 +131,10 @@ bool tb_value_is_constant(const tb_graph *graph, tb_value value) {
 }
 
 const void *tb_value_fetch(tb_graph *graph, tb_value value) {
-    const tbi_node *node = tbi_accept(graph, "fetch", value);
-    if (!node)
+    if (!tbi_accept(graph, "fetch", value))
         return NULL;
+    value = tbi_fold_sizes(graph, value);
+    const tbi_node *node = tbi_node_of(graph, value);
     if (node->constant)
         return tbi_reference_fold(graph, value);
     if (!graph->hooks.fetch) {
@@ -150,5 +154,8 @@ const void *tb_value_fetch(tb_graph *graph, tb_value value) {
                                 : tbi_out_of_memory();
     if (status != TB_OK && graph->scope)
         graph->scope->fetch_failed = true;
-    return tbi_accept_status(graph, "fetch", status) ? elements : NULL;
+    if (!tbi_accept_status(graph, "fetch", status))
+        return NULL;
+    tbi_note_fetched(graph, value, elements);
+    return elements;
 }

@@ -1,8 +1,11 @@
 /* Softmax and the normalisations. With halves, only the last node of each is narrow. */
 #include "base/ints.h"
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 tb_value tb_softmax(tb_graph *graph, tb_value x, int axis) {
+    if (tbi_is_cut(graph, x))
+        return tbi_counted_softmax(graph, x, axis, tb_softmax);
     const tbi_node *node = tbi_accept_floats(graph, "softmax", &x);
     int64_t along = axis;
     if (!node || !tbi_accept_axis(graph, "softmax", tbi_max(node->shape.rank, 1), &along))
@@ -12,6 +15,8 @@ tb_value tb_softmax(tb_graph *graph, tb_value x, int axis) {
 }
 
 tb_value tb_log_softmax(tb_graph *graph, tb_value x, int axis) {
+    if (tbi_is_cut(graph, x))
+        return tbi_counted_softmax(graph, x, axis, tb_log_softmax);
     const tbi_node *node = tbi_accept_floats(graph, "log_softmax", &x);
     int64_t along = axis;
     if (!node || !tbi_accept_axis(graph, "log_softmax", tbi_max(node->shape.rank, 1), &along))
@@ -76,6 +81,10 @@ static tb_value parameter(tb_graph *graph, const char *name, const char *role, t
 
 static tb_value trailing_norm(tb_graph *graph, const char *name, tb_value x, tb_value scale,
                               tb_value bias, int64_t axis, centring centre, double epsilon) {
+    tbi_sizes sizes;
+    if (tbi_uncut_along(graph, &sizes, tbi_axis_bit(graph, x, axis) - 1, 0, &x))
+        return tbi_cut(graph, trailing_norm(graph, name, x, scale, bias, axis, centre, epsilon),
+                       &sizes);
     const tbi_node *node = tbi_accept_floats(graph, name, &x);
     if (!node || !tbi_accept_axis(graph, name, node->shape.rank, &axis))
         return TB_NO_VALUE;
@@ -114,6 +123,10 @@ static tb_value per_channel(tb_graph *graph, tb_value vector, const tbi_node *x)
 
 tb_value tb_batch_norm(tb_graph *graph, tb_value x, tb_value mean, tb_value variance,
                        tb_value scale, tb_value bias, double epsilon) {
+    tbi_sizes sizes;
+    if (tbi_uncut_along(graph, &sizes, TBI_BATCH_AXIS, 0, &x))
+        return tbi_cut(graph, tb_batch_norm(graph, x, mean, variance, scale, bias, epsilon),
+                       &sizes);
     const char *name = "batch_norm";
     const tbi_node *node = accept_channels(graph, name, &x);
     if (!node || !tbi_accept(graph, name, mean) || !tbi_accept(graph, name, variance))
@@ -136,6 +149,9 @@ tb_value tb_batch_norm(tb_graph *graph, tb_value x, tb_value mean, tb_value vari
 
 tb_value tb_group_norm(tb_graph *graph, tb_value x, int64_t groups, tb_value scale, tb_value bias,
                        double epsilon) {
+    tbi_sizes sizes;
+    if (tbi_uncut_along(graph, &sizes, TBI_BATCH_AXIS, 0, &x))
+        return tbi_cut(graph, tb_group_norm(graph, x, groups, scale, bias, epsilon), &sizes);
     const char *name = "group_norm";
     const tbi_node *node = accept_channels(graph, name, &x);
     if (!node)

@@ -17,10 +17,15 @@ static tb_value first_in_order(tb_graph *g, const char *name, tb_value x, const 
 }
 
 tb_value tb_argsort(tb_graph *g, tb_value x, int axis, bool descending) {
+    if (tbi_is_cut(g, x) && tbi_axis_bit(g, x, axis))
+        return tbi_topk_to(g, x, sizes_of(g, x).dims[axis_in(g, axis, rank_of(g, x))], axis,
+                           descending);
     return first_in_order(g, "argsort", x, NULL, axis, descending);
 }
 
 tb_value tb_topk(tb_graph *g, tb_value x, int64_t k, int axis, bool descending) {
+    if (tbi_is_cut(g, x))
+        return tbi_topk_to(g, x, tbi_fixed(k), axis, descending);
     return first_in_order(g, "topk", x, &k, axis, descending);
 }
 

@@ -1,6 +1,7 @@
 /* Pooling. */
 #include "graph/builder/shorthand.h"
 #include "graph/builder/window.h"
+#include "graph/counted/ops.h"
 
 /* How many taps of each window lie before position `end`, if it starts at `starts`. */
 static tb_value taps_before(tb_graph *graph, const tbi_window *window, int64_t axis,
@@ -68,6 +69,9 @@ static tb_value places_of_maxima(tb_graph *g, tb_value x, const tbi_window *w) {
 }
 
 tb_value tb_pool(tb_graph *graph, tb_reduce_op op, tb_value x, const tb_pool_desc *desc) {
+    tbi_sizes sizes;
+    if (tbi_uncut_along(graph, &sizes, TBI_BATCH_AXIS, 0, &x))
+        return tbi_cut(graph, tb_pool(graph, op, x, desc), &sizes);
     tb_pool_desc d;
     if (!tbi_accept_status(graph, "pool", tbi_struct_read(&d, sizeof d, desc, "tb_pool_desc")))
         return TB_NO_VALUE;

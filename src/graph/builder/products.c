@@ -3,6 +3,7 @@
 
 #include "graph/attention.h"
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 static tbi_shape batch_of(const tbi_shape *shape) {
     return tbi_shape_of(shape->rank > 2 ? (int)shape->rank - 2 : 0, shape->dims);
@@ -31,6 +32,8 @@ static tb_value expand_batch(tb_graph *graph, const char *name, tb_value x, tbi_
 }
 
 tb_value tb_matmul(tb_graph *graph, tb_value a, tb_value b) {
+    if (tbi_is_cut(graph, a) || tbi_is_cut(graph, b))
+        return tbi_counted_matmul(graph, a, b);
     const tbi_node *left = tbi_accept(graph, "matmul", a), *right = tbi_accept(graph, "matmul", b);
     tb_dtype dtype =
         left && right ? tbi_promote(graph, "matmul", 2, (tb_value[]){a, b}) : TB_DTYPE_NONE;

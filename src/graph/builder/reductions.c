@@ -1,6 +1,7 @@
 /* Reductions and scans. */
 #include "base/ints.h"
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 static const char *const names[] = {
     [TB_SUM] = "sum", [TB_PROD] = "prod",     [TB_MAX] = "max",
@@ -63,6 +64,8 @@ static tb_value reduce_keeping_axes(tb_graph *graph, tb_reduce_op op, tb_value x
 
 tb_value tb_reduce(tb_graph *graph, tb_reduce_op op, tb_value x, int count, const int64_t *axes,
                    bool keep_dims) {
+    if (tbi_is_cut(graph, x))
+        return tbi_counted_reduce(graph, op, x, count, axes, keep_dims);
     if (!tbi_building(graph))
         return TB_NO_VALUE;
     if (op < TB_SUM || op > TB_ARGMIN)
@@ -89,6 +92,9 @@ tb_value tb_reduce(tb_graph *graph, tb_reduce_op op, tb_value x, int count, cons
 }
 
 tb_value tb_scan(tb_graph *graph, tb_reduce_op op, tb_value x, int axis) {
+    tbi_sizes sizes;
+    if (TBI_UNCUT(graph, &sizes, &x)) /* the padding comes after all elements of a line */
+        return tbi_cut(graph, tb_scan(graph, op, x, axis), &sizes);
     const tbi_node *node = tbi_accept_real_tensor(graph, "scan", &x);
     int64_t along = axis;
     if (!node || !tbi_accept_axis(graph, "scan", tbi_max(node->shape.rank, 1), &along))

@@ -151,6 +151,9 @@ static tbi_resized_axis pytorch_axis(const tb_resize_desc *d, int64_t in, int64_
 }
 
 tb_value tb_resize(tb_graph *g, tb_value x, const tb_resize_desc *desc) {
+    tbi_sizes sizes;
+    if (tbi_uncut_along(g, &sizes, TBI_BATCH_AXIS, 0, &x))
+        return tbi_cut(g, tb_resize(g, x, desc), &sizes);
     tb_resize_desc d;
     if (!tbi_accept_status(g, "resize", tbi_struct_read(&d, sizeof d, desc, "tb_resize_desc")) ||
         !tbi_to_channels_last(g, "resize", x, TB_CHANNELS_FIRST))

@@ -10,6 +10,7 @@
 
 #include "base/ints.h"
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 #ifndef SHORTHAND_CONTEXT
 #define SHORTHAND_CONTEXT tb_graph
@@ -18,7 +19,7 @@
 #endif
 typedef SHORTHAND_CONTEXT context;
 
-/* Looking at values */
+/* Looking at values. Asking for a size that depends on data fetches it (counted/cuts.h). */
 
 static inline tb_dtype dtype_of(context *c, tb_value x) {
     return tb_value_dtype(graph_of(c), x);
@@ -28,12 +29,27 @@ static inline int rank_of(context *c, tb_value x) {
     return tb_value_rank(graph_of(c), x);
 }
 
+static inline const tbi_node *settled(context *c, tb_value x) {
+    if (tbi_is_cut(graph_of(c), x))
+        tbi_settle(graph_of(c), "shape", x);
+    return tbi_node_of(graph_of(c), x);
+}
+
 static inline tbi_shape shape_of(context *c, tb_value x) {
-    return tbi_node_of(graph_of(c), x)->shape;
+    return settled(c, x)->shape;
+}
+
+static inline tbi_sizes sizes_of(context *c, tb_value x) {
+    return tbi_sizes_of(graph_of(c), x);
 }
 
 static inline int64_t count_of(context *c, tb_value x) {
-    return tbi_node_of(graph_of(c), x)->count;
+    return settled(c, x)->count;
+}
+
+/* Whether it has no elements, whatever the data. */
+static inline bool is_always_empty(context *c, tb_value x) {
+    return !tbi_node_of(graph_of(c), x)->count;
 }
 
 /* Checks an axis that may be negative, and counts it from the front. */
@@ -45,7 +61,10 @@ static inline int axis_in(context *c, int64_t axis, int64_t rank) {
 }
 
 static inline int64_t dim(context *c, tb_value x, int64_t axis) {
-    return shape_of(c, x).dims[axis_in(c, axis, rank_of(c, x))];
+    const int at = axis_in(c, axis, rank_of(c, x));
+    const tbi_node *node = tbi_node_of(graph_of(c), x);
+    return node->op == OP_CUT ? tbi_size_fetch(graph_of(c), sizes_of(c, x).dims[at])
+                              : node->shape.dims[at];
 }
 
 /* Numbers and arithmetic */
@@ -165,8 +184,12 @@ static inline tb_value expand(context *c, tb_value x, tbi_shape shape) {
     return tb_expand(graph_of(c), x, (int)shape.rank, shape.dims);
 }
 
+static inline tb_value expand_like(context *c, tb_value x, tb_value like) {
+    return tbi_expand_to(graph_of(c), x, sizes_of(c, like));
+}
+
 static inline tb_value flat(context *c, tb_value x) {
-    return reshape(c, x, TBI_SHAPE(count_of(c, x)));
+    return reshape(c, x, TBI_SHAPE(-1));
 }
 
 static inline tb_value scalar(context *c, tb_value x) {
@@ -178,7 +201,7 @@ static inline tb_value slice(context *c, tb_value x, int axis, int64_t start, in
 }
 
 static inline tb_value reverse(context *c, tb_value x, int axis) {
-    return tb_slice(graph_of(c), x, axis, -1, -dim(c, x, axis) - 1, -1);
+    return tb_slice(graph_of(c), x, axis, -1, INT64_MIN, -1);
 }
 
 static inline tb_value join(context *c, tb_value a, tb_value b, int axis) {
@@ -199,7 +222,7 @@ static inline tb_value int_vector(context *c, int64_t count, const int64_t *valu
 static inline tb_value along(context *c, tb_value x, int axis, int rank) {
     tbi_shape shape = {.rank = rank};
     for (int i = 0; i < rank; i++)
-        shape.dims[i] = i == axis ? count_of(c, x) : 1;
+        shape.dims[i] = i == axis ? -1 : 1;
     return reshape(c, x, shape);
 }
 
@@ -209,23 +232,23 @@ static inline tb_value positions(context *c, int64_t count, int axis, int rank) 
 }
 
 static inline tb_value insert_axis(context *c, tb_value x, int axis) {
-    tbi_shape shape = shape_of(c, x);
-    for (int64_t i = shape.rank++; i > axis; i--)
-        shape.dims[i] = shape.dims[i - 1];
-    shape.dims[axis] = 1;
-    return reshape(c, x, shape);
+    tbi_sizes sizes = sizes_of(c, x);
+    for (int i = sizes.rank++; i > axis; i--)
+        sizes.dims[i] = sizes.dims[i - 1];
+    sizes.dims[axis] = tbi_fixed(1);
+    return tbi_reshape_to(graph_of(c), x, sizes);
 }
 
 /* Slice `index` of `axis`, without that axis. */
 static inline tb_value pick(context *c, tb_value x, int axis, int64_t index) {
-    tbi_shape shape = shape_of(c, x);
     if (index >= dim(c, x, axis))
         SHORTHAND_REJECT(c, "a tensor of shape %s is too short along axis %d",
-                         TBI_SHAPE_TEXT(shape), axis);
-    for (int i = axis; i < shape.rank; i++)
-        shape.dims[i] = shape.dims[i + 1];
-    shape.rank--;
-    return reshape(c, slice(c, x, axis, index, 1), shape);
+                         TBI_SHAPE_TEXT(shape_of(c, x)), axis);
+    tbi_sizes sizes = sizes_of(c, x);
+    for (int i = axis; i < sizes.rank; i++)
+        sizes.dims[i] = sizes.dims[i + 1];
+    sizes.rank--;
+    return tbi_reshape_to(graph_of(c), slice(c, x, axis, index, 1), sizes);
 }
 
 static inline tb_value move_axis(context *c, tb_value x, int from, int to) {

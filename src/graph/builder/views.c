@@ -3,6 +3,7 @@
 
 #include "base/ints.h"
 #include "graph/builder/builder.h"
+#include "graph/counted/ops.h"
 
 /* Takes a list of sizes in which some may still be -1. */
 static bool accept_list(tb_graph *graph, const char *name, int rank, const int64_t *items,
@@ -13,7 +14,20 @@ static bool accept_list(tb_graph *graph, const char *name, int rank, const int64
     return true;
 }
 
+/* Whether `x` is a cut, and the list can be taken as its new `sizes`. */
+static bool is_for_cut(tb_graph *graph, tb_value x, int rank, const int64_t *items,
+                       tbi_sizes *sizes) {
+    if (!tbi_is_cut(graph, x) || rank < 0 || rank > TB_MAX_RANK || (rank && !items))
+        return false;
+    for (sizes->rank = 0; sizes->rank < rank; sizes->rank++)
+        sizes->dims[sizes->rank] = tbi_fixed(items[sizes->rank]);
+    return true;
+}
+
 tb_value tb_reshape(tb_graph *graph, tb_value x, int rank, const int64_t *shape) {
+    tbi_sizes sizes;
+    if (is_for_cut(graph, x, rank, shape, &sizes))
+        return tbi_reshape_to(graph, x, sizes);
     const tbi_node *node = tbi_accept_tensor(graph, "reshape", &x);
     tbi_shape to = {0};
     if (!node || !accept_list(graph, "reshape", rank, shape, &to))
@@ -40,6 +54,8 @@ tb_value tb_reshape(tb_graph *graph, tb_value x, int rank, const int64_t *shape)
 }
 
 tb_value tb_permute(tb_graph *graph, tb_value x, int rank, const int64_t *axes) {
+    if (tbi_is_cut(graph, x))
+        return tbi_counted_permute(graph, x, rank, axes);
     const tbi_node *node = tbi_accept_tensor(graph, "permute", &x);
     tbi_shape order = {0};
     if (!node || !accept_list(graph, "permute", rank, axes, &order))
@@ -60,6 +76,9 @@ tb_value tb_permute(tb_graph *graph, tb_value x, int rank, const int64_t *axes) 
 }
 
 tb_value tb_expand(tb_graph *graph, tb_value x, int rank, const int64_t *shape) {
+    tbi_sizes sizes;
+    if (is_for_cut(graph, x, rank, shape, &sizes))
+        return tbi_expand_to(graph, x, sizes);
     const tbi_node *node = tbi_accept_tensor(graph, "expand", &x);
     tbi_shape to = {0};
     if (!node || !accept_list(graph, "expand", rank, shape, &to))
@@ -80,6 +99,8 @@ static int64_t slice_bound(int64_t bound, int64_t size, bool reversed) {
 
 tb_value tb_slice(tb_graph *graph, tb_value x, int axis, int64_t start, int64_t stop,
                   int64_t step) {
+    if (tbi_is_cut(graph, x))
+        return tbi_slice_by(graph, x, axis, tbi_fixed(start), tbi_fixed(stop), step);
     const tbi_node *node = tbi_accept_tensor(graph, "slice", &x);
     int64_t along = axis;
     if (!node || !tbi_accept_axis(graph, "slice", node->shape.rank, &along))

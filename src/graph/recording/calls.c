@@ -192,14 +192,53 @@ static tb_value play_graph_label(const tbi_played *p) {
     }
 BRANCH_CALLS(DEFINE_VOID)
 
+/* These take sizes that depend on data as they are. */
+
+#define S(i) tbi_size_at(p, i, 0)
+
+static tb_value play_int(const tbi_played *p) {
+    return S(0).count ? tbi_size_number(p->graph, S(0)) : tb_int(p->graph, L(0));
+}
+
+static tb_value play_arange(const tbi_played *p) {
+    return tbi_arange_to(p->graph, S(0));
+}
+
+static tb_value play_slice(const tbi_played *p) {
+    const int64_t step = L(4);
+    return tbi_slice_by(p->graph, V(0), I(1), S(2), S(3), step);
+}
+
+static tb_value play_topk(const tbi_played *p) {
+    return tbi_topk_to(p->graph, V(0), S(1), I(2), L(3));
+}
+
+/* False if the list is none that a shape could be. */
+static bool read_sizes(const tbi_played *p, int argument, tbi_sizes *sizes) {
+    sizes->rank = p->arguments[argument].count;
+    for (int i = 0; i < sizes->rank && i < TB_MAX_RANK; i++)
+        sizes->dims[i] = tbi_size_at(p, argument, i);
+    return sizes->rank <= TB_MAX_RANK;
+}
+
+static tb_value play_reshape(const tbi_played *p) {
+    tbi_sizes sizes;
+    return read_sizes(p, 2, &sizes) ? tbi_reshape_to(p->graph, V(0), sizes)
+                                    : tb_reshape(p->graph, V(0), INTEGERS(2));
+}
+
+static tb_value play_expand(const tbi_played *p) {
+    tbi_sizes sizes;
+    return read_sizes(p, 2, &sizes) ? tbi_expand_to(p->graph, V(0), sizes)
+                                    : tb_expand(p->graph, V(0), INTEGERS(2));
+}
+
 // clang-format off
 #define CALLS(X) \
     X(constant, I(0), INTEGERS(2), elements(p)) \
     X(constant_borrow, I(0), INTEGERS(2), elements(p)) \
     X(bool, L(0)) \
-    X(int, L(0)) \
     X(float, F(0)) \
-    X(arange, L(0)) \
     X(loop_begin, V(0), V(1)) \
     X(loop_carry, V(0)) \
     X(loop_end, V(0), VALUES(2)) \
@@ -211,11 +250,8 @@ BRANCH_CALLS(DEFINE_VOID)
     X(where, V(0), V(1), V(2)) \
     X(clamp, V(0), V(1), V(2)) \
     X(cast, V(0), I(1)) \
-    X(check, V(0), V(1), tbi_text_with(p, 2)) \
-    X(reshape, V(0), INTEGERS(2)) \
+    X(check, V(0), V(1), tbi_message_with(p, 2)) \
     X(permute, V(0), INTEGERS(2)) \
-    X(expand, V(0), INTEGERS(2)) \
-    X(slice, V(0), I(1), L(2), L(3), L(4)) \
     X(as_strided, V(0), INTEGERS(2), integers_of(p, 3), L(4)) \
     X(concat, VALUES(1), I(2)) \
     X(pad, V(0), integers_of(p, 1), integers_of(p, 2), I(3), V(4)) \
@@ -227,8 +263,8 @@ BRANCH_CALLS(DEFINE_VOID)
     X(index, V(0), VALUES(2)) \
     X(index_put, V(0), VALUES(2), V(3), I(4)) \
     X(nonzero, V(0)) \
+    X(truncate, V(0), V(1), I(2)) \
     X(argsort, V(0), I(1), L(2)) \
-    X(topk, V(0), L(1), I(2), L(3)) \
     X(searchsorted, V(0), V(1), L(2)) \
     X(reduce, I(0), V(1), INTEGERS(3), L(4)) \
     X(scan, I(0), V(1), I(2)) \
@@ -270,5 +306,10 @@ BRANCH_CALLS(DEFINE_VOID)
 CALLS(DEFINE)
 
 #define ROW(name, ...) {#name, .build = play_##name},
-const tbi_routine tbi_builder_routines[] = {CALLS(ROW) BRANCH_CALLS(ROW) ROW(input, ) ROW(output, )
-                                                ROW(graph_label, ){0}};
+// clang-format off
+const tbi_routine tbi_builder_routines[] = {
+    CALLS(ROW) BRANCH_CALLS(ROW)
+    ROW(input, ) ROW(output, ) ROW(graph_label, )
+    ROW(int, ) ROW(arange, ) ROW(slice, ) ROW(topk, ) ROW(reshape, ) ROW(expand, )
+    {0}};
+// clang-format on

@@ -5,6 +5,10 @@
  * size is computed again just as the recorded code computed it, and the builder checks each call
  * anew.
  *
+ * A size that depends on data stays on the device (graph/counted/sizes.h), until an instruction
+ * needs it as a plain number. `hold` and `release` mark the values that later instructions will
+ * read, which such a fetch then keeps (graph/stages.h).
+ *
  * Where that code branched on a number, a `guard` holds the number that it saw. If another comes
  * up, the run goes on at the guard's `otherwise`, which is the same guard in a path that was
  * recorded later. A path ends with `end`. docs/file-format.md lists the instructions. */
@@ -45,10 +49,14 @@ typedef struct tbi_player {
     tb_graph *graph;
     tbi_arena arena;
     TBI_LIST(struct tbi_result) results;
+    bool has_holds;
 } tbi_player;
 
 /* Gives the value that the instruction has made, if any. */
 tb_value tbi_play(tbi_player *player, const tbi_instruction *instruction);
+/* The integer at this place in the run. If it depends on data it is fetched, so a `guard` or a
+ * `require` of it must follow, for replays to fetch the same. */
+int64_t tbi_player_read(tbi_player *player, int64_t place);
 
 /* Builds the graph. If no path has been recorded for its inputs, this sets `*lacks_path` and gives
  * TB_ERROR_ARGUMENT, but the graph has not failed: it has the nodes that came before that point. */

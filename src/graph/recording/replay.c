@@ -19,7 +19,7 @@ static tbi_result result_at(const tbi_played *p, int64_t place, bool is_value) {
     return (tbi_result){.integer = tbi_malformed(p)};
 }
 
-tbi_result tbi_number_at(const tbi_played *p, int argument, int place) {
+tbi_result tbi_counted_at(const tbi_played *p, int argument, int place) {
     if (place >= p->arguments[argument].count)
         return (tbi_result){0};
     const int64_t *number = p->arguments[argument].words + 2 * (ptrdiff_t)place;
@@ -29,6 +29,18 @@ tbi_result tbi_number_at(const tbi_played *p, int argument, int place) {
     case TBI_REAL: memcpy(&real.real, &number[1], sizeof real.real); return real;
     default: return result_at(p, number[0] == TBI_RESULT ? number[1] : 0, false);
     }
+}
+
+tbi_result tbi_number_at(const tbi_played *p, int argument, int place) {
+    const tbi_result number = tbi_counted_at(p, argument, place);
+    const tbi_size size = {number.integer, number.count};
+    return number.count ? (tbi_result){.integer = tbi_size_fetch(p->graph, size)} : number;
+}
+
+tbi_size tbi_size_at(const tbi_played *p, int argument, int place) {
+    const tbi_result number = tbi_counted_at(p, argument, place);
+    return number.count ? tbi_size_now(p->graph, (tbi_size){number.integer, number.count})
+                        : tbi_fixed(tbi_integer_at(p, argument, place));
 }
 
 int64_t tbi_integer_at(const tbi_played *p, int argument, int place) {
@@ -49,7 +61,7 @@ tb_value tbi_value_at(const tbi_played *p, int argument, int place) {
     return result ? (tb_value)result_at(p, result, true).integer : TB_NO_VALUE;
 }
 
-const char *tbi_text_with(const tbi_played *p, int argument) {
+static const char *filled_text(const tbi_played *p, int argument, bool fetches) {
     tbi_text text = {0};
     const char *rest = p->instruction->data;
     size_t left = p->instruction->bytes;
@@ -58,7 +70,10 @@ const char *tbi_text_with(const tbi_played *p, int argument) {
         if (!gap)
             break;
         tbi_text_add_bytes(&text, rest, (size_t)(gap - rest));
-        tbi_text_printf(&text, "%" PRId64, tbi_integer_at(p, argument, i));
+        if (fetches || !tbi_size_at(p, argument, i).count)
+            tbi_text_printf(&text, "%" PRId64, tbi_integer_at(p, argument, i));
+        else
+            tbi_text_add(&text, "(set by the data)");
         left -= (size_t)(gap + 2 - rest);
         rest = gap + 2;
     }
@@ -68,6 +83,14 @@ const char *tbi_text_with(const tbi_played *p, int argument) {
         tbi_graph_out_of_memory(p->graph);
     tbi_text_free(&text);
     return kept ? kept : "";
+}
+
+const char *tbi_text_with(const tbi_played *p, int argument) {
+    return filled_text(p, argument, true);
+}
+
+const char *tbi_message_with(const tbi_played *p, int argument) {
+    return filled_text(p, argument, false);
 }
 
 static tbi_played start(tbi_player *player, const tbi_instruction *instruction) {
@@ -96,8 +119,27 @@ static tbi_result do_nothing(const tbi_played *p) {
     return (tbi_result){0};
 }
 
-static const tbi_routine path_routines[] = {
-    {"guard", .compute = do_nothing}, {"end", .compute = do_nothing}, {0}};
+static tbi_result add_holds(const tbi_played *p, int change) {
+    for (int i = 0; i < p->arguments[0].count; i++)
+        if (tbi_value_at(p, 0, i))
+            p->player->results.items[tbi_integer_at(p, 0, i) - 1].holds += change;
+    return (tbi_result){0};
+}
+
+static tbi_result hold(const tbi_played *p) {
+    p->player->has_holds = true;
+    return add_holds(p, 1);
+}
+
+static tbi_result release(const tbi_played *p) {
+    return add_holds(p, -1);
+}
+
+static const tbi_routine path_routines[] = {{"guard", .compute = do_nothing},
+                                            {"end", .compute = do_nothing},
+                                            {"hold", .compute = hold},
+                                            {"release", .compute = release},
+                                            {0}};
 static const tbi_routine *const guard = &path_routines[0], *const end = &path_routines[1];
 
 const tbi_routine *tbi_find_routine(const char *name) {
@@ -113,14 +155,39 @@ const char *tbi_routine_name(const tbi_routine *routine) {
     return routine->name;
 }
 
+static void find_awaited(const void *builder, bool *awaited) {
+    const tbi_player *player = builder;
+    for (int i = 0; i < player->results.count; i++)
+        if (player->results.items[i].holds > 0)
+            awaited[player->results.items[i].integer] = true;
+}
+
+/* Lets a fetch see what is held. NULL ends that. */
+static void show_holds(tb_graph *graph, const tbi_player *player) {
+    graph->builder = player;
+    graph->find_awaited = player && player->has_holds ? find_awaited : NULL;
+}
+
+int64_t tbi_player_read(tbi_player *player, int64_t place) {
+    const int64_t words[] = {1, TBI_RESULT, place};
+    const tbi_instruction reading = {guard, TBI_COUNT(words), .words = words};
+    const tbi_played p = start(player, &reading);
+    show_holds(player->graph, player);
+    const int64_t number = tbi_integer_at(&p, 0, 0);
+    show_holds(player->graph, NULL);
+    return number;
+}
+
 tb_value tbi_play(tbi_player *player, const tbi_instruction *instruction) {
     const tbi_played p = start(player, instruction);
     const tbi_routine *routine = instruction->routine;
     if (player->graph->status != TB_OK)
         return TB_NO_VALUE;
+    show_holds(player->graph, player);
     const tbi_result result =
         routine->build ? (tbi_result){.kind = TBI_IS_VALUE, .integer = routine->build(&p)}
                        : routine->compute(&p);
+    show_holds(player->graph, NULL);
     if (TBI_APPEND(&player->arena, player->results, result) != TB_OK)
         return tbi_graph_out_of_memory(player->graph);
     return routine->build ? (tb_value)result.integer : TB_NO_VALUE;
@@ -136,7 +203,10 @@ static tb_status replay(const tbi_recording *recording, tbi_player *player, bool
             return TB_OK;
         if (next->routine == guard) {
             const tbi_played p = start(player, next);
-            if (tbi_integer_at(&p, 0, 0) != tbi_integer_at(&p, 1, 0) && graph->status == TB_OK) {
+            show_holds(graph, player);
+            const bool differs = tbi_integer_at(&p, 0, 0) != tbi_integer_at(&p, 1, 0);
+            show_holds(graph, NULL);
+            if (differs && graph->status == TB_OK) {
                 if ((*lacks_path = next->otherwise <= at))
                     return tbi_fail(TB_ERROR_ARGUMENT, "%s", tbi_text_with(&p, 2));
                 at = next->otherwise;

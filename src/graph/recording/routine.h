@@ -3,12 +3,15 @@
 #ifndef TOMBAC_GRAPH_RECORDING_ROUTINE_H
 #define TOMBAC_GRAPH_RECORDING_ROUTINE_H
 
+#include "graph/counted/ops.h"
 #include "graph/recording/recording.h"
 
 typedef struct tbi_result {
     enum { TBI_IS_INTEGER, TBI_IS_REAL, TBI_IS_VALUE } kind;
     int64_t integer; /* or the value */
     double real;
+    int count; /* an integer that depends on data is `integer` times this count (tbi_size) */
+    int holds; /* of a value: `hold`s that no `release` has ended */
 } tbi_result;
 
 enum { TBI_MOST_ARGUMENTS = 12 };
@@ -33,7 +36,10 @@ typedef struct tbi_routine {
 /* Each ends with a routine that has no name. */
 extern const tbi_routine tbi_builder_routines[], tbi_size_routines[];
 
-/* Item `place` of an argument; zero if it has fewer. */
+/* Item `place` of an argument; zero if it has fewer. The first two leave a count on the device, and
+ * the others fetch it. */
+tbi_result tbi_counted_at(const tbi_played *p, int argument, int place);
+tbi_size tbi_size_at(const tbi_played *p, int argument, int place);
 tbi_result tbi_number_at(const tbi_played *p, int argument, int place);
 int64_t tbi_integer_at(const tbi_played *p, int argument, int place);
 double tbi_real_at(const tbi_played *p, int argument, int place);
@@ -41,6 +47,8 @@ double tbi_real_at(const tbi_played *p, int argument, int place);
 tb_value tbi_value_at(const tbi_played *p, int argument, int place);
 /* The instruction's text, with the numbers of an argument in the place of each "%s". */
 const char *tbi_text_with(const tbi_played *p, int argument);
+/* The same for a message that a run is unlikely to need, and so is worth no fetch. */
+const char *tbi_message_with(const tbi_played *p, int argument);
 /* Fails the graph for an instruction that no recorder writes. */
 tb_value tbi_malformed(const tbi_played *p);
 

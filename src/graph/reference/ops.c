@@ -36,6 +36,21 @@ static int64_t combine_run(int64_t op, int64_t total, const char *first, int64_t
     return total;
 }
 
+/* At the bounds of its sizes, with zeros for padding. */
+static void compute_cut(const tbi_reference_task *task) {
+    const tbi_node *node = task->node;
+    for (int64_t i = 0; i < node->count; i++) {
+        bool is_used = true;
+        int64_t rest = i;
+        for (int64_t axis = node->shape.rank - 1, size = node->input_count; axis >= 0; axis--) {
+            if (node->attr.reduce.axes >> axis & 1)
+                is_used &= rest % node->shape.dims[axis] < get(&task->in[--size], 0).i;
+            rest /= node->shape.dims[axis];
+        }
+        put(task, i, is_used ? get(&task->in[0], i) : (tbi_scalar){0});
+    }
+}
+
 static void compute_reduce(const tbi_reference_task *task) {
     const tbi_node *node = task->node, *x = task->in[0].node;
     tbi_view kept = tbi_view_dense(&x->shape), reduced = kept;
@@ -456,6 +471,7 @@ static void compute_attention(const tbi_reference_task *task) {
 static void run_task(const tbi_reference_task *task) {
     switch (task->node->op) {
     case OP_PAD: compute_pad(task); break;
+    case OP_CUT: compute_cut(task); break;
     case OP_GATHER: compute_gather(task); break;
     case OP_REDUCE: compute_reduce(task); break;
     case OP_CONCAT: compute_concat(task); break;

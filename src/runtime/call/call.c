@@ -6,6 +6,7 @@
 
 #include "base/deadline.h"
 #include "graph/copy.h"
+#include "graph/counted/cuts.h"
 #include "graph/reference.h"
 #include "runtime/call/cache.h"
 #include "runtime/run/operand.h"
@@ -71,7 +72,7 @@ static tb_status reads_tensors(tb_graph *graph, tb_value value, bool *reads) {
 
 static tb_status compute_on_device(const call *c, tb_value value, tb_tensor **result) {
     /* The cache gets a copy, since other threads read its graphs while this one goes on growing. */
-    tb_graph *copy = tbi_graph_snapshot(c->graph, &value);
+    tb_graph *copy = tbi_graph_snapshot(c->graph, 1, &value);
     const tbi_node *node = tbi_node_of(copy, value);
     tbi_view dense = tbi_view_dense(&node->shape);
     tbi_program *program = NULL;
@@ -131,8 +132,11 @@ tb_graph *tb_call_begin(tb_stream *stream) {
         graph = replace_graph(graph);
     *c = (call){graph, true, stream, .device = stream ? tbi_stream_device(stream) : NULL};
     if (graph->status == TB_OK)
-        graph->hooks =
-            (tbi_graph_hooks){.fetch = fetch, .number = add_number, .user = c, .unkeyed = true};
+        graph->hooks = (tbi_graph_hooks){.fetch = fetch,
+                                         .number = add_number,
+                                         .spare_work = TBI_SPARE_WORK_ON_CPU,
+                                         .user = c,
+                                         .unkeyed = true};
     return graph;
 }
 
@@ -182,6 +186,8 @@ static int category_of(tb_dtype dtype) {
 }
 
 static tb_status fit_to_out(call *c, const tb_tensor *out, tb_value *value) {
+    tbi_settle(c->graph, "out", *value);
+    TBI_TRY(tb_graph_status(c->graph));
     const tbi_node *node = tbi_node_of(c->graph, *value);
     TBI_TRY(take_device(c, out));
     TBI_TRY(tbi_operand_check_shape(out, &node->shape));

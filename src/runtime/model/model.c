@@ -54,7 +54,10 @@ static tb_status start(tb_model *model) {
         port->dtype = known->dtype;
         port->dim_names = port->rank == shape->rank ? port->dim_names : NULL;
         port->rank = (int)shape->rank;
-        port->shape = tbi_arena_copy(&model->arena, shape->dims, sizeof shape->dims);
+        int64_t *dims = TBI_NEW(&model->arena, int64_t, TB_MAX_RANK);
+        for (int k = 0; dims && k < shape->rank; k++)
+            dims[k] = known->cut_axes >> k & 1 ? -1 : shape->dims[k];
+        port->shape = dims;
     }
     model->engine.strips = !program;
     model->engine.target.many_shapes = !program && tbi_engine_on_cpu(&model->engine);

@@ -55,9 +55,9 @@ static bool has_inputs(const entry *e, const tbi_plan_key *key) {
 
 static bool has_outputs(const tbi_program *program, const tb_device *device,
                         tb_tensor *const *outputs) {
-    for (int i = 0; i < program->output_count; i++)
-        if (!has_view(device, outputs ? outputs[i] : NULL,
-                      &program->ports[program->input_count + i].view))
+    const tbi_program_port *ports = &program->ports[program->input_count];
+    for (int i = 0; i < program->output_count - program->has_cuts; i++)
+        if (!ports[i].cut_axes && !has_view(device, outputs ? outputs[i] : NULL, &ports[i].view))
             return false;
     return true;
 }

@@ -119,6 +119,9 @@ static tb_status select_program(model_run *r, tbi_program **program) {
         tbi_program_release(*program);
         TBI_TRY(tbi_model_select(r->model, &r->query, program));
     }
+    for (int i = 0; i < r->output_count; i++)
+        if ((*program)->ports[(*program)->input_count + i].cut_axes)
+            r->targets[i] = NULL;
     return TB_OK;
 }
 
@@ -133,7 +136,8 @@ static tb_status check_fit(const model_run *r, int output, const tbi_program_por
                         "it has shape %s and feeds an input of shape %s, so the state cannot have "
                         "a fixed capacity",
                         TBI_SHAPE_TEXT(port->view.shape), TBI_SHAPE_TEXT(tensor->view.shape));
-    return tensor && fed < 0 ? tbi_operand_check_shape(tensor, &port->view.shape) : TB_OK;
+    return tensor && fed < 0 && !port->cut_axes ? tbi_operand_check_shape(tensor, &port->view.shape)
+                                                : TB_OK;
 }
 
 static tb_status run_program(const model_run *r, tbi_program *program) {
@@ -145,6 +149,11 @@ static tb_status run_program(const model_run *r, tbi_program *program) {
                    .began_updates = r->feedback ? &r->feedback->began_updates : NULL};
     TBI_TRY(tbi_kept_feed(r->query.kept, program, r->input_count, r->query.inputs, &run.inputs));
     TBI_TRY(tbi_run_with_new_outputs(program, run, r->targets));
+    for (int i = 0; program->has_cuts && i < r->output_count; i++)
+        if (r->destinations[i].tensor && r->targets[i])
+            TBI_TRY(tbi_port_context(
+                tbi_operand_check_shape(r->destinations[i].tensor, &r->targets[i]->view.shape),
+                "output", r->model->outputs, i));
     for (int i = 0; i < r->output_count; i++) {
         tb_tensor *wanted = r->destinations[i].tensor;
         if (wanted && r->targets[i] && wanted != r->targets[i])

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/modes.h"
+#include "graph/counted/cuts.h"
 #include "runtime/model/probe.h"
 #include "runtime/model/recipe.h"
 #include "runtime/run/operand.h"
@@ -15,8 +16,10 @@ typedef struct search {
     tbi_stages stages;
     tbi_kept kept;
     bool lacks_values;
-    tbi_text fetched;         /* the elements that the source has been given */
-    const tbi_recipe *recipe; /* if set, they come from this, and no probe runs */
+    bool has_waited;          /* for the compiler, and only for open kernels */
+    tbi_fetched fetched;      /* what the source has been given */
+    const tbi_recipe *recipe; /* if set, that comes from this, and no probe runs */
+    tbi_survey *survey;       /* if set, it gets the stages, and no probe is made */
 } search;
 
 /* Of which optional inputs are fed, and which outputs are tied. */
@@ -62,9 +65,22 @@ static tb_status follow_probe(search *s, tbi_cached probe, void *elements, size_
     return status;
 }
 
+/* Other runs will fetch other sizes, whatever the shapes of their inputs are. */
+static bool follows_sizes(const search *s) {
+    const tbi_engine *engine = &s->model->engine;
+    return s->fetched.sizes.count && !tbi_engine_on_cpu(engine) && !engine->target.tune;
+}
+
+static tbi_openness usual_openness(const search *s) {
+    return follows_sizes(s) ? TBI_OPEN_SIDES
+                            : tbi_source_openness(&s->model->source, &s->model->engine.target);
+}
+
 static tb_status choose_openness(const search *s, tbi_openness *open) {
     tb_model *model = s->model;
-    *open = tbi_source_openness(&model->source, &model->engine.target);
+    *open = usual_openness(s);
+    if (follows_sizes(s))
+        return TB_OK;
     bool exact = s->query->exact;
     if (*open != TBI_EXACT)
         TBI_TRY(tbi_shape_history_decide(&model->history, model->source.input_count, s->key.inputs,
@@ -101,7 +117,7 @@ tb_status tbi_request_outputs(tb_graph *graph, const tbi_plan_key *tensors, cons
                        : tbi_view_dense(&tbi_node_of(graph, graph->inputs.items[i].value)->shape);
     for (int i = 0; i < count; i++) {
         values[i] = graph->outputs.items[i].value;
-        views[inputs + i] = tensors->outputs && tensors->outputs[i]
+        views[inputs + i] = tensors->outputs && tensors->outputs[i] && !tbi_is_cut(graph, values[i])
                                 ? tbi_operand_view(tensors->device, tensors->outputs[i])
                                 : tbi_view_dense(&tbi_node_of(graph, values[i])->shape);
     }
@@ -112,7 +128,7 @@ tb_status tbi_request_outputs(tb_graph *graph, const tbi_plan_key *tensors, cons
 }
 
 /* `outputs` has a tensor or NULL for each output of the graph, or is NULL. */
-static tb_status make_program(const search *s, tb_graph *graph, tb_tensor *const *outputs,
+static tb_status make_program(search *s, tb_graph *graph, tb_tensor *const *outputs,
                               const int *ties, tbi_program **program) {
     tbi_request request = {0};
     TBI_TRY(choose_openness(s, &request.open));
@@ -124,13 +140,15 @@ static tb_status make_program(const search *s, tb_graph *graph, tb_tensor *const
     if (status == TB_OK)
         status = tbi_program_create(&s->model->engine, &request, program);
     free(views);
+    s->has_waited |= status == TB_OK && (*program)->waited_for_range;
     return status;
 }
 
 static tb_status add_to_cache(search *s, tbi_cached cached) {
     if (cached.program && s->model->engine.strips)
         TBI_TRY(tbi_program_strip(cached.program));
-    if (!cached.probe && !(cached.recipe = tbi_recipe_create(s->model, s->query, &s->fetched)))
+    if (!cached.probe &&
+        !(cached.recipe = tbi_recipe_create(s->model, s->query, &s->fetched.elements)))
         return tbi_out_of_memory();
     return tbi_plan_cache_add(&s->model->cache, &s->key, cached);
 }
@@ -166,14 +184,44 @@ static tb_status find_probe(search *s, tb_graph *stage, const tbi_handover *hand
     return status;
 }
 
-/* In place of following the probe, which it releases. */
-static tb_status follow_recipe(search *s, tbi_cached probe, void *elements, size_t bytes) {
-    tbi_program_release(probe.program);
-    if (s->fetched.length + bytes > s->recipe->fetched_bytes)
+static tb_status follow_recipe(search *s, void *elements, size_t bytes) {
+    const size_t given = s->fetched.elements.length;
+    if (given + bytes > s->recipe->fetched_bytes)
         return tbi_source_differs();
-    memcpy(elements, s->recipe->fetched + s->fetched.length, bytes);
+    memcpy(elements, s->recipe->fetched + given, bytes);
     s->key.fetched = tbi_hash_more(s->key.fetched, elements, bytes);
     return TB_OK;
+}
+
+/* Takes over `stage`, which is NULL for an input. */
+static tb_status find_elements(search *s, const tbi_node *node, tb_graph *stage,
+                               const tbi_handover *handover, void *elements, size_t bytes) {
+    if (s->survey) {
+        TBI_TRY(stage ? tbi_survey_add(s->survey, (tbi_surveyed){stage, usual_openness(s), true})
+                      : TB_OK);
+        return follow_recipe(s, elements, bytes);
+    }
+    tbi_cached probe = {.probe = true, .input = stage ? 0 : (int)node->attr.index};
+    const tb_status status = find_probe(s, stage, handover, &probe);
+    tb_graph_free(stage);
+    TBI_TRY(status);
+    if (!s->recipe)
+        return follow_probe(s, probe, elements, bytes);
+    tbi_program_release(probe.program);
+    return follow_recipe(s, elements, bytes);
+}
+
+/* Conditions come as 0 or 1, so any greater number that was computed may be a size. */
+static tb_status note_fetched(search *s, const tbi_node *node, const void *elements, size_t bytes) {
+    tbi_fetched *f = &s->fetched;
+    const bool is_list =
+        node->op != OP_INPUT && node->dtype == TB_I64 && node->count <= TBI_MAX_RANK;
+    for (int64_t i = 0; is_list && i < node->count; i++)
+        if (tbi_scalar_load(TB_I64, elements, i).i > 1)
+            TBI_TRY(TBI_APPEND(&s->stages.arena, f->sizes,
+                               f->elements.length + (size_t)i * sizeof(int64_t)));
+    tbi_text_add_bytes(&f->elements, elements, bytes);
+    return tbi_memory_status(!f->elements.failed);
 }
 
 static tb_status fetch(void *user, tb_graph *graph, tb_value value, void *elements) {
@@ -185,21 +233,13 @@ static tb_status fetch(void *user, tb_graph *graph, tb_value value, void *elemen
         s->lacks_values = true;
         return tbi_fail(TB_ERROR_ARGUMENT, "the graph depends on the inputs' elements");
     }
-    tbi_cached probe = {.probe = true};
     tbi_handover handover;
-    tb_graph *stage = NULL;
     /* The stage is cut also for a probe that is cached, since the next ones build on it. */
-    if (node->op == OP_INPUT)
-        probe.input = (int)node->attr.index;
-    else
-        stage = tbi_next_stage(&s->stages, graph, value, &handover);
-    tb_status status = find_probe(s, stage, &handover, &probe);
-    tb_graph_free(stage);
-    TBI_TRY(status);
+    tb_graph *stage =
+        node->op == OP_INPUT ? NULL : tbi_next_stage(&s->stages, graph, value, &handover);
     const size_t bytes = (size_t)node->count * tb_dtype_size(node->dtype);
-    TBI_TRY((s->recipe ? follow_recipe : follow_probe)(s, probe, elements, bytes));
-    tbi_text_add_bytes(&s->fetched, elements, bytes);
-    return s->fetched.failed ? tbi_out_of_memory() : TB_OK;
+    TBI_TRY(find_elements(s, node, stage, &handover, elements, bytes));
+    return note_fetched(s, node, elements, bytes);
 }
 
 static bool updates_in_place(void *user, int input) {
@@ -223,9 +263,18 @@ static tb_status build_graph(search *s, tb_graph *graph) {
         inputs[port] =
             tbi_input(graph, source->inputs[port].name, input->dtype, &input->view.shape);
     }
-    graph->hooks =
-        (tbi_graph_hooks){.fetch = fetch, .updates_in_place = updates_in_place, .user = s};
+    graph->hooks = (tbi_graph_hooks){.fetch = fetch,
+                                     .updates_in_place = updates_in_place,
+                                     .spare_work = tbi_engine_on_cpu(&s->model->engine)
+                                                       ? TBI_SPARE_WORK_ON_CPU
+                                                       : TBI_SPARE_WORK_ON_GPU,
+                                     .user = s};
     tb_status status = source->build(source->user, graph, inputs);
+    /* Whether an output fits the input that it is tied to goes by its true shape. */
+    const bool has_ties = s->query->ties && graph->outputs.count == source->output_count;
+    for (int i = 0; status == TB_OK && has_ties && i < graph->outputs.count; i++)
+        if (s->query->ties[i] >= 0)
+            tbi_settle(graph, "tied output", graph->outputs.items[i].value);
     graph->hooks = (tbi_graph_hooks){0};
     TBI_TRY(status);
     TBI_TRY(tb_graph_status(graph));
@@ -243,7 +292,7 @@ static void end_search(search *s) {
         tbi_kept_free(&s->kept);
     }
     tbi_arena_free(&s->stages.arena);
-    tbi_text_free(&s->fetched);
+    tbi_text_free(&s->fetched.elements);
 }
 
 static tb_status ask_source(search *s, tb_graph **graph) {
@@ -265,6 +314,21 @@ tb_status tbi_model_build(tb_model *model, const tbi_query *query, tb_graph **gr
     return status;
 }
 
+tb_status tbi_model_rehearse(tbi_survey *survey, const tbi_recipe *recipe, tb_graph **whole,
+                             tbi_surveyed *last) {
+    search s = start_search(survey->model, &recipe->query);
+    s.recipe = recipe;
+    s.survey = survey;
+    const tb_status status = ask_source(&s, whole);
+    if (*whole) {
+        tbi_handover handover;
+        tb_graph *stage = tbi_last_stage(&s.stages, *whole, &handover);
+        *last = (tbi_surveyed){stage ? stage : tbi_graph_retain(*whole), usual_openness(&s), false};
+    }
+    end_search(&s);
+    return status;
+}
+
 /* `handover` is NULL unless the graph is the last of several stages. */
 static tb_status compile_outputs(search *s, tb_graph *graph, const tbi_handover *handover,
                                  tbi_program **program) {
@@ -272,7 +336,7 @@ static tb_status compile_outputs(search *s, tb_graph *graph, const tbi_handover 
     tb_tensor *const *outputs = s->query->outputs;
     for (int i = 0; i < graph->outputs.count; i++) {
         const tbi_shape *shape = &tbi_node_of(graph, graph->outputs.items[i].value)->shape;
-        if (outputs && outputs[i])
+        if (outputs && outputs[i] && !tbi_is_cut(graph, graph->outputs.items[i].value))
             TBI_TRY(tbi_port_context(tbi_operand_check_shape(outputs[i], shape), "output",
                                      s->model->outputs, i));
     }
@@ -317,8 +381,8 @@ static tb_status make(search s, tbi_program **program) {
         status = compile_outputs(&s, stage ? stage : graph, stage ? &handover : NULL, program);
         tb_graph_free(stage);
     }
-    if (graph && status == TB_OK && (*program)->waited_for_range &&
-        (status = tbi_model_note_wait(s.model, s.query, graph)) != TB_OK) {
+    if (graph && status == TB_OK && s.has_waited &&
+        (status = tbi_model_note_wait(s.model, s.query, &s.fetched, graph)) != TB_OK) {
         tbi_program_release(*program);
         *program = NULL;
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "graph/copy.h"
+#include "graph/counted/cuts.h"
 #include "graph/recording/recording.h"
 #include "runtime/model/model.h"
 
@@ -22,11 +23,14 @@ static const tb_port *describe_ports(tb_graph *graph, int count, const tbi_graph
     tb_port *described = TBI_NEW(&graph->arena, tb_port, count);
     for (int i = 0; described && i < count; i++) {
         const tbi_node *node = tbi_node_of(graph, ports[i].value);
+        int64_t *shape = TBI_NEW(&graph->arena, int64_t, TB_MAX_RANK);
+        for (int k = 0; shape && k < node->shape.rank; k++)
+            shape[k] = tbi_cut_axes(node) >> k & 1 ? -1 : node->shape.dims[k];
         described[i] = (tb_port){.size = sizeof(tb_port),
                                  .name = ports[i].name,
                                  .dtype = node->dtype,
                                  .rank = (int)node->shape.rank,
-                                 .shape = node->shape.dims};
+                                 .shape = shape};
     }
     return described;
 }
@@ -60,7 +64,7 @@ tb_status tb_compile(const tb_graph *graph, const tb_options *options, tb_model 
     if (graph->hooks.number)
         return tbi_fail(TB_ERROR_ARGUMENT, "the graph of a one-op call cannot become a model");
     tbi_model_source source;
-    TBI_TRY(tbi_graph_source(tbi_graph_snapshot(graph, NULL), &source));
+    TBI_TRY(tbi_graph_source(tbi_graph_snapshot(graph, 0, NULL), &source));
     return tbi_model_from_source(&source, options, model);
 }
 
@@ -106,11 +110,13 @@ static tb_status fetch_once(void *user, tb_graph *graph, tb_value value, void *e
 static tb_status replay_or_build(void *user, tb_graph *graph, const tb_value *inputs) {
     const caller *c = user;
     fetcher f = {.runtime = graph->hooks};
-    graph->hooks = (tbi_graph_hooks){.fetch = fetch_once, .user = &f};
+    graph->hooks =
+        (tbi_graph_hooks){.fetch = fetch_once, .spare_work = f.runtime.spare_work, .user = &f};
     bool lacks_path;
     tb_status status = tbi_replay(c->recording, graph, &lacks_path);
     if (lacks_path && c->source.build) {
         tb_graph_label(graph, NULL);
+        tbi_forget_counts(graph);
         status = build(user, graph, inputs);
     }
     graph->hooks = f.runtime;

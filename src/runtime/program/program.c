@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "base/modes.h"
+#include "graph/counted/cuts.h"
+#include "passes/cuts.h"
 #include "runtime/run/step.h"
 #include "runtime/tune/tune.h"
 
@@ -23,12 +25,18 @@ static void use_regions(tbi_program *program) {
 
 static void describe_ports(tbi_program *program, const tbi_request *request) {
     const tb_graph *graph = request->graph;
-    for (int i = 0; i < program->input_count + program->output_count; i++) {
+    const int ports = program->input_count + request->output_count;
+    if (program->has_cuts)
+        program->ports[ports] = (tbi_program_port){
+            .dtype = TB_I64,
+            .view = tbi_view_dense(&(tbi_shape){1, {tbi_count_cut_axes(request)}})};
+    for (int i = 0; i < ports; i++) {
         int output = i - program->input_count;
         const tbi_node *node = tbi_node_of(graph, output < 0 ? graph->inputs.items[i].value
                                                              : request->outputs[output]);
         const tbi_view *views = output < 0 ? request->input_views : request->output_views;
         program->ports[i].dtype = node->dtype;
+        program->ports[i].cut_axes = tbi_cut_axes(node);
         program->ports[i].tied = output >= 0 && request->ties && request->ties[output] >= 0;
         program->has_ties |= program->ports[i].tied;
         program->ports[i].view = views && !program->ports[i].tied ? views[output < 0 ? i : output]
@@ -227,7 +235,8 @@ static tb_status create_within(tbi_limits *limits, tbi_engine *engine, const tbi
     made->engine = engine;
     made->limits = limits;
     made->input_count = request->graph->inputs.count;
-    made->output_count = request->output_count;
+    made->has_cuts = tbi_count_cut_axes(request);
+    made->output_count = request->output_count + made->has_cuts;
     fenv_t mode;
     tbi_float_mode_enter(&mode);
     tb_status status = tbi_float_mode_leave(&mode, complete(made, request));

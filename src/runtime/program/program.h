@@ -13,6 +13,8 @@ typedef struct tbi_program_port {
     bool used;
     bool read_back; /* an output that a later kernel reads */
     bool tied;      /* an output that is left in an input's place, and needs no tensor */
+    /* A bit for each axis of an output whose size depends on data. `view` has its bound. */
+    int64_t cut_axes;
 } tbi_program_port;
 
 /* What runs for one step of the plan. */
@@ -39,6 +41,7 @@ typedef struct tbi_program {
     tbi_limits *limits; /* while it is being made */
     tbi_plan *plan;     /* whose arena also holds the arrays below */
     int input_count, output_count;
+    bool has_cuts; /* the last output then holds their sizes, and is none of the request's */
     tbi_program_port *ports;             /* the inputs, then the outputs */
     const struct tbi_handover *handover; /* if it is a stage (graph/stages.h); else NULL */
     tbi_choice *choices;

@@ -5,6 +5,7 @@
 #include "base/modes.h"
 #include "device/stream.h"
 #include "runtime/run/control.h"
+#include "runtime/run/cuts.h"
 #include "runtime/run/operand.h"
 
 static tb_tensor *tensor_of(const tbi_frame *f, int port) {
@@ -235,12 +236,13 @@ tb_status tbi_program_run(tbi_program *program, const tbi_run *run) {
 }
 
 tb_status tbi_run_with_new_outputs(tbi_program *program, tbi_run run, tb_tensor **outputs) {
-    for (int i = 0; i < program->output_count; i++) {
+    for (int i = 0; i < program->output_count - program->has_cuts; i++) {
         const tbi_program_port *port = &program->ports[program->input_count + i];
         if (!outputs[i] && !port->tied)
             TBI_TRY(tbi_operand_create(program->engine->device, port->dtype, &port->view.shape,
                                        run.stream, &outputs[i]));
     }
     run.outputs = outputs;
-    return tbi_program_run(program, &run);
+    return program->has_cuts ? tbi_run_and_cut(program, run, outputs)
+                             : tbi_program_run(program, &run);
 }

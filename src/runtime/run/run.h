@@ -18,7 +18,8 @@ typedef struct tbi_run {
 } tbi_run;
 
 tb_status tbi_program_run(tbi_program *program, const tbi_run *run);
-/* The same. Where `outputs[i]` is NULL and not tied it receives a tensor, also on failure. */
+/* The same. Where `outputs[i]` is NULL and not tied it receives a tensor, also on failure.
+ * One whose size depends on data must be NULL, and the run then waits for that size. */
 tb_status tbi_run_with_new_outputs(tbi_program *program, tbi_run run, tb_tensor **outputs);
 
 #endif

@@ -1,11 +1,12 @@
 #include "runtime/sizes/ahead.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/deadline.h"
 #include "base/ints.h"
 #include "device/functions.h"
-#include "runtime/sizes/survey.h"
+#include "runtime/model/recipe.h"
 
 /* Many programs have two shapes, such as a full batch and the last one. A third suggests more. A
  * later wait shows an axis that had not varied, or sizes far past those before. */
@@ -30,6 +31,9 @@ typedef struct open_axis {
 struct tbi_waits {
     int count;
     TBI_LIST(open_axis) axes;
+    /* The elements that the first wait had fetched. */
+    const char *fetched;
+    size_t fetched_bytes;
 };
 
 /* Whether first axes are a batch. If they are all that is open of matrices, they count rows. */
@@ -40,7 +44,7 @@ static bool has_batch(const tbi_model_source *source) {
     return has;
 }
 
-static tb_status list_open_axes(tb_model *model) {
+static tb_status start_waits(tb_model *model, const tbi_text *fetched) {
     struct tbi_waits *waits = TBI_NEW(&model->arena, struct tbi_waits, 1);
     TBI_TRY(tbi_memory_status(waits));
     const bool batched = has_batch(&model->source);
@@ -52,6 +56,9 @@ static tb_status list_open_axes(tb_model *model) {
                 TBI_TRY(TBI_APPEND(&model->arena, waits->axes, axis));
         }
     }
+    waits->fetched_bytes = fetched->length;
+    waits->fetched = tbi_arena_copy(&model->arena, tbi_text_string(fetched), fetched->length + 1);
+    TBI_TRY(tbi_memory_status(waits->fetched));
     model->waits = waits;
     return TB_OK;
 }
@@ -100,6 +107,8 @@ static int64_t most_of(const struct tbi_waits *waits, const open_axis *axis) {
 
 /* Decides which axes are drawn, which follow others, and which keep their size. */
 static void relate_axes(struct tbi_waits *waits) {
+    if (!waits->axes.count)
+        return;
     open_axis *const first = waits->axes.items, *const end = first + waits->axes.count;
     for (open_axis *axis = first; axis < end; axis++) {
         axis->most = 0;
@@ -148,6 +157,8 @@ static int64_t size_of(const open_axis *axis) {
 
 /* `shapes` has the query's own at first. */
 static void draw_shapes(struct tbi_waits *waits, int number, tbi_shape *shapes) {
+    if (!waits->axes.count)
+        return;
     const int seed[] = {waits->count, number};
     tbi_hash random = tbi_hash_bytes(seed, sizeof seed);
     const double shared = number % 4 ? -1 : ldexp((double)random.low, -64);
@@ -160,6 +171,33 @@ static void draw_shapes(struct tbi_waits *waits, int number, tbi_shape *shapes) 
         shapes[axis->input].dims[axis->index] = size_of(axis);
 }
 
+static int64_t number_at(const char *elements, size_t offset) {
+    return tbi_scalar_load(TB_I64, elements + offset, 0).i;
+}
+
+/* Scales the sizes among the `elements` that have changed since the first wait. They all get one
+ * factor, since they tend to follow from one length. */
+static void draw_fetched(const struct tbi_waits *waits, const tbi_fetched *own, int number,
+                         char *elements) {
+    const int seed[] = {waits->count, number, 0};
+    double factor = 0;
+    for (int i = 0; i < own->sizes.count; i++) {
+        const size_t at = own->sizes.items[i];
+        const int64_t size = number_at(own->elements.data, at);
+        if (waits->fetched_bytes == own->elements.length && size == number_at(waits->fetched, at))
+            continue;
+        if (factor == 0) {
+            open_axis axis = {.most = tbi_max(MOST_LENGTH, REACH * tbi_min(size, INT32_MAX))};
+            for (int k = 0; k < waits->count; k++)
+                axis.waited[k] = size;
+            factor = (double)draw_size(waits, &axis, tbi_hash_bytes(seed, sizeof seed), -1) /
+                     (double)size;
+        }
+        const int64_t drawn = llround(fmin((double)size * factor, (double)TBI_MAX_COUNT));
+        memcpy(elements + at, &drawn, sizeof drawn);
+    }
+}
+
 /* Whether some value needs indices of 64 bits, and so kernels that few programs will ever run. */
 static bool is_huge(const tb_graph *graph) {
     bool huge = false;
@@ -168,36 +206,54 @@ static bool is_huge(const tb_graph *graph) {
     return huge;
 }
 
-/* Whether it is worth going on to other shapes. */
-static bool survey_shape(tbi_survey *survey, const tbi_query *query, const tb_port *ports,
+/* Whether it is worth going on to other shapes. The recipe lacks only its inputs. */
+static bool survey_shape(tbi_survey *survey, tbi_recipe recipe, const tb_port *ports,
                          const tb_graph *own) {
-    tb_graph *graph;
-    if (tbi_build_for_shapes(survey->model, ports, query->ties, query->may_grow, &graph) != TB_OK)
-        return tbi_deadline_status() == TB_OK;
+    tb_model *model = survey->model;
+    tb_tensor **inputs;
+    if (tbi_model_stand_ins(model, model->source.input_count, ports, &inputs) != TB_OK)
+        return true;
+    recipe.query.inputs = inputs;
+    tb_graph *graph = NULL;
+    tbi_surveyed last;
+    const bool is_taken = tbi_model_check_shapes(model, &recipe.query) == TB_OK &&
+                          tbi_model_rehearse(survey, &recipe, &graph, &last) == TB_OK;
+    free(inputs);
+    if (!is_taken)
+        return tbi_deadline_status() == TB_OK && survey->jobs.count < survey->most_kernels;
     /* A graph that grows with a size is an unrolled loop, whose long plans are slow to make. */
-    const bool goes_on = graph && graph->nodes.count <= 2 * own->nodes.count + 64;
-    if (goes_on && (!is_huge(graph) || is_huge(own)))
-        return tbi_survey_add(survey, graph) == TB_OK;
+    const bool goes_on = graph->nodes.count <= 2 * own->nodes.count + 64;
+    const bool is_wanted = goes_on && (!is_huge(graph) || is_huge(own));
     tb_graph_free(graph);
+    if (is_wanted)
+        return tbi_survey_add(survey, last) == TB_OK;
+    tb_graph_free(last.graph);
     return goes_on;
 }
 
 /* Stops early if the survey is full. Its kernels are then those of the likeliest shapes. */
-static void survey_shapes(tbi_survey *survey, const tbi_query *query, const tb_graph *own) {
+static void survey_shapes(tbi_survey *survey, const tbi_query *query, const tbi_fetched *fetched,
+                          const tb_graph *own) {
     tb_model *model = survey->model;
     tbi_shape *shapes = TBI_NEW(&survey->arena, tbi_shape, model->source.input_count);
     tb_port *ports = TBI_NEW(&survey->arena, tb_port, model->source.input_count);
-    if (!shapes || !ports)
+    const size_t bytes = fetched->elements.length;
+    char *elements = tbi_arena_copy(&survey->arena, tbi_text_string(&fetched->elements), bytes + 1);
+    if (!shapes || !ports || !elements)
         return;
     for (int i = 0; i < model->source.input_count; i++) {
         shapes[i] = query->inputs[i]->view.shape;
         ports[i] = (tb_port){.rank = (int)shapes[i].rank, .shape = shapes[i].dims};
     }
+    const tbi_recipe recipe = {.query = {.ties = query->ties, .may_grow = query->may_grow},
+                               .fetched_bytes = bytes,
+                               .fetched = elements};
 
     for (int i = 0, quiet = 0; i < MOST_DRAWS && quiet < QUIET_DRAWS; i++) {
         draw_shapes(model->waits, i, shapes);
+        draw_fetched(model->waits, fetched, i, elements);
         const int before = survey->jobs.count;
-        if (!survey_shape(survey, query, ports, own))
+        if (!survey_shape(survey, recipe, ports, own))
             return;
         quiet = survey->jobs.count > before ? 0 : quiet + 1;
     }
@@ -210,21 +266,21 @@ static bool can_look_ahead(const tb_model *model, const tbi_query *query) {
            !model->engine.device->compiles_late;
 }
 
-tb_status tbi_model_note_wait(tb_model *model, const tbi_query *query, const tb_graph *graph) {
+tb_status tbi_model_note_wait(tb_model *model, const tbi_query *query, const tbi_fetched *fetched,
+                              const tb_graph *graph) {
     if (!can_look_ahead(model, query) || (model->waits && model->waits->count == LAST_DUE_WAIT))
         return TB_OK;
-    TBI_TRY(model->waits ? TB_OK : list_open_axes(model));
+    TBI_TRY(model->waits ? TB_OK : start_waits(model, &fetched->elements));
     struct tbi_waits *waits = model->waits;
-    for (open_axis *a = waits->axes.items; a < waits->axes.items + waits->axes.count; a++)
+    for (int i = 0; i < waits->axes.count; i++) {
+        open_axis *a = &waits->axes.items[i];
         a->waited[waits->count] = query->inputs[a->input]->view.shape.dims[a->index];
-    if (++waits->count < FIRST_DUE_WAIT || !waits->axes.count)
+    }
+    if (++waits->count < FIRST_DUE_WAIT || !(waits->axes.count || fetched->sizes.count))
         return TB_OK;
     relate_axes(waits);
-    tbi_survey survey = {.model = model,
-                         .most_kernels = TBI_IDLE_FUNCTIONS,
-
-                         .ties = {query->ties}};
-    survey_shapes(&survey, query, graph);
+    tbi_survey survey = {.model = model, .most_kernels = TBI_IDLE_FUNCTIONS, .ties = {query->ties}};
+    survey_shapes(&survey, query, fetched, graph);
     /* A kernel that fails here fails again in the run that needs it, which then reports it. */
     (void)tbi_survey_compile(&survey);
     tbi_survey_free(&survey);

@@ -16,9 +16,14 @@ static tb_status build_shapes(tb_model *model, const tbi_shape *shapes, tb_port 
                               const int *ties, tb_graph **graph) {
     for (int i = 0; i < model->source.input_count; i++)
         ports[i] = (tb_port){.rank = (int)shapes[i].rank, .shape = shapes[i].dims};
+    tb_tensor **inputs;
+    TBI_TRY(tbi_model_stand_ins(model, model->source.input_count, ports, &inputs));
+    const tbi_query query = {.inputs = inputs, .ties = ties, .shapes_only = true};
+    tb_status status = tbi_model_check_shapes(model, &query);
     pthread_mutex_lock(&model->building);
-    const tb_status status = tbi_build_for_shapes(model, ports, ties, false, graph);
+    status = status == TB_OK ? tbi_model_build(model, &query, graph) : status;
     pthread_mutex_unlock(&model->building);
+    free(inputs);
     return status;
 }
 
@@ -67,7 +72,9 @@ static tb_status visit(tbi_survey *s, const tbi_shape_list *list, int64_t index,
     TBI_TRY(tbi_build_listed(s->model, list, index, ties, &graph));
     *any |= graph != NULL;
     if (graph && !tbi_engine_on_cpu(&s->model->engine))
-        return tbi_survey_add(s, graph);
+        return tbi_survey_add(s, (tbi_surveyed){.graph = graph,
+                                                .open = tbi_source_openness(
+                                                    &s->model->source, &s->model->engine.target)});
     tb_graph_free(graph);
     return TB_OK;
 }

@@ -19,31 +19,22 @@ typedef struct outcome {
 
 typedef struct batch {
     const tbi_survey *survey;
-    tbi_target target;
     outcome *outcomes;
 } batch;
 
-tb_status tbi_build_for_shapes(tb_model *model, const tb_port *shapes, const int *ties,
-                               bool may_grow, tb_graph **graph) {
-    tb_tensor **inputs;
-    TBI_TRY(tbi_model_stand_ins(model, model->source.input_count, shapes, &inputs));
-    const tbi_query query = {
-        .inputs = inputs, .ties = ties, .may_grow = may_grow, .shapes_only = true};
-    tb_status status = tbi_model_check_shapes(model, &query);
-    status = status == TB_OK ? tbi_model_build(model, &query, graph) : status;
-    free(inputs);
-    return status;
-}
-
 /* As for a run on dense tensors. */
-static tb_status make_plans(const batch *b, tb_graph *graph, tbi_plan **plans) {
+static tb_status make_plans(const batch *b, tbi_surveyed surveyed, tbi_plan **plans) {
+    tb_graph *graph = surveyed.graph;
+    TBI_TRY(tb_graph_status(graph));
+    tbi_target target = b->survey->model->engine.target;
+    target.open = surveyed.open;
     tbi_view *views = TBI_NEW(&graph->arena, tbi_view, graph->inputs.count + graph->outputs.count);
-    for (int i = 0; i < PLANS_A_GRAPH; i++) {
+    for (int i = 0; i < (surveyed.is_probe ? 1 : PLANS_A_GRAPH); i++) {
         const int *ties = i ? b->survey->ties[i - 1] : NULL;
-        tbi_request request = {.open = b->target.open};
+        tbi_request request = {.open = target.open};
         TBI_TRY(tbi_request_outputs(graph, &(tbi_plan_key){0}, ties, views, &request));
         if (!i || request.ties)
-            TBI_TRY(tbi_make_plan(&request, &b->target, &plans[i]));
+            TBI_TRY(tbi_make_plan(&request, &target, &plans[i]));
     }
     return TB_OK;
 }
@@ -88,15 +79,14 @@ static tb_status note_outcome(tbi_survey *s, const outcome *o) {
 
 static void drop_waiting(tbi_survey *s) {
     while (s->waiting_count)
-        tb_graph_free(s->waiting[--s->waiting_count]);
+        tb_graph_free(s->waiting[--s->waiting_count].graph);
 }
 
 static tb_status plan_waiting(tbi_survey *s) {
     tbi_arena arena = {0};
-    batch b = {s, s->model->engine.target, TBI_NEW(&arena, outcome, s->waiting_count)};
+    batch b = {s, TBI_NEW(&arena, outcome, s->waiting_count)};
     TBI_TRY(tbi_memory_status(b.outcomes));
-    b.target.open = tbi_source_openness(&s->model->source, &b.target);
-    tbi_parallel(b.target.threads, s->waiting_count, plan_graph, &b);
+    tbi_parallel(s->model->engine.target.threads, s->waiting_count, plan_graph, &b);
     tb_status status = tbi_deadline_status();
     for (int i = 0; i < s->waiting_count; i++) {
         status = status == TB_OK ? note_outcome(s, &b.outcomes[i]) : status;
@@ -108,8 +98,8 @@ static tb_status plan_waiting(tbi_survey *s) {
     return status;
 }
 
-tb_status tbi_survey_add(tbi_survey *s, tb_graph *graph) {
-    s->waiting[s->waiting_count++] = graph;
+tb_status tbi_survey_add(tbi_survey *s, tbi_surveyed surveyed) {
+    s->waiting[s->waiting_count++] = surveyed;
     return s->waiting_count < tbi_min(s->model->engine.target.threads, TBI_SURVEY_BATCH)
                ? TB_OK
                : plan_waiting(s);

@@ -184,7 +184,7 @@ static void open_port(test_case *c, tb_port *port) {
  */
 static tb_status compile_open(test_case *c, tb_model **model) {
     tbi_model_source source;
-    TBI_TRY(tbi_graph_source(tbi_graph_snapshot(c->graph, NULL), &source));
+    TBI_TRY(tbi_graph_source(tbi_graph_snapshot(c->graph, 0, NULL), &source));
     open_port(c, (tb_port *)source.inputs);
     TBI_TRY(tbi_model_from_source(&source, &c->options, model));
     int inputs = c->inputs.count, count = inputs + c->outputs.count;

@@ -15,6 +15,7 @@ from tombac._dtypes import is_floating
 from tombac._ops.common import axis_of
 from tombac._ops.elementwise import cast
 from tombac._ops.movement import scatter_with, take
+from tombac._sizes import Size
 from tombac._torch.rules.table import (
     RULES,
     broadcast_shape,
@@ -56,15 +57,13 @@ def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     return tombac.gather(x, dim, index)
 
 
-@rule("nonzero")
-def _nonzero(x: Tensor) -> Tensor:
-    return emit(lib.tb_nonzero, ref(x))
+RULES["nonzero"] = tombac.nonzero
 
 
 @rule("masked_select")
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     shape = broadcast_shape(x, mask)
-    return take(x.expand(shape).flatten(), _nonzero(mask.expand(shape).flatten())[:, 0], 0)
+    return take(x.expand(shape).flatten(), tombac.nonzero(mask.expand(shape).flatten())[:, 0], 0)
 
 
 def _subscripts(indices: Sequence[Tensor | None]) -> tuple[int, Any]:
@@ -72,7 +71,7 @@ def _subscripts(indices: Sequence[Tensor | None]) -> tuple[int, Any]:
     spread: list[Tensor | None] = []
     for index in indices:
         if index is not None and index.dtype in (np.bool_, np.uint8):
-            places = _nonzero(index)
+            places = tombac.nonzero(index)
             spread += (places[:, axis] for axis in range(index.ndim))
         else:
             spread.append(index)
@@ -90,7 +89,8 @@ def _index_put(
 ) -> Tensor:
     values, mask = cast(values, x.dtype), indices[-1]
     lone_mask = mask is not None and mask.dtype == np.bool_ and all(i is None for i in indices[:-1])
-    if mask is not None and lone_mask and values.numel() == 1:  # needs no count of the mask
+    is_single = not isinstance(values.numel(), Size) and values.numel() == 1
+    if mask is not None and lone_mask and is_single:  # needs no count of the mask
         mask = mask.reshape(*mask.shape, *[1] * (x.ndim - len(indices) + 1 - mask.ndim))
         return tombac.where(mask, x + values.reshape(()) if accumulate else values.reshape(()), x)
     subscripts = _subscripts(indices)

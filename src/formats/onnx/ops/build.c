@@ -1,14 +1,19 @@
 #include "formats/onnx/ops/build.h"
 
+int tbi_onnx_rank_within(const onnx_call *c, tb_value x, int least, int most) {
+    const int rank = rank_of(c, x);
+    REQUIRE(c, rank >= least && rank <= most, "a tensor of shape %s must have %s%d axes",
+            TBI_SHAPE_TEXT(shape_of(c, x)),
+            least == most  ? ""
+            : rank < least ? "at least "
+                           : "at most ",
+            rank < least ? least : most);
+    return rank;
+}
+
 tbi_shape tbi_onnx_ranked(const onnx_call *c, tb_value x, int least, int most) {
-    tbi_shape shape = shape_of(c, x);
-    REQUIRE(c, shape.rank >= least && shape.rank <= most,
-            "a tensor of shape %s must have %s%d axes", TBI_SHAPE_TEXT(shape),
-            least == most        ? ""
-            : shape.rank < least ? "at least "
-                                 : "at most ",
-            shape.rank < least ? least : most);
-    return shape;
+    tbi_onnx_rank_within(c, x, least, most);
+    return shape_of(c, x);
 }
 
 int64_t tbi_onnx_bounded(const onnx_call *c, const char *what, int64_t value, int64_t least) {
@@ -29,6 +34,36 @@ tbi_shape tbi_onnx_shape_from(const onnx_call *c, onnx_ints sizes) {
     if (status != TB_OK)
         tbi_onnx_fail(c, status, "%s", tb_last_error());
     return tbi_shape_of(sizes.count, sizes.at);
+}
+
+tbi_sizes tbi_onnx_sizes_from(const onnx_call *c, tb_value list) {
+    tbi_sizes sizes = {0};
+    if (!tb_value_is_constant(graph_of(c), list) && tbi_trace_sizes(c->graph, list, sizes.dims)) {
+        sizes.rank = (int)count_of(c, list);
+    } else {
+        const onnx_ints fetched = tbi_onnx_fetch_ints(c, list);
+        for (; sizes.rank < tbi_min(fetched.count, TBI_MAX_RANK); sizes.rank++)
+            sizes.dims[sizes.rank] = tbi_fixed(fetched.at[sizes.rank]);
+    }
+    if (sizes.rank > TB_MAX_RANK)
+        REFUSE(c, "more than %d axes", TB_MAX_RANK);
+    return sizes;
+}
+
+tbi_sizes tbi_onnx_shape_of_list(const onnx_call *c, tb_value list) {
+    const tbi_sizes sizes = tbi_onnx_sizes_from(c, list);
+    int64_t least[TB_MAX_RANK];
+    for (int i = 0; i < sizes.rank; i++) {
+        least[i] = tbi_size_least(c->graph, sizes.dims[i]);
+        least[i] = least[i] < 0 ? tbi_size_fetch(c->graph, sizes.dims[i]) : least[i];
+    }
+    tbi_onnx_shape_from(c, (onnx_ints){sizes.rank, least});
+    return sizes;
+}
+
+tbi_size tbi_onnx_size_from(const onnx_call *c, tb_value value) {
+    REQUIRE(c, count_of(c, value) == 1, "expected one number, not %" PRId64, count_of(c, value));
+    return tbi_onnx_sizes_from(c, value).dims[0];
 }
 
 onnx_ints tbi_onnx_axes(const onnx_call *c, onnx_ints axes, int64_t rank, int count) {

@@ -13,7 +13,9 @@ static inline int attr_axis(const onnx_call *c, tb_value x, int64_t fallback) {
     return axis_in(c, attr_int(c, "axis", fallback), rank_of(c, x));
 }
 
-/* The shape of `x`, which must have from `least` to `most` axes. */
+/* The rank of `x`, which must be from `least` to `most`. */
+int tbi_onnx_rank_within(const onnx_call *c, tb_value x, int least, int most);
+/* The shape of such an `x`. */
 tbi_shape tbi_onnx_ranked(const onnx_call *c, tb_value x, int least, int most);
 /* Checks a size, stride or amount from the model, so that sums and products of two fit an i64. */
 int64_t tbi_onnx_bounded(const onnx_call *c, const char *what, int64_t value, int64_t least);
@@ -21,6 +23,13 @@ int64_t tbi_onnx_bounded(const onnx_call *c, const char *what, int64_t value, in
 int64_t tbi_onnx_times(const onnx_call *c, int64_t a, int64_t b);
 /* Checks a list from the model. */
 tbi_shape tbi_onnx_shape_from(const onnx_call *c, onnx_ints sizes);
+/* A list that may follow from sizes that depend on data. It is fetched only if it cannot be traced
+ * to those (graph/counted/sizes.h). */
+tbi_sizes tbi_onnx_sizes_from(const onnx_call *c, tb_value list);
+/* The same, checked as a shape. */
+tbi_sizes tbi_onnx_shape_of_list(const onnx_call *c, tb_value list);
+/* The same for a list of one. */
+tbi_size tbi_onnx_size_from(const onnx_call *c, tb_value value);
 /* Each axis counted from the front, with none twice; the first `count` if `axes` is left out. */
 onnx_ints tbi_onnx_axes(const onnx_call *c, onnx_ints axes, int64_t rank, int count);
 
@@ -36,13 +45,13 @@ const onnx_value *tbi_onnx_apply(const onnx_call *c, const char *op, int count,
 
 /* A matrix from input `index`, transposed if the attribute `flag` is set. */
 static inline tb_value gemm_operand(const onnx_call *c, int index, const char *flag) {
-    tbi_onnx_ranked(c, input(c, index), 2, 2);
+    tbi_onnx_rank_within(c, input(c, index), 2, 2);
     return attr_int(c, flag, 0) ? transposed(c, input(c, index)) : input(c, index);
 }
 
 /* Adds input `index`, unless that is left out. The sum keeps the shape of `x`. */
 static inline tb_value plus_input(const onnx_call *c, tb_value x, int index) {
-    return optional(c, index) ? add(c, x, expand(c, input(c, index), shape_of(c, x))) : x;
+    return optional(c, index) ? add(c, x, expand_like(c, input(c, index), x)) : x;
 }
 
 #endif

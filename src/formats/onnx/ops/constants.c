@@ -21,12 +21,12 @@ static tb_value constant(onnx_call *c) {
 }
 
 static tb_value constant_of_shape(onnx_call *c) {
-    tbi_shape shape = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 0)));
+    const tbi_sizes sizes = tbi_onnx_shape_of_list(c, input(c, 0));
     const onnx_attribute *value = tbi_onnx_attribute_as(c, "value", ONNX_TENSOR);
     if (!value || !value->tensor)
-        return filled(c, TB_F32, shape, 0);
+        return tbi_expand_to(c->graph, filled(c, TB_F32, (tbi_shape){0}, 0), sizes);
     onnx_value fill = tbi_onnx_constant(c, value->tensor);
-    fill.tensor = expand(c, scalar(c, fill.tensor), shape);
+    fill.tensor = tbi_expand_to(c->graph, scalar(c, fill.tensor), sizes);
     return typed_output(c, fill);
 }
 
@@ -35,15 +35,15 @@ static int64_t clamped_axis(int64_t axis, int64_t rank) {
 }
 
 static tb_value shape_op(onnx_call *c) {
-    tbi_shape shape = shape_of(c, input(c, 0));
-    int64_t start = clamped_axis(attr_int(c, "start", 0), shape.rank);
-    int64_t end = clamped_axis(attr_int(c, "end", shape.rank), shape.rank);
-    return int_vector(c, tbi_max(end - start, 0), shape.dims + start);
+    const tbi_sizes sizes = sizes_of(c, input(c, 0));
+    int64_t start = clamped_axis(attr_int(c, "start", 0), sizes.rank);
+    int64_t end = clamped_axis(attr_int(c, "end", sizes.rank), sizes.rank);
+    return tbi_size_vector(c->graph, (int)tbi_max(end - start, 0), sizes.dims + start);
 }
 
 static tb_value size_op(onnx_call *c) {
-    int64_t count = count_of(c, input(c, 0));
-    return tb_constant(c->graph, TB_I64, 0, NULL, &count);
+    const tbi_sizes sizes = sizes_of(c, input(c, 0));
+    return tbi_size_value(c->graph, tbi_sizes_span(c->graph, &sizes, 0, sizes.rank));
 }
 
 static tb_value eye_like(onnx_call *c) {
@@ -53,20 +53,30 @@ static tb_value eye_like(onnx_call *c) {
                 tbi_onnx_attr_dtype(c, "dtype", dtype_of(c, input(c, 0))));
 }
 
-/* Only the length is fetched, so that one plan serves a window that moves from run to run. */
+static tbi_size length_of_range(onnx_call *c, tb_value start, tb_value limit, double step) {
+    double span;
+    if (tbi_is_float(dtype_of(c, start))) {
+        span = tbi_onnx_fetch_real(c, limit) - tbi_onnx_fetch_real(c, start);
+    } else {
+        const tbi_size size =
+            tbi_onnx_size_from(c, sub(c, cast(c, limit, TB_I64), cast(c, start, TB_I64)));
+        if (size.count && step == 1)
+            return tbi_size_apply(c->graph, OP_MAXIMUM, size, tbi_fixed(0));
+        span = (double)tbi_size_fetch(c->graph, size);
+    }
+    const double count = step != 0 ? ceil(span / step) : NAN;
+    REQUIRE(c, count <= (double)TBI_MAX_COUNT, "%g cannot be covered in steps of %g", span, step);
+    return tbi_fixed(count > 0 ? (int64_t)count : 0);
+}
+
+/* At most the length is fetched, so that one plan serves a window that moves from run to run. */
 static tb_value range(onnx_call *c) {
     tb_value start = widen(c, scalar(c, input(c, 0))), delta = widen(c, scalar(c, input(c, 2)));
     if (stashes_doubles(c) && tbi_is_half(dtype_of(c, input(c, 0))))
         start = cast(c, start, TB_F64);
     tb_value limit = widen(c, scalar(c, input(c, 1)));
-    double step = tbi_onnx_fetch_real(c, delta), span;
-    if (tbi_is_float(dtype_of(c, start)))
-        span = tbi_onnx_fetch_real(c, limit) - tbi_onnx_fetch_real(c, start);
-    else
-        span = tbi_onnx_fetch_real(c, sub(c, cast(c, limit, TB_I64), cast(c, start, TB_I64)));
-    double count = step != 0 ? ceil(span / step) : NAN;
-    REQUIRE(c, count <= (double)TBI_MAX_COUNT, "%g cannot be covered in steps of %g", span, step);
-    tb_value steps = cast_like(c, tb_arange(c->graph, count > 0 ? (int64_t)count : 0), start);
+    const tbi_size length = length_of_range(c, start, limit, tbi_onnx_fetch_real(c, delta));
+    tb_value steps = cast_like(c, tbi_arange_to(c->graph, length), start);
     return cast_like(c, add(c, start, mul(c, steps, delta)), input(c, 0));
 }
 

@@ -4,7 +4,8 @@
 static tb_value gather(onnx_call *c) {
     tb_value x = input(c, 0), indices = input(c, 1);
     int axis = attr_axis(c, x, 0);
-    if (rank_of(c, indices) != 0 || !tb_value_is_constant(c->graph, indices))
+    if (rank_of(c, indices) != 0 || !tb_value_is_constant(c->graph, indices) ||
+        sizes_of(c, x).dims[axis].count)
         return tb_take(c->graph, x, indices, axis);
     /* One known index is a view. */
     int64_t index = tbi_onnx_fetch_int(c, indices), size = dim(c, x, axis);
@@ -32,7 +33,7 @@ static tb_value scatter_elements(onnx_call *c) {
  * in an index tensor for each of all those axes, and returns how many they are. */
 static int split_tuples(onnx_call *c, int64_t batch, tb_value *indices) {
     tb_value x = input(c, 0), tuples = input(c, 1);
-    int last = (int)tbi_onnx_ranked(c, tuples, 1, TB_MAX_RANK).rank - 1;
+    int last = tbi_onnx_rank_within(c, tuples, 1, TB_MAX_RANK) - 1;
     int64_t length = dim(c, tuples, last);
     REQUIRE(c, batch >= 0 && batch <= last && length >= 1 && batch + length <= rank_of(c, x),
             "%" PRId64 " coordinates after %" PRId64 " batch axes do not fit rank %d", length,

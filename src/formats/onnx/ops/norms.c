@@ -9,22 +9,22 @@ static double epsilon(onnx_call *c) {
 
 static tb_value softmax(onnx_call *c) {
     tb_value x = input(c, 0);
-    tbi_shape shape = shape_of(c, x), rows = shape;
+    tbi_sizes sizes = sizes_of(c, x), rows = sizes;
     int axis = attr_axis(c, x, c->opset < 13 ? 1 : -1);
     /* It used to take all axes from `axis` on as one. */
     if (c->opset < 13) {
-        rows.dims[axis] = tbi_shape_span(&shape, axis, shape.rank);
+        rows.dims[axis] = tbi_sizes_span(c->graph, &sizes, axis, sizes.rank);
         rows.rank = axis + 1;
-        x = reshape(c, x, rows);
+        x = tbi_reshape_to(c->graph, x, rows);
     }
     if (c->variant == HARDMAX)
         x = cast_like(c,
                       binary(c, TB_EQ, reduce(c, TB_ARGMAX, x, axis, true),
-                             positions(c, rows.dims[axis], axis, (int)rows.rank)),
+                             along(c, tbi_arange_to(c->graph, rows.dims[axis]), axis, rows.rank)),
                       x);
     else
         x = (c->variant == SOFTMAX ? tb_softmax : tb_log_softmax)(c->graph, x, axis);
-    return reshape(c, x, shape);
+    return tbi_reshape_to(c->graph, x, sizes);
 }
 
 /* Over the axes from `first` on. */
@@ -43,7 +43,7 @@ static tb_value batch_norm(onnx_call *c) {
     if (c->opset < 14 && wanted(c, 1))
         REFUSE(c, "training mode before opset 14");
     if (attr_int(c, "training_mode", 0)) {
-        tbi_onnx_ranked(c, x, 2, TB_MAX_RANK);
+        tbi_onnx_rank_within(c, x, 2, TB_MAX_RANK);
         moments batch = moments_from(c, move_axis(c, x, 1, 0), 1);
         mean = flat(c, batch.mean);
         variance = flat(c, batch.variance);
@@ -56,7 +56,7 @@ static tb_value batch_norm(onnx_call *c) {
         rows = reshape(c, x, TBI_SHAPE(dim(c, x, 0), count_of(c, mean)));
     tb_value y = tb_batch_norm(c->graph, rows, flat(c, mean), flat(c, variance),
                                flat(c, input(c, 1)), flat(c, input(c, 2)), epsilon(c));
-    return reshape(c, cast_like(c, y, x), shape_of(c, x));
+    return tbi_reshape_to(c->graph, cast_like(c, y, x), sizes_of(c, x));
 }
 
 /* The input of a norm that has a stash_type. */

@@ -12,7 +12,7 @@ static tb_value gemm(onnx_call *c) {
     tb_value y = scaled(c, tb_matmul(c->graph, a, b), attr_real(c, "alpha", 1));
     double beta = attr_real(c, "beta", 1);
     if (optional(c, 2) && beta != 0)
-        y = add(c, y, expand(c, scaled(c, input(c, 2), beta), shape_of(c, y)));
+        y = add(c, y, expand_like(c, scaled(c, input(c, 2), beta), y));
     return cast_like(c, y, a);
 }
 

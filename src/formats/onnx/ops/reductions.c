@@ -19,11 +19,11 @@ static reduction read_reduction(onnx_call *c) {
 static tb_value apply(onnx_call *c, reduction r, tb_reduce_op op, tb_value x) {
     if (!r.axes.count)
         return x;
-    if ((op == TB_MAX || op == TB_MIN) && count_of(c, x) == 0) {
+    if ((op == TB_MAX || op == TB_MIN) && is_always_empty(c, x)) {
         /* The builder has no greatest of nothing; here it is the least value of the type. */
         tb_dtype dtype = dtype_of(c, x);
         tb_value least = tbi_number(c->graph, dtype, tbi_reduce_identity(op, dtype), false);
-        return expand(c, least, shape_of(c, apply(c, r, TB_SUM, x)));
+        return expand_like(c, least, apply(c, r, TB_SUM, x));
     }
     return tb_reduce(c->graph, op, x, r.axes.count, r.axes.at, r.keep);
 }
@@ -76,7 +76,8 @@ static tb_value reduce_log_sum_exp(onnx_call *c) {
     tb_value peak = apply(c, (reduction){r.axes, true}, TB_MAX, x);
     peak = where(c, unary(c, TB_ISINF, peak), real(c, 0), peak);
     tb_value sum = apply(c, r, TB_SUM, unary(c, TB_EXP, sub(c, x, peak)));
-    return narrowed(c, add(c, unary(c, TB_LOG, sum), reshape(c, peak, shape_of(c, sum))));
+    return narrowed(
+        c, add(c, unary(c, TB_LOG, sum), tbi_reshape_to(c->graph, peak, sizes_of(c, sum))));
 }
 
 static tb_value arg_extreme(onnx_call *c) {

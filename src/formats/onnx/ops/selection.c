@@ -1,5 +1,4 @@
-/* Ops whose results are sized by data. Only the sizes are fetched, never the elements, so that a
- * plan serves every input that gives the same sizes. */
+/* Ops whose results are sized by data (graph/counted/cuts.h). */
 #include "formats/onnx/ops/build.h"
 #include "graph/builder/detection.h"
 
@@ -28,8 +27,9 @@ static tb_value compress(onnx_call *c) {
 static tb_value top_k(onnx_call *c) {
     tb_value x = input(c, 0);
     int axis = attr_axis(c, x, -1);
-    int64_t k = c->opset < 10 ? required_int(c, "k") : tbi_onnx_fetch_int(c, input(c, 1));
-    tb_value order = tb_topk(c->graph, x, k, axis, attr_int(c, "largest", 1));
+    tbi_size k =
+        c->opset < 10 ? tbi_fixed(required_int(c, "k")) : tbi_onnx_size_from(c, input(c, 1));
+    tb_value order = tbi_topk_to(c->graph, x, k, axis, attr_int(c, "largest", 1));
     output(c, 1, order);
     return tb_gather(c->graph, x, order, axis);
 }
@@ -80,7 +80,7 @@ static tb_value unique(onnx_call *c) {
                             binary(c, TB_EQ, place, whole(c, 0)));
     tb_value starts = places_of(c, fresh), firsts = take(c, order, starts);
     tb_value ends = join(c, starts, int_vector(c, 1, &count), 0);
-    tb_value sizes = sub(c, slice(c, ends, 0, 1, count_of(c, starts)), starts);
+    tb_value sizes = sub(c, tb_slice(c->graph, ends, 0, 1, INT64_MAX, 1), starts);
     tb_value groups = sub(c, tb_scan(c->graph, TB_SUM, cast(c, fresh, TB_I64), 0), whole(c, 1));
     groups = take(c, groups, ascending(c, order));
     if (!attr_int(c, "sorted", 1)) {
@@ -95,13 +95,37 @@ static tb_value unique(onnx_call *c) {
     return tb_take(c->graph, x, firsts, axis);
 }
 
+/* A row for each box that stays: its picture, its class and its number. `kept` is from tbi_nms. */
+static tb_value rows_of_kept(onnx_call *c, tb_value kept) {
+    const int64_t pitch = dim(c, kept, 2);
+    const tb_value counts = clamp_index(c, flat(c, pick(c, kept, 2, pitch - 1)), pitch);
+    tb_value list, box;
+    if (count_of(c, counts) == 1) {
+        box = tb_truncate(c->graph, slice(c, flat(c, kept), 0, 0, pitch - 1), counts, 0);
+        list = expand_like(c, filled(c, TB_I64, (tbi_shape){0}, 0), box);
+    } else {
+        list = tb_repeat_interleave(c->graph, TB_NO_VALUE, counts, 0, -1);
+        const tb_value starts = sub(c, tb_scan(c->graph, TB_SUM, counts, 0), counts);
+        const tb_value place =
+            sub(c, tbi_arange_to(c->graph, sizes_of(c, list).dims[0]), take(c, starts, list));
+        box = take(c, flat(c, kept), add(c, mul(c, list, whole(c, pitch)), place));
+    }
+    const tb_value classes = whole(c, dim(c, kept, 1));
+    tb_value columns[] = {binary(c, TB_DIV_TRUNC, list, classes), binary(c, TB_FMOD, list, classes),
+                          cast(c, box, TB_I64)};
+    return stack(c, 3, columns, 1);
+}
+
 static tb_value non_max_suppression(onnx_call *c) {
     tb_value boxes = input(c, 0), scores = input(c, 1);
-    tbi_shape shape = tbi_onnx_ranked(c, scores, 3, 3);
-    tbi_shape expected = TBI_SHAPE(shape.dims[0], shape.dims[2], 4), given = shape_of(c, boxes);
-    REQUIRE(c, tbi_shape_equal(&given, &expected), "the boxes do not fit the scores");
+    tbi_onnx_rank_within(c, scores, 3, 3);
+    REQUIRE(c,
+            rank_of(c, boxes) == 3 && dim(c, boxes, 0) == dim(c, scores, 0) &&
+                dim(c, boxes, 2) == 4 &&
+                tbi_size_match(c->graph, sizes_of(c, boxes).dims[1], sizes_of(c, scores).dims[2]),
+            "the boxes do not fit the scores");
     int64_t limit = optional(c, 2) ? tbi_onnx_fetch_int(c, input(c, 2)) : 0;
-    if (limit <= 0 || !count_of(c, scores))
+    if (limit <= 0 || is_always_empty(c, scores))
         return filled(c, TB_I64, TBI_SHAPE(0, 3), 0);
     const tbi_nms_options options = {
         .form = attr_int(c, "center_point_box", 0) ? TBI_CENTRE_AND_SIZE : TBI_ANY_CORNERS,
@@ -109,17 +133,7 @@ static tb_value non_max_suppression(onnx_call *c) {
         .score_threshold = optional(c, 4) ? scalar(c, input(c, 4)) : TB_NO_VALUE,
         .limit = limit};
     tb_value kept = tbi_suppress(c->graph, insert_axis(c, boxes, 1), scores, &options);
-    int64_t pitch = dim(c, kept, 2);
-    tb_value counts = cast(c, flat(c, pick(c, kept, 2, pitch - 1)), TB_I64);
-    /* The result has a row for each box that stays: its list, and its place in `kept`. */
-    tb_value list = tb_repeat_interleave(c->graph, TB_NO_VALUE, counts, 0, -1);
-    tb_value starts = sub(c, tb_scan(c->graph, TB_SUM, counts, 0), counts);
-    tb_value place = sub(c, tb_arange(c->graph, count_of(c, list)), take(c, starts, list));
-    place = add(c, mul(c, list, whole(c, pitch)), place);
-    tb_value classes = whole(c, shape.dims[1]);
-    tb_value columns[] = {binary(c, TB_DIV_TRUNC, list, classes), binary(c, TB_FMOD, list, classes),
-                          cast(c, take(c, flat(c, kept), place), TB_I64)};
-    return stack(c, 3, columns, 1);
+    return rows_of_kept(c, kept);
 }
 
 const onnx_op tbi_onnx_selection[] = {

@@ -2,24 +2,36 @@
 #include "formats/onnx/ops/build.h"
 #include "graph/builder/scope.h"
 
+/* Whether a count that comes to zero, and so copies this axis of `x`, could change the result. With
+ * no -1 it could only make the shapes disagree. */
+static bool may_copy(onnx_call *c, const tbi_sizes *given, int axis) {
+    bool has_open = false;
+    for (int i = 0; i < given->rank; i++)
+        has_open |= tbi_size_least(c->graph, given->dims[i]) < 0;
+    return has_open && axis < rank_of(c, input(c, 0)) &&
+           given->dims[axis].count != sizes_of(c, input(c, 0)).dims[axis].count;
+}
+
 static tb_value reshape_op(onnx_call *c) {
-    tb_value x = input(c, 0);
-    onnx_ints given = tbi_onnx_fetch_ints(c, input(c, 1));
-    int64_t *sizes = SCRATCH(c, int64_t, given.count);
-    bool zero_copies = !attr_int(c, "allowzero", 0);
-    for (int i = 0; i < given.count; i++)
-        sizes[i] = given.at[i] == 0 && zero_copies ? dim(c, x, i) : given.at[i];
-    return tb_reshape(c->graph, x, given.count, sizes);
+    const tb_value x = input(c, 0);
+    tbi_sizes to = tbi_onnx_sizes_from(c, input(c, 1));
+    const bool zero_copies = !attr_int(c, "allowzero", 0);
+    for (int i = 0; zero_copies && i < to.rank; i++) {
+        const tbi_size size = to.dims[i];
+        if (size.count ? may_copy(c, &to, i) && tbi_size_match(c->graph, size, tbi_fixed(0))
+                       : !size.factor)
+            to.dims[i] = sizes_of(c, x).dims[axis_in(c, i, rank_of(c, x))];
+    }
+    return tbi_reshape_to(c->graph, x, to);
 }
 
 static tb_value flatten(onnx_call *c) {
-    tbi_shape shape = shape_of(c, input(c, 0));
-    int64_t axis = attr_int(c, "axis", 1);
-    if (axis != shape.rank)
-        axis = axis_in(c, axis, shape.rank);
-    return reshape(
-        c, input(c, 0),
-        TBI_SHAPE(tbi_shape_span(&shape, 0, axis), tbi_shape_span(&shape, axis, shape.rank)));
+    const tbi_sizes from = sizes_of(c, input(c, 0));
+    const int64_t given = attr_int(c, "axis", 1);
+    const int axis = given == from.rank ? from.rank : axis_in(c, given, from.rank);
+    const tbi_size rows = tbi_sizes_span(c->graph, &from, 0, axis);
+    const tbi_size columns = tbi_sizes_span(c->graph, &from, axis, from.rank);
+    return tbi_reshape_to(c->graph, input(c, 0), (tbi_sizes){2, {rows, columns}});
 }
 
 static unsigned axis_bits(onnx_call *c, onnx_ints axes, int64_t rank) {
@@ -30,27 +42,30 @@ static unsigned axis_bits(onnx_call *c, onnx_ints axes, int64_t rank) {
 }
 
 static tb_value squeeze(onnx_call *c) {
-    tbi_shape shape = shape_of(c, input(c, 0)), kept = {0};
+    const tbi_sizes from = sizes_of(c, input(c, 0));
+    tbi_sizes kept = {0};
     onnx_ints axes = moved_ints(c, "axes", 13, 1);
-    unsigned bits = axis_bits(c, axes, shape.rank);
-    for (int i = 0; i < shape.rank; i++) {
-        if (axes.count ? !(bits >> i & 1) : shape.dims[i] != 1)
-            kept.dims[kept.rank++] = shape.dims[i];
-        else
-            REQUIRE(c, shape.dims[i] == 1, "axis %d has size %" PRId64 ", not 1", i, shape.dims[i]);
+    unsigned bits = axes.count ? axis_bits(c, axes, from.rank) : ~0u;
+    for (int i = 0; i < from.rank; i++) {
+        if ((bits >> i & 1) && tbi_size_match(c->graph, from.dims[i], tbi_fixed(1)))
+            continue;
+        REQUIRE(c, !axes.count || !(bits >> i & 1), "axis %d has size %" PRId64 ", not 1", i,
+                dim(c, input(c, 0), i));
+        kept.dims[kept.rank++] = from.dims[i];
     }
-    return reshape(c, input(c, 0), kept);
+    return tbi_reshape_to(c->graph, input(c, 0), kept);
 }
 
 static tb_value unsqueeze(onnx_call *c) {
     onnx_ints axes = moved_ints(c, "axes", 13, 1);
-    tbi_shape shape = shape_of(c, input(c, 0)), grown = {.rank = shape.rank + axes.count};
+    const tbi_sizes from = sizes_of(c, input(c, 0));
+    tbi_sizes grown = {.rank = from.rank + axes.count};
     if (grown.rank > TB_MAX_RANK)
         REFUSE(c, "more than %d axes", TB_MAX_RANK);
     unsigned bits = axis_bits(c, tbi_onnx_axes(c, axes, grown.rank, 0), grown.rank);
     for (int i = 0, next = 0; i < grown.rank; i++)
-        grown.dims[i] = bits >> i & 1 ? 1 : shape.dims[next++];
-    return reshape(c, input(c, 0), grown);
+        grown.dims[i] = bits >> i & 1 ? tbi_fixed(1) : from.dims[next++];
+    return tbi_reshape_to(c->graph, input(c, 0), grown);
 }
 
 static tb_value transpose(onnx_call *c) {
@@ -65,10 +80,10 @@ static tb_value transpose(onnx_call *c) {
 
 /* Broadcasts both ways: the input may be the larger. */
 static tb_value expand_op(onnx_call *c) {
-    tbi_shape shape = shape_of(c, input(c, 0));
-    tbi_shape wanted = tbi_onnx_shape_from(c, tbi_onnx_fetch_ints(c, input(c, 1)));
-    tbi_broadcast(c->graph, "Expand", &shape, &wanted);
-    return expand(c, input(c, 0), shape);
+    tbi_sizes sizes = tbi_onnx_shape_of_list(c, input(c, 1));
+    const tbi_sizes own = sizes_of(c, input(c, 0));
+    tbi_broadcast_sizes(c->graph, &sizes, &own);
+    return tbi_expand_to(c->graph, input(c, 0), sizes);
 }
 
 static tb_value tile(onnx_call *c) {
@@ -82,7 +97,7 @@ static tb_value concat(onnx_call *c) {
     int count = 0;
     /* Exporters write an empty part as a vector, whatever the rank of the others. */
     for (int i = 0; i < c->node->input_count; i++)
-        if (rank_of(c, input(c, i)) != 1 || count_of(c, input(c, i)) != 0)
+        if (rank_of(c, input(c, i)) != 1 || !is_always_empty(c, input(c, i)))
             parts[count++] = input(c, i);
     if (!count)
         return input(c, 0);
@@ -129,25 +144,35 @@ static tb_value moving_slice(onnx_call *c) {
                    axis);
 }
 
+static tbi_sizes slice_bounds(onnx_call *c, const char *name, int index) {
+    if (!in_attribute(c, name, 10, index))
+        return optional(c, index) ? tbi_onnx_sizes_from(c, input(c, index)) : (tbi_sizes){0};
+    const onnx_ints given = attr_ints(c, name);
+    return tbi_onnx_sizes_from(c, int_vector(c, given.count, given.at));
+}
+
 static tb_value slice_op(onnx_call *c) {
     const tb_value moving = c->graph->scope ? moving_slice(c) : TB_NO_VALUE;
     if (moving)
         return moving;
     tb_value x = input(c, 0);
-    onnx_ints starts = moved_ints(c, "starts", 10, 1), ends = moved_ints(c, "ends", 10, 2);
-    onnx_ints axes = tbi_onnx_axes(c, moved_ints(c, "axes", 10, 3), rank_of(c, x), starts.count);
+    const tbi_sizes starts = slice_bounds(c, "starts", 1), ends = slice_bounds(c, "ends", 2);
+    onnx_ints axes = tbi_onnx_axes(c, moved_ints(c, "axes", 10, 3), rank_of(c, x), starts.rank);
     onnx_ints steps = tbi_onnx_fetch_ints(c, optional(c, 4));
     REQUIRE(c,
-            ends.count == starts.count && axes.count == starts.count &&
-                (!steps.at || steps.count == starts.count),
+            ends.rank == starts.rank && axes.count == starts.rank &&
+                (!steps.at || steps.count == starts.rank),
             "starts, ends, axes and steps differ in length");
-    for (int i = 0; i < starts.count; i++) {
-        int64_t size = dim(c, x, axes.at[i]), step = steps.at ? steps.at[i] : 1;
+    for (int i = 0; i < starts.rank; i++) {
+        const tbi_size size = sizes_of(c, x).dims[axes.at[i]];
+        const int64_t most = tbi_size_most(c->graph, size), step = steps.at ? steps.at[i] : 1;
+        tbi_size start = starts.dims[i];
         /* Unlike Python, a backward slice that starts before the front still has one element. */
-        int64_t start = tbi_min(tbi_max(starts.at[i], -size), size);
-        int64_t end = tbi_min(tbi_max(ends.at[i], -size - 1), size);
-        step = tbi_min(tbi_max(step, -size - 1), size + 1);
-        x = tb_slice(c->graph, x, (int)axes.at[i], start, end, step);
+        if (step < 0)
+            start = tbi_size_apply(c->graph, OP_MAXIMUM, start,
+                                   tbi_size_apply(c->graph, OP_SUB, tbi_fixed(0), size));
+        x = tbi_slice_by(c->graph, x, (int)axes.at[i], start, ends.dims[i],
+                         tbi_min(tbi_max(step, -most - 1), most + 1));
     }
     return x;
 }

@@ -33,6 +33,6 @@ tb_pool_desc tbi_onnx_read_window(const onnx_call *c, onnx_ints sizes) {
 
 tb_pool_desc tbi_onnx_window_over(const onnx_call *c, tb_value x, onnx_ints sizes) {
     tb_pool_desc w = tbi_onnx_read_window(c, sizes);
-    tbi_onnx_ranked(c, x, sizes.count + 2, sizes.count + 2);
+    tbi_onnx_rank_within(c, x, sizes.count + 2, sizes.count + 2);
     return w;
 }
