@@ -32,13 +32,14 @@ static const tbi_impl *const impls[] = {
     NULL,
 };
 
-/* Each is a file of cuda/merges. */
+/* Each is a file of cuda/merges, but for loops/stores.c. */
 extern const tbi_merge tbi_excite_merge, tbi_squeeze_merge, tbi_sum_merge, tbi_chain_merge,
-    tbi_expand_merge, tbi_tile_sums_merge, tbi_stem_pool_merge;
+    tbi_expand_merge, tbi_tile_sums_merge, tbi_stem_pool_merge, tbi_stores_merge;
 
 static const tbi_merge *const merges[] = {
-    &tbi_excite_merge, &tbi_squeeze_merge,   &tbi_sum_merge,       &tbi_chain_merge,
-    &tbi_expand_merge, &tbi_tile_sums_merge, &tbi_stem_pool_merge, NULL,
+    &tbi_excite_merge,    &tbi_squeeze_merge, &tbi_sum_merge,
+    &tbi_chain_merge,     &tbi_expand_merge,  &tbi_tile_sums_merge,
+    &tbi_stem_pool_merge, &tbi_stores_merge,  NULL,
 };
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {

@@ -114,10 +114,14 @@ static const char *gather(tbi_gpu_source *s, const tbi_gpu_domain *domain, int i
                         words);
 }
 
-/* STORE: prints the statements that write the values `w<index>`. */
+/* STORE: prints the statements that write the values `w<index>`. One of loops/stores.c also has an
+ * index, in[1], which moves it as a GATHER's does. That is in range, and the same for all lanes. */
 static void print_store(tbi_gpu_source *s, const tbi_gpu_domain *domain, int index) {
     tb_dtype dtype = s->kernel->instrs[index].dtype;
     const char *pointer = tbi_gpu_pointer(s, access_of(s, index)->buffer, true);
+    if (s->kernel->instrs[index].in[1] >= 0)
+        pointer = tbi_gpu_format(s, "%s + row%d * %s", pointer, index,
+                                 tbi_gpu_number(s, TBI_GPU_STEP, access_of(s, index)->step));
     const char *value = tbi_gpu_narrow(s, dtype, tbi_gpu_format(s, "w%d[l]", index));
     if (piece_lanes(s, domain, index) == 1) {
         const char *offset = lane_offset(s, domain, index);
@@ -338,6 +342,10 @@ void tbi_gpu_print_compute(tbi_gpu_source *s, const tbi_gpu_part *part, const ch
         if (!instead) {
             tbi_gpu_print(s, "    %s w%d[%d];\n", value_type, i, part->domain.width);
             instead = tbi_gpu_format(s, "w%d[l]", i);
+        }
+        if (instr->in[1] >= 0) {
+            tbi_gpu_print(s, "    tb_index row%d;\n", i);
+            tbi_text_printf(&lane, "        row%d = (tb_index)v%d;\n", i, instr->in[1]);
         }
         tbi_text_printf(&lane, "        %s = v%d;\n", instead, stored_value(kernel, part, instr));
     }

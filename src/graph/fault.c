@@ -184,3 +184,55 @@ bool tbi_can_fault(tb_graph *graph, const tbi_node *node) {
     double extent = (double)extent_of(graph, node);
     return indices.low < -extent || indices.high >= extent;
 }
+
+/* Whether the view only reshapes and broadcasts its source. */
+static bool keeps_order(const tbi_view *view, int64_t source_count) {
+    int64_t span = 1;
+    for (int64_t i = view->shape.rank - 1; i >= 0; i--) {
+        if (view->strides[i] && view->shape.dims[i] > 1 && view->strides[i] != span)
+            return false;
+        span *= view->strides[i] ? view->shape.dims[i] : 1;
+    }
+    return !view->offset && span == source_count;
+}
+
+/* How much an integer value grows from each element to the next along every line, or NaN if that is
+ * not known. A line is a whole axis of `length`, whose elements are `stride` apart. */
+static double slope_of(analysis *a, tb_value value, int64_t stride, int64_t length) {
+    const tbi_node *node = tbi_node_of(a->graph, value);
+    const tb_value *in = node->inputs;
+    if (!stride || a->visits_left-- <= 0)
+        return stride ? NAN : 0;
+    switch (node->op) {
+    case OP_IOTA: return (double)stride;
+    case OP_VIEW:
+        for (int64_t i = node->shape.rank - 1, span = 1; i >= 0; span *= node->shape.dims[i--])
+            if (span == stride && node->shape.dims[i] == length &&
+                keeps_order(&node->attr.view, tbi_node_of(a->graph, in[0])->count))
+                return slope_of(a, in[0], node->attr.view.strides[i], length);
+        return NAN;
+    case OP_COPY:
+    case OP_CHECK: return slope_of(a, in[0], stride, length);
+    case OP_ADD: return slope_of(a, in[0], stride, length) + slope_of(a, in[1], stride, length);
+    case OP_MINIMUM:
+    case OP_MAXIMUM: {
+        const interval x = bounds_of(a, in[0]), limit = bounds_of(a, in[1]);
+        const bool is_idle = node->op == OP_MINIMUM ? x.high <= limit.low : x.low >= limit.high;
+        return is_idle ? slope_of(a, in[0], stride, length) : NAN;
+    }
+    default: return NAN;
+    }
+}
+
+bool tbi_scatters_apart(tb_graph *graph, const tbi_node *scatter) {
+    const tb_value indices = scatter->inputs[1];
+    const tbi_shape *shape = &tbi_node_of(graph, indices)->shape;
+    const int64_t axis = scatter->attr.along.axis, length = shape->dims[axis];
+    analysis a = {graph, MOST_VISITS};
+    const interval places = bounds_of(&a, indices);
+    if (places.low < 0 || places.high >= (double)extent_of(graph, scatter))
+        return false;
+    a.visits_left = MOST_VISITS;
+    return length == 1 ||
+           fabs(slope_of(&a, indices, tbi_shape_span(shape, axis + 1, shape->rank), length)) > 0;
+}

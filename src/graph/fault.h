@@ -63,5 +63,8 @@ typedef struct tbi_interval {
 tbi_interval tbi_bounds_of(tb_graph *graph, tb_value value);
 /* Whether the graph itself shows that every element of a bool value is true. */
 bool tbi_always_holds(tb_graph *graph, tb_value condition);
+/* Whether it shows that a SCATTER's indices are in range, not negative, and different along each
+ * line, as a length plus 0, 1, 2, ... is. */
+bool tbi_scatters_apart(tb_graph *graph, const tbi_node *scatter);
 
 #endif

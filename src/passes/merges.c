@@ -34,7 +34,7 @@ static tb_status try_merges(const tbi_unit *first, double most_cost, bool on_tri
 static tb_status sweep(tbi_schedule *s, double most_cost, bool on_trial) {
     for (int i = 0; i < s->plan->kernels.count - 1 && !s->arena.failed; i++)
         if (s->units[i] && s->units[i]->kernel && !s->units[i]->on_trial &&
-            tbi_can_merge(s->units[i]->kernel))
+            !s->units[i]->kernel->control)
             TBI_TRY(try_merges(s->units[i], most_cost, on_trial));
     return s->arena.failed ? tbi_out_of_memory() : TB_OK;
 }

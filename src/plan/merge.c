@@ -25,12 +25,28 @@ static bool depends_on(const tbi_unit *reader, const tbi_unit *writer) {
     return false;
 }
 
+/* The place from which on no kernel can join a unit that ends just before `after`. */
+static int end_of_reach(const tbi_plan *plan, int after) {
+    const int last = after <= plan->prologue_kernels ? plan->prologue_kernels : plan->kernels.count;
+    return (int)tbi_min(after + FURTHEST_MOVE, last);
+}
+
+const tbi_kernel *tbi_take_next(tbi_unit *unit) {
+    const tbi_schedule *schedule = unit->schedule;
+    const int after = unit->parts[unit->count - 1]->place + 1;
+    const tbi_unit *next =
+        after < end_of_reach(schedule->plan, after) ? schedule->units[after] : NULL;
+    if (!next || next->merge || next->kernel->control || unit->count == TBI_MAX_PARTS)
+        return NULL;
+    unit->parts[unit->count++] = next;
+    return next->kernel;
+}
+
 const tbi_kernel *tbi_take_reader(tbi_unit *unit) {
     const tbi_schedule *schedule = unit->schedule;
     const int after = unit->parts[unit->count - 1]->place + 1;
-    const tbi_plan *plan = schedule->plan;
-    const int last = after <= plan->prologue_kernels ? plan->prologue_kernels : plan->kernels.count;
-    const int end = (int)tbi_min(after + FURTHEST_MOVE, last);
+    const int end =
+        tbi_can_merge(unit->parts[0]->kernel) ? end_of_reach(schedule->plan, after) : after;
     for (int place = after; place < end && unit->count < TBI_MAX_PARTS; place++) {
         const tbi_unit *next = schedule->units[place];
         if (next && next->kernel && !tbi_can_merge(next->kernel))

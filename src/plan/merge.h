@@ -35,7 +35,8 @@ typedef struct tbi_unit {
 /* One row of a back end's table of merges. */
 typedef struct tbi_merge {
     /* Whether the merge applies to a new unit whose only part is the kernel `first`. It takes the
-     * other parts with tbi_take_reader, ends with tbi_keep_state, and leaves the plan as it is. */
+     * other parts with tbi_take_reader or tbi_take_next, ends with tbi_keep_state, and leaves the
+     * plan as it is. */
     bool (*match)(tbi_unit *unit, const tbi_kernel *first);
     /* Optional. The estimated time merged, as a share of the time apart; infinite if it cannot be
      * done after all. It merges up to 1, and always if there is no estimate. */
@@ -58,6 +59,9 @@ static inline bool tbi_can_merge(const tbi_kernel *kernel) {
  * there is none to take. No kernel in between needs the unit, so all of it can run in that one's
  * place. To give parts back, lower `unit->count`. */
 const tbi_kernel *tbi_take_reader(tbi_unit *unit);
+/* Adds the kernel that runs right after the unit. That moves nothing, so either may update an
+ * input. */
+const tbi_kernel *tbi_take_next(tbi_unit *unit);
 /* Makes a copy of `state` the unit's. False, with the schedule's arena failed, if memory ran out.
  */
 bool tbi_keep_state(tbi_unit *unit, const void *state, size_t size);

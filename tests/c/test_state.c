@@ -37,6 +37,34 @@ static void a_scatter_stores_only_its_updates(void **state) {
     }
 }
 
+/* On a GPU, rows that are known to be different are stored by the loop that computes them. Those
+ * that a clamp can bring together still apply in their order. */
+static void rows_after_a_length_are_stored_side_by_side(void **state) {
+    (void)state;
+    static const struct {
+        tb_dtype dtype;
+        int64_t rows, columns, most_past;
+    } cases[] = {{TB_F16, 1, 64, 49}, {TB_F16, 40, 16, 10}, {TB_F32, 7, 5, 43}, {TB_F32, 7, 4, 49}};
+    for (int i = 0; i < TBI_COUNT(cases); i++) {
+        test_case *c = case_begin("rows after a length %d", i);
+        tb_graph *g = c->graph;
+        const int64_t rows = cases[i].rows, columns = cases[i].columns;
+        tb_value past = case_integers(c, TB_I64, 0, 90, TB_DIMS(3, 1, 1));
+        past = tb_clamp(g, past, tb_int(g, 0), tb_int(g, cases[i].most_past));
+        tb_value places = tb_reshape(g, tb_arange(g, rows), TB_DIMS(1, rows, 1));
+        places = tb_clamp(g, tb_binary(g, TB_ADD, past, places), tb_int(g, 0), tb_int(g, 49));
+        places = tb_expand(g, places, TB_DIMS(3, rows, columns));
+        tb_value x = case_input(c, cases[i].dtype, TB_DIMS(3, rows, columns));
+        for (int j = 0; j < 2; j++) {
+            tb_value cache = case_input(c, cases[i].dtype, TB_DIMS(3, 50, columns));
+            tb_value fresh = j ? x : tb_unary(g, TB_NEG, x);
+            case_update(c, cache, tb_scatter(g, cache, places, fresh, 1, TB_REDUCE_NONE), EXACT);
+        }
+        c->absent = rows + cases[i].most_past <= 50 ? ": scatter," : "copy into";
+        case_run(c);
+    }
+}
+
 static tb_value with_slice(tb_graph *g, tb_value x, int axis, int64_t start, tb_value part) {
     tb_value parts[] = {tb_slice(g, x, axis, 0, start, 1), part,
                         tb_slice(g, x, axis, start + tb_value_shape(g, part)[axis], INT64_MAX, 1)};
@@ -321,11 +349,13 @@ static void bad_ties_and_pairs_are_refused(void **unused) {
 }
 
 int main(void) {
-    const struct CMUnitTest updates[] = {cmocka_unit_test(a_scatter_stores_only_its_updates),
-                                         cmocka_unit_test(slice_updates_store_only_their_slices),
-                                         cmocka_unit_test(readers_of_the_old_value_run_first),
-                                         cmocka_unit_test(what_has_no_order_is_copied),
-                                         cmocka_unit_test(a_refused_run_changes_no_input)};
+    const struct CMUnitTest updates[] = {
+        cmocka_unit_test(a_scatter_stores_only_its_updates),
+        cmocka_unit_test(rows_after_a_length_are_stored_side_by_side),
+        cmocka_unit_test(slice_updates_store_only_their_slices),
+        cmocka_unit_test(readers_of_the_old_value_run_first),
+        cmocka_unit_test(what_has_no_order_is_copied),
+        cmocka_unit_test(a_refused_run_changes_no_input)};
     const struct CMUnitTest states[] = {cmocka_unit_test(a_tied_output_is_its_input),
                                         cmocka_unit_test(a_state_is_copied_filled_and_reset),
                                         cmocka_unit_test(ties_are_saved),
