@@ -360,3 +360,17 @@ def test_each_coordinate_is_checked_against_its_own_axis(device):
 def test_the_backend_knows_its_devices():
     assert backend.supports_device("CPU")
     assert not backend.supports_device("CUDA:99")
+
+
+def test_the_phase_of_an_empty_bin_is_zero():
+    nodes = [
+        node("DFT", ["x"], ["bins"], onesided=1),
+        node("Gather", ["bins", "zero"], ["real"], axis=2),
+        node("Gather", ["bins", "one"], ["imaginary"], axis=2),
+        node("Div", ["imaginary", "real"], ["slope"]),
+        node("Atan", ["slope"], ["phase"]),
+    ]
+    x = f32([1, 1, 1, 1], [2, 1, 1, 0], [np.nan, 0, 0, 0])[..., None]
+    body = graph(nodes, [port_like("x", x)], ["phase"], zero=np.array(0), one=np.array(1))
+    (phase,) = backend.prepare(model(body), "cpu").run({"x": x})
+    np.testing.assert_allclose(phase, [[0, 0, 0], [0, -np.pi / 4, 0], [np.nan] * 3], atol=1e-7)

@@ -167,7 +167,6 @@ const onnx_op tbi_onnx_elementwise[] = {
     {"And", 7, plain_binary, TB_AND, 2, ""},
     {"Asin", 7, plain_unary, TB_ASIN, 1, ""},
     {"Asinh", 9, plain_unary, TB_ASINH, 1, ""},
-    {"Atan", 7, plain_unary, TB_ATAN, 1, ""},
     {"Atanh", 9, plain_unary, TB_ATANH, 1, ""},
     {"BitShift", 11, bit_shift, 0, 2, "direction"},
     {"BitwiseAnd", 18, plain_binary, TB_AND, 2, ""},

@@ -1,4 +1,4 @@
-/* Windows, the mel scale and Fourier transforms. */
+/* Windows, the mel scale, Fourier transforms and their phases. */
 #include "formats/onnx/ops/build.h"
 #include "graph/builder/table.h"
 
@@ -78,7 +78,31 @@ static tb_value stft(onnx_call *c) {
     return tb_dft(c->graph, frames, 2, &desc);
 }
 
+/* Whether `x` holds parts of the result of a Fourier transform, which have only been moved. */
+static bool is_from_spectrum(const tb_graph *graph, tb_value x) {
+    const tbi_node *node = tbi_node_of(graph, x);
+    while (node->op == OP_VIEW || node->op == OP_COPY || node->op == OP_CAST ||
+           node->op == OP_GATHER || node->op == OP_CONCAT)
+        node = tbi_node_of(graph, node->inputs[0]);
+    return node->op == OP_FFT;
+}
+
+/* ONNX has no atan2, so exporters write a bin's phase with Atan(imaginary / real). In a bin that
+ * holds only rounding errors, one engine has some angle where another has 0 / 0, and that NaN would
+ * spread through all of a vocoder's sound. So such a bin gets the phase 0, as in PyTorch. */
+static tb_value arc_tangent(onnx_call *c) {
+    const tb_value x = input(c, 0), angle = unary(c, TB_ATAN, x);
+    const tbi_node *quotient = tbi_node_of(c->graph, x);
+    if (quotient->op != OP_DIV || !is_from_spectrum(c->graph, quotient->inputs[0]) ||
+        !is_from_spectrum(c->graph, quotient->inputs[1]))
+        return angle;
+    const tb_value is_empty = binary(c, TB_AND, binary(c, TB_EQ, quotient->inputs[0], whole(c, 0)),
+                                     binary(c, TB_EQ, quotient->inputs[1], whole(c, 0)));
+    return where(c, is_empty, real(c, 0), angle);
+}
+
 const onnx_op tbi_onnx_signals[] = {
+    {"Atan", 7, arc_tangent, 0, 1, ""},
     {"BlackmanWindow", 17, window, BLACKMAN, 1, "output_datatype periodic"},
     {"DFT", 17, dft, 0, 3, "axis inverse onesided"},
     {"HammingWindow", 17, window, HAMMING, 1, "output_datatype periodic"},
