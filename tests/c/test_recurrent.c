@@ -7,6 +7,7 @@
 
 enum { BOTH = 1, REVERSE = 2, LENGTHS = 4, STATES = 8, PEEPHOLES = 16, COUPLED = 32 };
 enum { RESETS_FIRST = 64, CLIP = 128, BATCH_FIRST = 256, NO_BIAS = 512, FED_WEIGHTS = 1024 };
+enum { IN_FP16 = 2048, IN_TF32 = 4096 };
 
 typedef struct problem {
     tb_cell cell;
@@ -64,7 +65,10 @@ static void add_layer(test_case *c, const problem *p) {
     if (p->projected)
         desc.projection = case_constant(c, p->dtype, scale, TB_DIMS(directions, width, p->units));
     /* Each step rounds what the next one multiplies. */
-    const tolerance allowed = {.epsilons = tbi_is_half(p->dtype) ? 4 : 32, .spread = 1};
+    const bool coarse = p->features & (IN_FP16 | IN_TF32);
+    const tolerance allowed = {.epsilons = coarse || tbi_is_half(p->dtype) ? 4 : 32,
+                               .spread = 1,
+                               .unit = coarse ? TB_F16 : p->dtype};
     for (int i = TB_ALL_HIDDEN; i <= (p->cell == TB_LSTM ? TB_LAST_CELL : TB_LAST_HIDDEN); i++)
         case_check(c, tb_recurrent(g, i, x, weights, recurrence, &desc), allowed, "result %d", i);
 }
@@ -72,8 +76,11 @@ static void add_layer(test_case *c, const problem *p) {
 static void check_problem(const char *kind, int index, int tiling, const problem *p,
                           bool extended) {
     test_case *c = case_tiled(kind, index, tiling, p->dtype);
-    c->options.precision = TB_PRECISION_DEFAULT;
+    c->options.precision = p->features & IN_FP16   ? TB_PRECISION_FP16
+                           : p->features & IN_TF32 ? TB_PRECISION_TF32
+                                                   : TB_PRECISION_DEFAULT;
     c->strided = index % 4 == 3;
+    c->open = index % 3 == 1 ? TBI_OPEN_SIDES : TBI_EXACT;
     c->extended = extended;
     add_layer(c, p);
     case_run(c);
@@ -103,12 +110,14 @@ static void cells_and_options(void **state) {
          {TB_CELL_HARD_SIGMOID, TB_CELL_SOFTSIGN, TB_CELL_SCALED_TANH}},
         {TB_LSTM, TB_F32, STATES, 3, 2, 9, 0, {TB_CELL_AFFINE, TB_CELL_ELU, TB_CELL_LEAKY_RELU}},
         {TB_GRU, TB_F32, STATES, 3, 2, 9, 0, {TB_CELL_SOFTPLUS, TB_CELL_THRESHOLDED_RELU}},
+        {TB_LSTM, TB_F32, IN_FP16 | STATES | PEEPHOLES, 6, 3, 20, 0, {0}},
+        {TB_GRU, TB_F32, IN_TF32 | BOTH | STATES, 6, 70, 20, 0, {0}},
         {TB_LSTM, TB_F32, BOTH | STATES, 0, 2, 4, 0, {0}},
         {TB_LSTM, TB_F32, BOTH, 3, 0, 4, 0, {0}},
     };
     for (int i = 0; i < TBI_COUNT(problems); i++)
         for (int tiling = 0; tiling < 2; tiling++)
-            check_problem("recurrent", i, tiling, &problems[i], i > 2 || tiling != i % 2);
+            check_problem("recurrent", i, tiling, &problems[i], i > 1 || tiling != i);
 }
 
 /* Enough steps to go twice round the ring through which CUDA's blocks exchange their states. */
@@ -123,7 +132,7 @@ static void wide_layers(void **state) {
     };
     for (int i = 0; i < case_count(TBI_COUNT(problems)); i++)
         for (int tiling = 0; tiling < tiling_count(); tiling++)
-            check_problem("wide recurrent", i, tiling, &problems[i], i || tiling);
+            check_problem("wide recurrent", i, tiling, &problems[i], true);
 }
 
 /* Threads divide the rows, or with few of them the units of each product. */

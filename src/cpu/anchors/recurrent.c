@@ -16,9 +16,9 @@
 
 enum {
     BLOCK_ROWS = 96,
-    TASK_CYCLES = 8000,  /* of a product, for which it pays that threads meet */
-    CHUNK_BYTES = 16384, /* the least of the weights that one call of the micro-kernel takes */
-    STEPS_UNCHECKED = 16 /* between looks at the deadline */
+    TASK_CYCLES = 8000,       /* of a product, for which it pays that threads meet */
+    CHUNK_BYTES = 16384,      /* the least of the weights that one call of the micro-kernel takes */
+    UNCHECKED_CYCLES = 100000 /* between looks at the deadline */
 };
 
 /* The vectors that each row and direction has in scratch memory, `pitch` elements apart. */
@@ -39,7 +39,8 @@ typedef struct layer {
     int64_t panel, pitch;
     int64_t gate_columns; /* the units, in whole panels */
     int64_t row_blocks, unit_blocks;
-    int64_t chunk; /* columns */
+    int64_t chunk;     /* columns */
+    int64_t unchecked; /* steps */
     double cycles;
     tb_dtype dtype; /* that it computes in */
     tbi_strip_kernel multiply;
@@ -142,11 +143,15 @@ static void multiply(const block *b, const char *x, int64_t depth, const char *w
     for (int64_t r = 0; r < tbi_min(strip.rows, TBI_STRIP_ROWS); r++)
         rows[r] = x + r * pitch * l->size;
     char *sums = vector_of(b, b->row, SUMS) - b->unit * l->size;
-    for (int64_t i = 0; i < chunks; i++) {
-        const int64_t done = (b->done % 2 ? chunks - 1 - i : i) * l->chunk;
+    const int64_t stride = b->done % 2 ? -l->chunk : l->chunk;
+    int64_t done = b->done % 2 ? (chunks - 1) * l->chunk : 0;
+    for (int64_t i = 0; i < chunks; i++, done += stride) {
+        const int64_t next = i + 1 < chunks ? tbi_min(l->chunk, columns - done - stride) : 0;
         strip.columns = tbi_min(l->chunk, columns - done);
         strip.weights = weights + (first + done) * depth * l->size;
-        strip.ahead = (uintptr_t)strip.weights;
+        strip.ahead = (uintptr_t)strip.weights + (uintptr_t)(next ? stride * depth * l->size : 0);
+        if (tbi_panels_abreast(strip.rows) == 1)
+            tbi_share_fetching(&strip, strip.rows, next * depth * l->size);
         l->multiply(&strip,
                     &(tbi_simd_epilogue){.out = sums + (first + done) * l->size, .pitch = pitch});
     }
@@ -357,10 +362,11 @@ static void move_states(const tbi_step_run *run, bool last) {
 static void take_all_steps(const void *context, int64_t task, int worker) {
     (void)worker;
     const tbi_step_run *run = context;
-    const tbi_recurrent_attr *a = &((const layer *)run->state)->a;
+    const layer *l = run->state;
+    const tbi_recurrent_attr *a = &l->a;
     block first = block_of(run, task, 1, a->units), second = block_of(run, task, 1, a->width);
     for (int64_t done = 0; done < a->steps; done++) {
-        if (done % STEPS_UNCHECKED == STEPS_UNCHECKED - 1 && tbi_is_overdue())
+        if (done % l->unchecked == 0 && tbi_is_overdue())
             return;
         first.done = second.done = done;
         take_product(&first, 0);
@@ -413,6 +419,7 @@ static void choose_blocks(layer *l, int threads) {
     const int64_t rows = tbi_ceil_div(a->batch, l->row_blocks);
     const int64_t blocks = a->directions * l->row_blocks;
     const double cycles = (double)weights * (double)(rows + 1) / (2 * (double)l->panel);
+    l->unchecked = 1 + (int64_t)(UNCHECKED_CYCLES / cycles);
     l->cycles = cycles * (double)(a->steps * blocks);
     l->unit_blocks = tbi_min(tbi_min(threads / blocks, l->gate_columns / l->panel),
                              (int64_t)(cycles / TASK_CYCLES));

@@ -99,6 +99,8 @@ static tiling choose_tiling(const tbi_target *target, const tbi_node *node) {
     t.rows = tbi_min(tbi_power_below(divides ? sequences / a->directions : sequences / cores),
                      most_rows);
     t.across = tbi_min(tbi_min(tbi_power_above(a->units), t.threads), divides ? 16 : t.threads);
+    /* More threads would take longer to add up their sums than to compute them. */
+    t.threads = (int)tbi_min(t.threads, t.across * tbi_power_above(a->width / 8));
     if (divides) {
         t.shares = tbi_ceil_div(tbi_max(a->units, a->width), t.across);
     } else {
@@ -109,13 +111,19 @@ static tiling choose_tiling(const tbi_target *target, const tbi_node *node) {
 }
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
-    enum { STATE_VECTORS = 5 };
+    enum { STATE_VECTORS = 5, MOST_LAUNCHES = 1 << 21 };
     const tbi_node *node = kernel->anchor;
     const tbi_recurrent_attr *a = &node->attr.recurrent;
     const tiling t = choose_tiling(target, node);
     const int64_t pitch = tbi_max(a->units, a->width), products = 1 + tbi_has_second_product(a);
     const int64_t blocks = a->directions * tbi_ceil_div(a->batch, t.rows) * t.shares;
     const int64_t states = a->directions * a->batch * STATE_VECTORS * pitch;
+    if (a->steps * products / t.turns > MOST_LAUNCHES)
+        return tbi_fail(
+            TB_ERROR_UNSUPPORTED,
+            "%" PRId64
+            " steps of so wide a recurrent layer need more than 2^21 launches on this GPU",
+            a->steps);
     if (blocks > INT32_MAX)
         return tbi_fail(TB_ERROR_UNSUPPORTED, "recurrent needs more than 2^31 work groups");
 

@@ -2,6 +2,7 @@
 #include "runtime/devices/tests.h"
 
 #include "graph/graph.h"
+#include "tombac/recurrent.h"
 
 static void unary(tb_graph *g, tb_value x, int first, int last) {
     for (int op = first; op <= last; op++)
@@ -167,6 +168,12 @@ static void linear_system(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "solution", tb_solve(g, tb_add(g, times(g, a, 0.03125), ones, TB_NO_VALUE), b));
 }
 
+static void lstm(tb_graph *g, tb_value a, tb_value b) {
+    const tb_recurrent_desc desc = {.size = sizeof desc, .cell = TB_LSTM};
+    tb_output(g, "hidden",
+              tb_recurrent(g, TB_ALL_HIDDEN, a, TB_NO_VALUE, times(g, b, 0.125), &desc));
+}
+
 /* The counts are a permutation of 0 to 39. */
 static void spread(tb_graph *g, tb_value a, tb_value b) {
     tb_output(g, "rows", tb_repeat_interleave(g, a, tb_argsort(g, b, 0, false), 0, 39 * 40 / 2));
@@ -233,6 +240,7 @@ const tbi_device_test tbi_device_tests[] = {
     {"RoiAlign", regions, TB_F32, .shapes = {{3, 12, 15, 17}, {3, 4}}},
     {"FFT", fourier, TB_F32, .shapes = {{7, 480, 1}, {480, 1}}},
     {"solve", linear_system, TB_F32, .shapes = {{5, 21, 21}, {5, 21, 3}}},
+    {"LSTM", lstm, TB_F32, .shapes = {{9, 3, 296}, {2, 148, 37}}},
     {"repeat_interleave", spread, TB_F32, .shapes = {{40, 12}, {40}}},
     {0},
 };

@@ -263,6 +263,26 @@ static term reduction(maker *m, term t) {
     return r;
 }
 
+/* A layer with ReLU, whose few steps keep whole numbers exact. */
+static term recurrence(maker *m, term t) {
+    const tbi_shape shape = node_of(m, t)->shape;
+    if (shape.rank != 3 || shape.dims[0] > 4)
+        return t;
+    const int64_t directions = pick(m, 1, 2), units = pick(m, 1, 2);
+    const double growth =
+        3 * (double)shape.dims[2] * pow(3 * (double)units + 1, (double)shape.dims[0] - 1);
+    t = with_room(m, tbi_is_float(node_of(m, t)->dtype) ? t : converted(m, shrunk(m, t), TB_F32),
+                  growth);
+    const tb_dtype dtype = node_of(m, t)->dtype;
+    const term weights = leaf(m, dtype, TBI_SHAPE(directions, units, shape.dims[2]), pick(m, 0, 2));
+    const term fed_back = leaf(m, dtype, TBI_SHAPE(directions, units, units), pick(m, 0, 2));
+    const tb_recurrent_desc desc = {
+        .size = sizeof desc, .cell = TB_RNN, .activations = {TB_CELL_RELU}};
+    const tb_recurrent_result result = pick(m, 0, 2) ? TB_ALL_HIDDEN : TB_LAST_HIDDEN;
+    return (term){tb_recurrent(m->g, result, t.value, weights.value, fed_back.value, &desc),
+                  t.bound * growth};
+}
+
 static term product(maker *m, term t) {
     tbi_shape shape = node_of(m, t)->shape;
     int64_t k = shape.dims[shape.rank - 1];
@@ -356,7 +376,7 @@ static void add_terms(maker *m, int length, int updates) {
         elementwise, elementwise, elementwise, elementwise, elementwise, unary,      selection,
         cast,        permutation, permutation, reshaping,   slicing,     repetition, joining,
         padding,     indexing,    reduction,   reduction,   product,     window,     window,
-        promotion,   promotion,   promotion,   striding};
+        promotion,   promotion,   promotion,   striding,    recurrence};
     const int end = m->count + length;
     for (int tries = 1; m->count < end && tries < MOST_VALUES; tries++) {
         term from = m->terms[pick(m, 0, 4) ? m->count - 1 : pick(m, 0, m->count - 1)];
