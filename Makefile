@@ -254,6 +254,12 @@ bench-cpu-ops: setup-frameworks tests
 bench-sizes: setup-frameworks tests
 	PYTHONPATH=python $(TORCH_PYTHON) bench/sizes_cpu.py $(ARGS)
 
+# Only the model's file is wanted of silero-vad.
+.PHONY: bench-recurrent
+bench-recurrent: setup-bench tests
+	$(PYTHON) -m pip install -q --no-deps silero-vad
+	PYTHONPATH=python $(PYTHON) bench/recurrent_cpu.py $(ARGS)
+
 bench-sizes-gpu: $(if $(PREBUILT),,tests)
 	PYTHONPATH=python $(TORCH_PYTHON) bench/sizes_gpu.py $(ARGS)
 
