@@ -103,7 +103,9 @@ class Race:
     def converse(self, context: int, prompts: int, tokens: int) -> None:
         prompt = self.text[:context]
         if prompts:
-            report(f"a prompt of {context}", [self.in_turns(prompt, context) for _ in range(prompts)])
+            report(
+                f"a prompt of {context}", [self.in_turns(prompt, context) for _ in range(prompts)]
+            )
             ours, theirs = (perplexity(logits, prompt) for logits in self.logits)
             print(f"its perplexity: {ours:.2f} against {theirs:.2f}")
         rounds = [self.in_turns([self.text[i]], i + 1) for i in range(context, context + tokens)]

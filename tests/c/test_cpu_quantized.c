@@ -37,8 +37,9 @@ static tb_value with_epilogue(test_case *c, tb_value sums, int kind, tb_dtype dt
     if (kind < 4)
         return y;
     const tb_value other = bytes(c, dtype, 128, (int)shape.rank, shape.dims);
-    y = tb_binary(g, TB_ADD, scaled(c, y, 0.7), scaled(c, other, 0.4));
-    y = tbi_saturate(g, tb_binary(g, TB_ADD, y, tb_float(g, -9.5)), dtype);
+    tb_value terms[] = {scaled(c, y, 0.7), scaled(c, other, 0.4)};
+    terms[kind - 4] = tb_binary(g, TB_ADD, terms[kind - 4], tb_float(g, -9.3));
+    y = tbi_saturate(g, tb_binary(g, TB_ADD, terms[0], terms[1]), dtype);
     return kind == 4 ? y : tb_binary(g, TB_XOR, y, other);
 }
 
@@ -138,6 +139,24 @@ static void chains_stay_in_bytes(void **state) {
     run_with_step(c, "int8_conv_int8_depthwise");
 }
 
+static void max_pools(void **state) {
+    (void)state;
+    for (int i = 0; i < 6; i++) {
+        test_case *c = case_begin("max pool of bytes %d", i);
+        const tb_pool_desc desc = {sizeof desc,
+                                   TB_CHANNELS_LAST,
+                                   .window = {2, 3},
+                                   .stride = {1, 1 + i % 3},
+                                   .dilation = {1, 1 + i / 3},
+                                   .pad_before = {1, 1},
+                                   .pad_after = {0, 1}};
+        const tb_value x = bytes(c, i % 2 ? TB_I8 : TB_U8, 128, TB_DIMS(2, 3, 40, 16 + 11 * i));
+        case_check(c, tb_pool(c->graph, TB_MAX, x, &desc), EXACT, "y");
+        c->only_on_cpu = true;
+        run_with_step(c, "pool");
+    }
+}
+
 static tb_value block_product(test_case *c, tb_value data, int64_t n, const tbi_block_format *f) {
     tb_graph *g = c->graph;
     const int64_t k = tbi_node_of(g, data)->shape.dims[1], top = (1 << f->bits) - 1;
@@ -233,6 +252,7 @@ int main(void) {
         cmocka_unit_test(convolutions),
         cmocka_unit_test(sums_do_not_saturate),
         cmocka_unit_test(chains_stay_in_bytes),
+        cmocka_unit_test(max_pools),
         cmocka_unit_test(block_weights),
         cmocka_unit_test(data_is_coarse_only_where_allowed),
     };

@@ -140,6 +140,7 @@ static void check_rescaling(int variant) {
                              others[variant / 8 % 3],
                              dtypes[variant / 24],
                              0.7f,
+                             1.1f,
                              0.3f,
                              -2.5f,
                              out,
@@ -151,8 +152,9 @@ static void check_rescaling(int variant) {
         if (r.clamps && !isnan(x))
             x = fminf(fmaxf(x, r.low), r.high);
         if (r.residual_dtype)
-            x = saturated(r.own_dtype, x) * r.own_scale +
-                (float)byte_value(r.residual_dtype, data[at]) * r.residual_scale + r.residual_bias;
+            x = saturated(r.own_dtype, x) * r.own_scale + r.own_bias +
+                ((float)byte_value(r.residual_dtype, data[at]) * r.residual_scale +
+                 r.residual_bias);
         x = c >= columns ? 0 : r.dtype == TB_F32 ? x : saturated(r.dtype, x);
         expect("rescaling",
                r.dtype == TB_F32 ? out[at] : (float)byte_value(r.dtype, ((uint8_t *)out)[at]), x);
@@ -237,6 +239,15 @@ static void check_blocks(int bits, int block, int kind, int rows) {
                decoded[i / PANEL][i % PANEL]);
 }
 
+static void check_super_scales(void) {
+    enum { SUPERS = 3, BLOCKS = 5 };
+    for (int i = 0; i < SUPERS * PANEL; i++)
+        floats[i] = (float)pick(-99, 99);
+    simd->scale_factors(weights, floats, SUPERS, BLOCKS, out);
+    for (int i = 0; i < SUPERS * BLOCKS * PANEL; i++)
+        expect("super-scale", out[i], weights[i] * floats[i / PANEL / BLOCKS * PANEL + i % PANEL]);
+}
+
 static void check_coarsening(float size) {
     tbi_coarse_group group;
     for (int i = 0; i < TBI_CODE_GROUP; i++)
@@ -261,6 +272,7 @@ int main(void) {
         check_saturating(count % 2 ? TB_U8 : TB_I8, count);
     for (int i = 0; i < 48; i++)
         check_blocks((int[]){4, 5, 6, 8}[i % 4], 16 << i % 3, i / 12, 1 + i % 13);
+    check_super_scales();
     static const float sizes[] = {0, 1e-40f, 1e-30f, 1, 3e38f, INFINITY, NAN};
     for (int i = 0; i < TBI_COUNT(sizes); i++)
         check_coarsening(sizes[i]);

@@ -8,11 +8,14 @@
 
 enum { PIECE_ELEMENTS = 2048, TASK_CYCLES = 8000, GATHERED_BYTES = 16 << 10, FEW_CHANNELS = 16 };
 
+enum { BYTE_RUN = 16 }; /* channels of bytes that the compiler pools as one vector */
+
 typedef struct sliding {
     /* Each op sets these. */
     tbi_window window;
     tbi_row_kernel kernel; /* where there is none, a pooling's `join` takes tap by tap */
     tbi_routine join;
+    bool greatest_bytes; /* or compute_greatest_bytes does */
     uint64_t identity;
     tbi_start weights;
     int64_t weight_step; /* floats from one line of the window to the next; zero for a pooling */
@@ -119,6 +122,37 @@ static void compute_by_taps(const sliding *s, const piece *p) {
     }
 }
 
+/* The greatest of u8 or i8. Flipped by the least value, which is the identity, both order as u8. */
+static void compute_greatest_bytes(const sliding *s, const piece *p) {
+    const tbi_window *w = &s->window;
+    const uint8_t *input = (const uint8_t *)tbi_start_in(s->input, p->args);
+    const uint8_t least = *(const uint8_t *)&s->identity;
+    const int64_t channels = w->channels, step = w->dilation[2] * s->steps.spatial[2];
+    uint8_t *out = p->block.buffer;
+    for (int64_t pixel = p->x; pixel < p->x + p->block.rows; pixel++, out += channels) {
+        int64_t first = pixel * w->stride[2] - w->pad[2], taps = w->size[2];
+        for (; taps > 0 && first < 0; taps--)
+            first += w->dilation[2];
+        while (taps > 0 && first + (taps - 1) * w->dilation[2] >= w->in[2])
+            taps--;
+        for (int64_t next = 0; next < channels; next += BYTE_RUN) {
+            const int64_t c = tbi_min(next, channels - BYTE_RUN);
+            uint8_t most[BYTE_RUN] = {0};
+            for (int64_t i = 0; i < p->line_count; i++) {
+                const int64_t start = p->lines[i].offset + first * s->steps.spatial[2] + c;
+                for (int64_t tap = 0; tap < taps; tap++)
+                    for (int j = 0; j < BYTE_RUN; j++) {
+                        const uint8_t x = input[start + tap * step + j] ^ least;
+                        most[j] = x > most[j] ? x : most[j];
+                    }
+            }
+            for (int j = 0; j < BYTE_RUN; j++)
+                most[j] ^= least;
+            memcpy(out + c, most, sizeof most);
+        }
+    }
+}
+
 static int64_t block_bytes(const sliding *s) {
     return tbi_round_up(s->pixels * s->window.channels * s->size, 64);
 }
@@ -138,7 +172,12 @@ static void walk_pieces(const sliding *s, void *const *args, int worker, int64_t
             p.line_count = find_lines(w, &s->steps, line, lines);
         p.block = (tbi_result_block){line * w->out[2] + p.x, 0, tbi_min(s->pixels, w->out[2] - p.x),
                                      w->channels, space};
-        (s->kernel ? compute_in_registers : compute_by_taps)(s, &p);
+        if (s->kernel)
+            compute_in_registers(s, &p);
+        else if (s->greatest_bytes)
+            compute_greatest_bytes(s, &p);
+        else
+            compute_by_taps(s, &p);
         tbi_epilogue_finish(&s->epilogue, args, &p.block);
     }
 }
@@ -290,6 +329,8 @@ static tb_status emit_pool(const tbi_target *target, tbi_plan *plan, const tbi_k
     const tbi_simd *simd = tbi_simd_in_use();
     if (dtype == TB_F32 && s.window.channels >= simd->lanes)
         s.kernel = simd->pools[op];
+    s.greatest_bytes =
+        op == TB_MAX && (dtype == TB_U8 || dtype == TB_I8) && s.window.channels >= BYTE_RUN;
     return emit_sliding(&draft, target->threads, &s);
 }
 

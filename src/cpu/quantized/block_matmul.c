@@ -19,8 +19,7 @@ enum {
     MOST_COLUMNS = 512,
     ROW_MULTIPLE = 24, /* of every micro-kernel's height */
     TASKS_PER_THREAD = 4,
-    COARSENED_GROUPS = 512, /* by one task */
-    FACTOR_KINDS = TBI_SUPER_SCALES - TBI_SCALES + 1
+    COARSENED_GROUPS = 512 /* by one task */
 };
 
 typedef enum method { COARSE, BY_ROWS, WIDENED } method;
@@ -39,7 +38,7 @@ typedef struct block_matmul {
     method way;
     tbi_start input, codes;
     int64_t pitch; /* of the data */
-    factor_operand factors[FACTOR_KINDS];
+    factor_operand scales, offsets, supers;
     int64_t block_rows, block_columns, row_blocks, column_blocks;
     tbi_scratch scratch; /* results, then one panel's factors as floats, then widened weights */
     int64_t factors_offset, widened_offset;
@@ -50,35 +49,52 @@ typedef struct block_matmul {
 
 /* Running */
 
-static const float *factors_as_floats(const factor_operand *f, void *const *args, int64_t panel,
-                                      float *room) {
+/* It also fetches the next panel's: too few to keep the processor's own fetching going. */
+static const void *stored_factors(const factor_operand *f, void *const *args, int64_t panel) {
+    const char *stored = tbi_start_in(f->start, args) + panel * f->bytes;
+    for (int64_t i = 0; i < f->bytes; i += 64)
+        tbi_prefetch((uintptr_t)stored + (uintptr_t)(f->bytes + i));
+    return stored;
+}
+
+/* They go into `room` unless they are stored as f32. NULL if the format has none. */
+static const float *float_factors(const factor_operand *f, void *const *args, int64_t panel,
+                                  float *room) {
     if (!f->count)
         return NULL;
-    const char *stored = tbi_start_in(f->start, args) + panel * f->bytes;
     if (!f->to_f32)
-        return (const float *)stored;
-    tbi_apply(f->to_f32, f->count, room, stored, NULL);
+        return (const float *)(tbi_start_in(f->start, args) + panel * f->bytes);
+    tbi_apply(f->to_f32, f->count, room, stored_factors(f, args, panel), NULL);
+    return room;
+}
+
+/* The same for i8 factors that have super-scales. */
+static const float *scaled_factors(const block_matmul *p, const factor_operand *f,
+                                   void *const *args, int64_t panel, const float *supers,
+                                   float *room) {
+    tbi_quantized_simd_in_use()->scale_factors(stored_factors(f, args, panel), supers,
+                                               p->depth / p->format.super,
+                                               p->format.super / p->format.block, room);
     return room;
 }
 
 static tbi_block_panel panel_at(const block_matmul *p, void *const *args, int64_t column,
                                 char *space) {
-    const int64_t index = column / TBI_BYTE_PANEL, count = p->factors[0].count;
+    const int64_t index = column / TBI_BYTE_PANEL, count = p->scales.count;
     float *room = (float *)(space + p->factors_offset);
+    const float *supers = float_factors(&p->supers, args, index, room + 2 * count);
     tbi_block_panel panel = p->panel;
     panel.codes = (const uint8_t *)tbi_start_in(p->codes, args) +
                   index * panel.groups * panel.bits * TBI_STEP_BYTES;
-    panel.scales = factors_as_floats(&p->factors[0], args, index, room);
-    const float *offsets = factors_as_floats(&p->factors[1], args, index, room + count);
-    const bool has_minimums = p->format.offset == TB_OFFSET_MINIMUM;
-    *(has_minimums ? &panel.minimums : &panel.zeros) = offsets;
-    /* With super-scales, scales and minimums are bytes, and so have been converted into `room`. */
-    const float *supers = factors_as_floats(&p->factors[2], args, index, room + 2 * count);
-    const int64_t super_count = supers ? p->depth / p->format.super : 0;
-    for (int kind = 0; supers && kind <= has_minimums; kind++)
-        tbi_quantized_simd_in_use()->scale_factors(room + kind * count,
-                                                   supers + kind * super_count * TBI_BYTE_PANEL,
-                                                   super_count, p->format.super / p->format.block);
+    panel.scales = supers ? scaled_factors(p, &p->scales, args, index, supers, room)
+                          : float_factors(&p->scales, args, index, room);
+    if (p->format.offset != TB_OFFSET_MINIMUM)
+        panel.zeros = float_factors(&p->offsets, args, index, room + count);
+    else if (supers)
+        panel.minimums =
+            scaled_factors(p, &p->offsets, args, index, supers + p->supers.count / 2, room + count);
+    else
+        panel.minimums = float_factors(&p->offsets, args, index, room + count);
     return panel;
 }
 
@@ -259,6 +275,9 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
                                 .table = integers ? NULL : table_of(&plan->arena, format)},
                       .input = tbi_start_of(&draft, TBI_DATA),
                       .codes = tbi_start_of(&draft, TBI_CODES),
+                      .scales = factor_operand_of(&draft, TBI_SCALES),
+                      .offsets = factor_operand_of(&draft, TBI_OFFSETS),
+                      .supers = factor_operand_of(&draft, TBI_SUPER_SCALES),
                       .pitch = kernel->operands[TBI_DATA].view.strides[0]};
     if (format->offset == TB_OFFSET_NONE)
         p.panel.zero = (float)(1 << (format->bits - 1));
@@ -266,11 +285,8 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     choose_blocks(&p, target->threads);
 
     const int64_t size = sizeof(float);
-    p.widened_offset = p.factors_offset = p.block_rows * p.block_columns * size;
-    for (int i = 0; i < FACTOR_KINDS; i++) {
-        p.factors[i] = factor_operand_of(&draft, TBI_SCALES + i);
-        p.widened_offset += tbi_max(p.factors[i].count, p.factors[0].count) * size;
-    }
+    p.factors_offset = p.block_rows * p.block_columns * size;
+    p.widened_offset = p.factors_offset + (2 * p.scales.count + p.supers.count) * size;
     const int64_t widened = p.way == WIDENED ? p.depth * p.block_columns * size : 0;
     p.scratch = tbi_scratch_for(&draft, target->threads, p.widened_offset + widened);
     if (p.way == COARSE)

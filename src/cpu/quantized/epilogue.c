@@ -59,10 +59,9 @@ static void match_residual(tbi_matcher *matcher, tbi_int8_epilogue *e) {
     if (!match_cast_to_f32(&m))
         return;
     tbi_match_number(&m, OP_MUL, &form->own_scale);
-    /* The constant is added to whichever term comes first. */
-    const bool is_first = tbi_match_number(&m, OP_ADD, &form->residual_bias);
+    tbi_match_number(&m, OP_ADD, &form->own_bias);
     const tbi_instr *term = tbi_match_partner(&m, OP_ADD);
-    if (!is_first && term && term->op == OP_ADD && m.instrs[term->in[1]].op == OP_CONSTANT) {
+    if (term && term->op == OP_ADD && m.instrs[term->in[1]].op == OP_CONSTANT) {
         form->residual_bias = (float)m.instrs[term->in[1]].imm.f;
         term = &m.instrs[term->in[0]];
     }
@@ -100,6 +99,7 @@ tb_status tbi_int8_epilogue_compile(tbi_draft *draft, int64_t columns, bool floa
                                       .low = -INFINITY,
                                       .high = INFINITY,
                                       .own_scale = 1,
+                                      .own_bias = -0.0f,
                                       .residual_bias = -0.0f},
                              .out.slot = -1};
     tbi_matcher m = tbi_matcher_of(draft, columns);

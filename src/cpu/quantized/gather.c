@@ -25,22 +25,37 @@ static void copy_clipped(const tbi_byte_rows *rows, const tap_run *run, int64_t 
                (size_t)((end - first) * channels));
 }
 
+static inline void copy_pieces(uint8_t *to, int64_t pitch, const uint8_t *from, int64_t step,
+                               int64_t count, int64_t pieces) {
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t j = 0; j < pieces; j++)
+            ((piece *)(to + i * pitch))[j] = ((const piece *)(from + i * step))[j];
+}
+
 /* Runs are often a few bytes, so most are copied in whole pieces, as far as the line allows. What
  * that writes too much, the next run overwrites. */
 static void copy_run(const tbi_byte_rows *rows, const tap_run *run, uint8_t *to, int64_t pitch) {
     const tbi_window *w = &rows->window;
     const int64_t step = rows->steps.spatial[2], stride = w->stride[2];
-    const int64_t bytes = tbi_round_up(run->taps * w->channels, sizeof(piece));
-    const int64_t last = run->line && step > 0 ? (w->in[2] - 1) * step + w->channels - bytes : -1;
-    const uint8_t *line = run->line;
-    for (int64_t left = run->pixels, x = run->x; left > 0; left--, x += stride, to += pitch) {
-        if (x < 0 || last < 0 || x * step > last) {
-            copy_clipped(rows, run, x, to);
-            continue;
-        }
-        for (int64_t i = 0; i < bytes; i += sizeof(piece))
-            *(piece *)(to + i) = *(const piece *)(line + x * step + i);
+    const int64_t pieces = tbi_ceil_div(run->taps * w->channels, sizeof(piece));
+    const int64_t last = (w->in[2] - 1) * step + w->channels - pieces * (int64_t)sizeof(piece);
+    int64_t first = 0, end = run->pixels;
+    for (; first < end && (run->x + first * stride < 0 || !run->line || step <= 0); first++)
+        copy_clipped(rows, run, run->x + first * stride, to + first * pitch);
+    while (first < end && (run->x + (end - 1) * stride) * step > last)
+        end--;
+    if (first < end) {
+        const uint8_t *from = run->line + (run->x + first * stride) * step;
+        if (pieces == 1)
+            copy_pieces(to + first * pitch, pitch, from, stride * step, end - first, 1);
+        else if (pieces == 2)
+            copy_pieces(to + first * pitch, pitch, from, stride * step, end - first, 2);
+        else
+            for (int64_t i = first; i < end; i++, from += stride * step)
+                memcpy(to + i * pitch, from, (size_t)(run->taps * w->channels));
     }
+    for (; end < run->pixels; end++)
+        copy_clipped(rows, run, run->x + end * stride, to + end * pitch);
 }
 
 static void gather_windows(const tbi_byte_rows *rows, const uint8_t *data, int64_t row, int64_t end,

@@ -40,6 +40,12 @@ typedef struct int8_product {
     double cycles;
 } int8_product;
 
+static int64_t steps_for(int64_t depth) {
+    const int64_t steps = tbi_ceil_div(depth, TBI_STEP_DEPTH);
+    const int64_t run = tbi_quantized_simd_in_use()->run_steps;
+    return run ? tbi_round_up(steps, tbi_ceil_div(steps, run)) : steps;
+}
+
 static int64_t panels_of(const int8_product *p) {
     return tbi_ceil_div(p->columns, TBI_BYTE_PANEL);
 }
@@ -155,12 +161,12 @@ static tb_status emit_product(const tbi_target *target, tbi_plan *plan, const tb
     p->data.flips = kernel->operand_count > STARTS;
     if (p->data.flips)
         p->starts = tbi_start_of(&draft, STARTS);
-    p->steps = tbi_ceil_div(p->data.depth, TBI_STEP_DEPTH);
-    p->gathers =
-        p->data.flips || !places || places->shape.rank > 1 || p->data.depth % TBI_STEP_DEPTH;
+    p->steps = steps_for(p->data.depth);
+    const int64_t read_bytes = p->steps * TBI_STEP_DEPTH;
+    p->gathers = p->data.flips || !places || places->shape.rank > 1 || read_bytes > p->data.depth;
     /* An odd number of cache lines apart, long rows do not compete for the same sets. */
-    const int64_t room = tbi_round_up(p->data.depth + TBI_GATHER_SLACK, TBI_GATHER_SLACK);
-    p->pitch = !p->gathers ? places->strides[0] : room < 256 ? room : 4 * tbi_staggered(room / 4);
+    const int64_t room = tbi_round_up(read_bytes + TBI_GATHER_SLACK, TBI_GATHER_SLACK);
+    p->pitch = !p->gathers ? places->strides[0] : room < 64 ? room : 4 * tbi_staggered(room / 4);
     choose_blocks(p, target->threads);
 
     p->sums_bytes = tbi_int8_block_bytes(p->block_rows, p->block_panels * TBI_BYTE_PANEL);
@@ -182,7 +188,7 @@ static void pack_product(tb_graph *graph, tb_value *operands, tb_value weights) 
     const tb_dtype dtype = tbi_node_of(graph, operands[TBI_DATA])->dtype;
     const int64_t *dims = tbi_node_of(graph, weights)->shape.dims;
     const int64_t panels = tbi_ceil_div(dims[1], TBI_BYTE_PANEL);
-    const int64_t steps = tbi_ceil_div(dims[2], TBI_STEP_DEPTH);
+    const int64_t steps = steps_for(dims[2]);
     operands[TBI_DATA] = tbi_with_dense_rows(graph, operands[TBI_DATA], dtype);
     if (dtype != tbi_quantized_simd_in_use()->data_dtype) {
         tb_value sums = tbi_reduce(graph, TB_SUM, TB_I32, tbi_cast(graph, weights, TB_I32), 1 << 2);
@@ -217,7 +223,7 @@ static void pack_matmul(const tbi_target *target, tb_graph *graph, tbi_attr *att
                  tbi_permute(graph, tbi_reshape(graph, distinct, matrices), (int64_t[]){0, 2, 1}));
     shape.rank = batch_axes;
     shape.dims[shape.rank++] = tbi_ceil_div(n, TBI_BYTE_PANEL);
-    shape.dims[shape.rank++] = tbi_ceil_div(k, TBI_STEP_DEPTH);
+    shape.dims[shape.rank++] = steps_for(k);
     shape.dims[shape.rank++] = TBI_STEP_BYTES;
     const tb_value packed = tbi_reshape(graph, operands[TBI_WEIGHTS], shape);
     memcpy(shape.dims, given->dims, (size_t)batch_axes * sizeof *shape.dims);

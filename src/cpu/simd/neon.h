@@ -7,7 +7,9 @@
 #define LANES 4
 #define REGISTER "w"
 #define PANEL_VECTORS 4
+#ifndef TARGET
 #define TARGET
+#endif
 #include "cpu/simd/vector.h"
 
 INLINE vec mul_add(vec a, vec b, vec c) {

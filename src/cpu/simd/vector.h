@@ -77,9 +77,28 @@ INLINE void store(float *to, vec x) {
         return x;                                                 \
     }
 
+WIDENING_LOAD(load_u16, uint16_t)
+
+#ifdef __aarch64__ /* where GCC would load four bytes one by one */
+#include <arm_neon.h>
+
+INLINE uint8x8_t load_four_bytes(const void *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return vreinterpret_u8_u32(vdup_n_u32(word));
+}
+
+INLINE ivec load_i8(const int8_t *from) {
+    return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u8(load_four_bytes(from)))));
+}
+
+INLINE ivec load_u8(const uint8_t *from) {
+    return (ivec)vmovl_u16(vget_low_u16(vmovl_u8(load_four_bytes(from))));
+}
+#else
 WIDENING_LOAD(load_i8, int8_t)
 WIDENING_LOAD(load_u8, uint8_t)
-WIDENING_LOAD(load_u16, uint16_t)
+#endif
 
 /* `mask` is a comparison's result. */
 INLINE vec choose(ivec mask, vec yes, vec no) {

@@ -51,5 +51,6 @@ const tbi_quantized_simd tbi_quantized_avx2 = {.name = "avx2",
                                                .data_dtype = TB_U8,
                                                .workspace_bytes = workspace_bytes,
                                                .prepare = prepare,
+                                               .multiply = multiply,
                                                QUANTIZED_KERNELS};
 #endif

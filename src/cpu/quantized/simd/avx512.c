@@ -1,4 +1,4 @@
-/* The quantized micro-kernels for AVX-512 with VNNI. */
+/* The quantized micro-kernels for AVX-512 with VNNI, and for AMX, which changes only one. */
 #include "cpu/quantized/simd/simd.h"
 
 #ifdef __x86_64__
@@ -32,4 +32,14 @@ INLINE void store_saturated(void *to, const vec *x, bool is_signed) {
 #include "cpu/quantized/simd/dot_kernels.h"
 
 const tbi_quantized_simd tbi_quantized_avx512 = {.name = "avx512", DOT_KERNELS};
+
+#ifndef EMULATED
+#include "cpu/quantized/simd/amx_multiply.h"
+
+const tbi_quantized_simd tbi_quantized_amx = {.name = "amx",
+                                              .data_dtype = TB_U8,
+                                              .run_steps = AMX_HEIGHT,
+                                              .multiply = multiply_with_amx,
+                                              QUANTIZED_KERNELS};
+#endif
 #endif

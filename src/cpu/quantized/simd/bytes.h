@@ -4,6 +4,14 @@
 
 enum { VECTORS = TBI_BYTE_PANEL / LANES }; /* in one panel */
 
+/* Sanitizers check the same accesses in loops and calls, and compile those several times sooner. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#undef INLINE
+#undef UNROLLED
+#define INLINE static inline TARGET
+#define UNROLLED
+#endif
+
 #define EACH_VECTOR UNROLLED for (int v = 0; v < VECTORS; v++)
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
 

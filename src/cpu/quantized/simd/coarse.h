@@ -39,18 +39,25 @@ KERNEL void coarsen(const float *data, int64_t groups, bool by_halves, tbi_coars
         store_saturated(out->codes, x, true);
         store_saturated(out->codes + TBI_BYTE_PANEL, x + VECTORS, true);
         out->scale = size <= FLT_MAX ? size / INT8_MAX : NAN;
-        out->sums[0] = sum_of_lanes(by_halves ? sums[0] : sums[0] + sums[1]);
-        out->sums[1] = by_halves ? sum_of_lanes(sums[1]) : 0;
+        out->sums[0] = sum_of_lanes(by_halves ? sums[0] : sums[0] + sums[1]) * out->scale;
+        out->sums[1] = by_halves ? sum_of_lanes(sums[1]) * out->scale : 0;
     }
 }
 
 typedef struct coarse_strip {
     const tbi_coarse_group *data[COARSE_ROWS];
     ivec dots[COARSE_ROWS][VECTORS];
+    float *totals; /* [rows][TBI_BYTE_PANEL] */
 } coarse_strip;
 
-INLINE void add_half_group(int bits, int rows, coarse_strip *strip, int64_t group,
-                           const uint8_t *codes, int half) {
+/* Those of a panel. With a mask of zero, all blocks share the first row of zeros. */
+typedef struct block_factors {
+    const float *scales, *zeros, *minimums;
+    int64_t at, zeros_mask;
+} block_factors;
+
+INLINE void add_half_group(int bits, int rows, coarse_strip *strip, const uint8_t *codes,
+                           int half) {
     const int count = STEPS_AT_ONCE(bits);
     UNROLLED for (int s = half * HALF_STEPS; s < (half + 1) * HALF_STEPS; s += count) {
         ivec c[VECTORS][2], x[2];
@@ -61,97 +68,100 @@ INLINE void add_half_group(int bits, int rows, coarse_strip *strip, int64_t grou
         }
         EACH_ROW {
             UNROLLED for (int i = 0; i < count; i++) {
-                x[i] = splat_word(strip->data[r][group].codes + (s + i) * TBI_STEP_DEPTH);
+                x[i] = splat_word(strip->data[r]->codes + (s + i) * TBI_STEP_DEPTH);
             }
-            EACH_VECTOR strip->dots[r][v] =
-                words_in_order(dot_codes(bits, strip->dots[r][v], c[v], x));
+            EACH_VECTOR {
+                strip->dots[r][v] = words_in_order(dot_codes(bits, strip->dots[r][v], c[v], x));
+            }
         }
     }
 }
 
-/* Adds the dots to `totals` and clears them. `at` is the place of their block's factors. */
-INLINE void scale_dots(int bits, int rows, coarse_strip *strip, int64_t group, int half,
-                       const tbi_block_panel *p, int64_t at, float *totals) {
-    const float middle = bits == 8 && SIGNED_CODES ? 128 : 0;
-    EACH_VECTOR {
-        const vec less_zero =
-            p->zeros ? middle - load(p->zeros + at + v * LANES) : splat(middle - p->zero);
-        const vec scale = load(p->scales + at + v * LANES);
-        EACH_ROW {
-            const tbi_coarse_group *data = &strip->data[r][group];
-            float *total = totals + r * TBI_BYTE_PANEL + v * LANES;
-            const vec x = mul_add(less_zero, splat(data->sums[half]),
-                                  to_floats(code_sum(bits, strip->dots[r][v])));
-            store(total, mul_add(x * scale, splat(data->scale), load(total)));
-            strip->dots[r][v] = (ivec){0};
-        }
-    }
-    if (!p->minimums)
-        return;
+/* Adds the dots to the totals and clears them. With each weight as code * scale + constant, the
+ * constant's part needs only the data's sum, and so does not wait for the dots. */
+INLINE void scale_dots(int bits, int rows, coarse_strip *strip, int half, const block_factors *f) {
+    const bool centred = bits == 8 && SIGNED_CODES;
+    if (rows > 1) /* keeps the totals in memory, and so leaves the registers to the dots */
+        OPAQUE(strip->totals);
+    vec scales[VECTORS], constants[VECTORS];
+    EACH_VECTOR scales[v] = load(f->scales + f->at + v * LANES);
+    if (f->minimums)
+        EACH_VECTOR constants[v] = load(f->minimums + f->at + v * LANES);
+    else
+        EACH_VECTOR constants[v] =
+            scales[v] * -load(f->zeros + (f->at & f->zeros_mask) + v * LANES);
+    if (centred)
+        EACH_VECTOR constants[v] = mul_add(scales[v], splat(128), constants[v]);
     EACH_ROW {
-        const tbi_coarse_group *data = &strip->data[r][group];
-        const vec sum = splat(data->sums[half] * data->scale);
+        const vec sum = splat(strip->data[r]->sums[half]), scale = splat(strip->data[r]->scale);
         EACH_VECTOR {
-            float *total = totals + r * TBI_BYTE_PANEL + v * LANES;
-            store(total, mul_add(load(p->minimums + at + v * LANES), sum, load(total)));
+            float *total = strip->totals + r * TBI_BYTE_PANEL + v * LANES;
+            store(total, mul_add(to_floats(code_sum(bits, strip->dots[r][v])), scales[v] * scale,
+                                 mul_add(constants[v], sum, load(total))));
+            strip->dots[r][v] = (ivec){0};
         }
     }
 }
 
 /* Only the first `used` rows exist. */
-INLINE void multiply_coarse_strip(int bits, int rows, int64_t used, const tbi_block_panel *panel,
-                                  const tbi_coarse_group *data, float *out, int64_t pitch) {
-    const tbi_block_panel p = *panel;
-    alignas(64) float room[COARSE_ROWS * TBI_BYTE_PANEL];
-    float *totals = room;
-    if (rows > 1) /* keeps them in memory, and so leaves the registers to the dots */
-        OPAQUE(totals);
+INLINE void multiply_coarse_strip(int bits, bool by_halves, int rows, int64_t used,
+                                  const tbi_block_panel *panel, const tbi_coarse_group *data,
+                                  float *out, int64_t pitch) {
+    const int64_t groups = panel->groups, block = panel->block;
+    alignas(64) float totals[COARSE_ROWS * TBI_BYTE_PANEL];
     coarse_strip strip;
+    strip.totals = totals;
     EACH_ROW {
-        strip.data[r] = data + tbi_min(r, used - 1) * p.groups;
+        strip.data[r] = data + tbi_min(r, used - 1) * groups;
         EACH_VECTOR {
             strip.dots[r][v] = (ivec){0};
             store(totals + r * TBI_BYTE_PANEL + v * LANES, splat(0));
         }
     }
-    const uint8_t *codes = p.codes;
-    const bool by_halves = p.block < TBI_CODE_GROUP;
-    for (int64_t group = 0, at = 0, left = p.block; group < p.groups; group++) {
+    alignas(64) float zeros[TBI_BYTE_PANEL];
+    EACH_VECTOR store(zeros + v * LANES, splat(panel->zero));
+    block_factors factors = {panel->scales, panel->zeros ? panel->zeros : zeros, panel->minimums,
+                             .zeros_mask = panel->zeros ? -1 : 0};
+    const uint8_t *codes = panel->codes, *end = codes + groups * bits * TBI_STEP_BYTES;
+    for (int64_t left = block; codes < end; codes += bits * TBI_STEP_BYTES) {
         fetch_codes(bits, codes);
-        add_half_group(bits, rows, &strip, group, codes, 0);
+        add_half_group(bits, rows, &strip, codes, 0);
         if (by_halves) {
-            scale_dots(bits, rows, &strip, group, 0, &p, at, totals);
-            at += TBI_BYTE_PANEL;
+            scale_dots(bits, rows, &strip, 0, &factors);
+            factors.at += TBI_BYTE_PANEL;
         }
         if (rows > 1) /* reloads the nibbles, for which there are no registers */
             OPAQUE(codes);
-        add_half_group(bits, rows, &strip, group, codes, 1);
-        scale_dots(bits, rows, &strip, group, by_halves, &p, at, totals);
-        codes += bits * TBI_STEP_BYTES;
-        if ((left -= TBI_CODE_GROUP) <= 0) {
-            at += TBI_BYTE_PANEL;
-            left = p.block;
+        add_half_group(bits, rows, &strip, codes, 1);
+        scale_dots(bits, rows, &strip, by_halves, &factors);
+        EACH_ROW strip.data[r]++;
+        if (by_halves || !(left -= TBI_CODE_GROUP)) {
+            factors.at += TBI_BYTE_PANEL;
+            left = block;
         }
     }
     EACH_ROW EACH_VECTOR {
         if (r < used)
-            store(out + r * pitch + v * LANES, load(totals + r * TBI_BYTE_PANEL + v * LANES));
+            store(out + r * pitch + v * LANES, load(strip.totals + r * TBI_BYTE_PANEL + v * LANES));
     }
 }
 
-INLINE void multiply_coarse_rows(int bits, const tbi_block_panel *panel,
+INLINE void multiply_coarse_rows(int bits, bool by_halves, const tbi_block_panel *panel,
                                  const tbi_coarse_group *data, int64_t rows, float *out,
                                  int64_t pitch) {
     int64_t row = 0;
     for (; 2 * (rows - row) > COARSE_ROWS; row += COARSE_ROWS)
-        multiply_coarse_strip(bits, COARSE_ROWS, rows - row, panel, data + row * panel->groups,
-                              out + row * pitch, pitch);
+        multiply_coarse_strip(bits, by_halves, COARSE_ROWS, rows - row, panel,
+                              data + row * panel->groups, out + row * pitch, pitch);
     for (; row < rows; row++)
-        multiply_coarse_strip(bits, 1, 1, panel, data + row * panel->groups, out + row * pitch,
-                              pitch);
+        multiply_coarse_strip(bits, by_halves, 1, 1, panel, data + row * panel->groups,
+                              out + row * pitch, pitch);
 }
 
 KERNEL void multiply_coarse(const tbi_block_panel *panel, const tbi_coarse_group *data,
                             int64_t rows, float *out, int64_t pitch) {
-    WITH_BITS(panel, multiply_coarse_rows, panel, data, rows, out, pitch)
+    if (panel->block < TBI_CODE_GROUP)
+        WITH_BITS(panel, multiply_coarse_rows, true, panel, data, rows, out, pitch)
+    else
+        WITH_BITS(panel, multiply_coarse_rows, false, panel, data, rows, out, pitch)
 }

@@ -16,4 +16,5 @@ INLINE ivec code_sum(int bits, ivec sum) {
 #include "cpu/quantized/simd/kernels.h"
 #include "cpu/quantized/simd/multiply.h"
 
-#define DOT_KERNELS .data_dtype = SIGNED_CODES ? TB_I8 : TB_U8, QUANTIZED_KERNELS
+#define DOT_KERNELS \
+    .data_dtype = SIGNED_CODES ? TB_I8 : TB_U8, .multiply = multiply, QUANTIZED_KERNELS

@@ -7,7 +7,7 @@
 #include "cpu/quantized/simd/depthwise.h"
 #include "cpu/quantized/simd/rescale.h"
 
-#define QUANTIZED_KERNELS                                                                         \
-    .multiply = multiply, .depthwise = depthwise, .rescale = rescale, .saturate_u8 = saturate_u8, \
-    .saturate_i8 = saturate_i8, .coarsen = coarsen, .multiply_coarse = multiply_coarse,           \
+#define QUANTIZED_KERNELS                                                               \
+    .depthwise = depthwise, .rescale = rescale, .saturate_u8 = saturate_u8,             \
+    .saturate_i8 = saturate_i8, .coarsen = coarsen, .multiply_coarse = multiply_coarse, \
     .multiply_row = multiply_row, .widen = widen, .scale_factors = scale_factors

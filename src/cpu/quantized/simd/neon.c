@@ -2,6 +2,14 @@
 #include "cpu/quantized/simd/simd.h"
 
 #ifdef __aarch64__
+/* The rest of the library may be built for any AArch64. */
+#ifndef __ARM_FEATURE_DOTPROD
+#ifdef __clang__
+#define TARGET __attribute__((target("dotprod")))
+#else
+#define TARGET __attribute__((target("arch=armv8.2-a+dotprod")))
+#endif
+#endif
 #include "cpu/simd/neon.h"
 
 #include "cpu/quantized/simd/bytes.h"
@@ -11,16 +19,9 @@
 #define COARSE_ROWS 4
 #define SIGNED_CODES true
 
-/* The rest of the library is built for any AArch64. GCC and Clang disagree on how one function may
- * then use the intrinsic, but both take this. */
-#ifdef __ARM_FEATURE_DOTPROD
-#define ALLOW_DOT
-#else
-#define ALLOW_DOT ".arch armv8.2-a+dotprod\n"
-#endif
-
+/* Older versions of Clang hide the intrinsic from a function that has only the attribute. */
 INLINE ivec dot(ivec sum, ivec a, ivec b) {
-    __asm__(ALLOW_DOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
 }
 

@@ -16,8 +16,8 @@ INLINE void rescale_panel(const tbi_rescaling *r, const int32_t *sums, int64_t c
         EACH_VECTOR {
             const vec other =
                 load_bytes_as_floats(residual + v * LANES, r->residual_dtype == TB_I8);
-            x[v] = saturated(x[v], r->own_dtype == TB_I8) * r->own_scale +
-                   other * r->residual_scale + r->residual_bias;
+            x[v] = saturated(x[v], r->own_dtype == TB_I8) * r->own_scale + r->own_bias +
+                   (other * r->residual_scale + r->residual_bias);
         }
     }
     if (r->dtype == TB_F32)

@@ -46,7 +46,8 @@ typedef struct tbi_int8_line {
 /* What turns a block of sums into results. Each multiplication and addition rounds by itself.
  *
  *     x = clamp(sum * scales[column] + biases[column], low, high)
- *     with a residual: x = saturate(x) * own_scale + residual * residual_scale + residual_bias
+ *     with a residual:
+ *         x = (saturate(x) * own_scale + own_bias) + (residual * residual_scale + residual_bias)
  *     out = x if its dtype is f32, else saturate(x)
  *
  * Rows of `sums`, `scales` and `biases` are padded to whole panels. Pitches count elements. */
@@ -61,7 +62,7 @@ typedef struct tbi_rescaling {
     int64_t residual_pitch;
     tb_dtype own_dtype, residual_dtype; /* u8 or i8; TB_DTYPE_NONE without a residual */
     tb_dtype dtype;                     /* u8, i8 or f32 */
-    float own_scale, residual_scale, residual_bias;
+    float own_scale, own_bias, residual_scale, residual_bias;
     void *out;
     int64_t pitch;
 } tbi_rescaling;
@@ -70,15 +71,16 @@ typedef struct tbi_rescaling {
 typedef struct tbi_coarse_group {
     int8_t codes[TBI_CODE_GROUP];
     float scale;
-    float sums[2]; /* of all the codes; or of each half, for weights in blocks of 16 */
+    float sums[2]; /* of all its values; or of each half, for weights in blocks of 16 */
 } tbi_coarse_group;
 
-/* One panel of block weights, each of which is (code - zero) * scale + minimum. */
+/* One panel of block weights, each of which is (code - zero) * scale or code * scale + minimum. */
 typedef struct tbi_block_panel {
     int64_t bits, groups, block;
     const uint8_t *codes; /* [groups][bits] steps, in the order that codes.h unpacks */
     const float *table;   /* if not NULL, the value that stands in for each code */
-    /* [blocks][TBI_BYTE_PANEL]. The last two may be NULL, for `zero` and for no minimum. */
+    /* [blocks][TBI_BYTE_PANEL]. At most one of the last two is there. Without zeros, all are
+     * `zero`. */
     const float *scales, *zeros, *minimums;
     float zero;
 } tbi_block_panel;
@@ -86,6 +88,9 @@ typedef struct tbi_block_panel {
 typedef struct tbi_quantized_simd {
     const char *name;
     tb_dtype data_dtype; /* u8 or i8: what its dot product multiplies by i8 weights */
+    /* If not zero, `multiply` takes the steps in the fewest equal runs of at most so many. Packing
+     * adds steps of zeros to make them equal. */
+    int64_t run_steps;
     /* Both optional. `prepare` fills a tile's workspace from its data, for any number of calls of
      * `multiply`. The workspace is aligned to 64 bytes. */
     int64_t (*workspace_bytes)(int64_t rows, int64_t steps);
@@ -95,8 +100,9 @@ typedef struct tbi_quantized_simd {
     void (*rescale)(const tbi_rescaling *rescaling);
     tbi_routine saturate_u8, saturate_i8;
 
-    /* Multiplies a panel's factors in place: each `blocks` rows by the next row of `supers`. */
-    void (*scale_factors)(float *factors, const float *supers, int64_t super_count, int64_t blocks);
+    /* A panel's i8 factors as floats: each `blocks` rows of them times the next row of `supers`. */
+    void (*scale_factors)(const int8_t *stored, const float *supers, int64_t super_count,
+                          int64_t blocks, float *out);
     /* A group that holds an infinity or a NaN gets a NaN as its scale. */
     void (*coarsen)(const float *data, int64_t groups, bool by_halves, tbi_coarse_group *out);
     /* Rows of `panel->groups` groups each, by a panel of integer codes. */
@@ -109,7 +115,7 @@ typedef struct tbi_quantized_simd {
 } tbi_quantized_simd;
 
 extern const tbi_quantized_simd tbi_quantized_portable, tbi_quantized_neon, tbi_quantized_avx2,
-    tbi_quantized_avx_vnni, tbi_quantized_avx512;
+    tbi_quantized_avx_vnni, tbi_quantized_avx512, tbi_quantized_amx;
 
 /* Chosen as tbi_simd_in_use chooses. */
 const tbi_quantized_simd *tbi_quantized_simd_in_use(void);
