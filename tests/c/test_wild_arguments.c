@@ -51,7 +51,7 @@ static tb_value windowed(tb_value x, tb_value y, tb_value optional) {
     return small(2) ? tb_conv(g, x, y, optional, &conv) : tb_pool(g, small(8), x, &pool);
 }
 
-/* The ops that are written in terms of others. `a` has nine numbers. */
+/* The builder's higher ops. `a` has nine numbers. */
 static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, const int64_t *a) {
     tb_resize_desc resize = {sizeof resize, small(4),           !small(3),
                              !small(3),     {a[0], a[1], a[2]}, {(double)a[3], 1.5, 1}};
@@ -64,7 +64,7 @@ static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, c
     tb_value boxes = tb_expand(g, tensor(TB_F32, 0), TB_DIMS(a[4], 4)), one = tb_float(g, 1);
     tb_value pictures = tb_expand(g, tb_int(g, 0), TB_DIMS(a[4]));
     tb_value indices[] = {small(1) ? pictures : 0, small(1) ? pictures : 0, pictures};
-    switch (small(12)) {
+    switch (small(15)) {
     case 0: return tb_resize(g, x, &resize);
     case 1: return tb_grid_sample(g, x, y, small(3), small(3), small(1));
     case 2: return tb_roi_align(g, 3 + small(2), x, boxes, pictures, a[0], a[1], 1, a[2], small(1));
@@ -80,6 +80,9 @@ static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, c
         return tb_dequantize_blocks(
             g, tb_pack_codes(g, tb_expand(g, tensor(TB_U8, 0), TB_DIMS(a[1], 64)), 4 + small(4)), x,
             10 + small(3), &blocks);
+    case 12: return tb_topk(g, x, a[0], axis, small(1));
+    case 13: return tb_searchsorted(g, x, y, small(1));
+    case 14: return tb_grouped_matmul(g, x, y, pictures);
     default: return tb_dequantize(g, x, y, optional, small(16), &quant);
     }
 }

@@ -12,12 +12,12 @@ pytestmark = pytest.mark.many_kernels
 random = np.random.default_rng(0)
 
 
-def run(device, op, feed, *constants, **attributes):
+def run(device, op, feed, *constants, opset=17, outputs=("y",), **attributes):
     """tombac's first output and ONNX Runtime's session, once the plan has proved to be small."""
     weights = {f"c{i}": value for i, value in enumerate(constants)}
-    nodes = [node(op, [*feed, *weights], ["y"], **attributes)]
+    nodes = [node(op, [*feed, *weights], outputs, **attributes)]
     ports = [port_like(name, x) for name, x in feed.items()]
-    file = model(graph(nodes, ports, ["y"], **weights), 17).SerializeToString()
+    file = model(graph(nodes, ports, ["y"], **weights), opset).SerializeToString()
     compiled = tombac.compile(file, device)
     y = compiled(**feed)[0]
     stats, given = compiled.stats(), sum(x.nbytes for x in feed.values())
@@ -78,3 +78,13 @@ def test_determinant_of_300_rows(device):
     x = np.eye(300, dtype=np.float32)[::-1] + floats(300, 300) / 300
     y, _ = run(device, "Det", {"x": x})
     np.testing.assert_allclose(y, np.linalg.det(x.astype(float)), rtol=1e-4)
+
+
+def test_linear_attention_over_2000_tokens(device):
+    q, k, v = floats(3, 1, 2000, 4)
+    options = {"update_rule": "linear", "q_num_heads": 1, "kv_num_heads": 1, "scale": 1.0}
+    y, _ = run(
+        device, "LinearAttention", {"q": q, "k": k, "v": v}, opset=27, outputs="ys", **options
+    )
+    states = np.cumsum(k[..., None] * v[..., None, :], 1, float)
+    np.testing.assert_allclose(y, np.einsum("bti,btij->btj", q, states), rtol=0, atol=2e-3)

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "formats/onnx/ops/heads.h"
+#include "tombac/control.h"
 
 static tb_value with_heads(onnx_call *c, tb_value x, const char *count) {
     if (rank_of(c, x) == 4)
@@ -149,14 +150,46 @@ static tb_value rotary_embedding(onnx_call *c) {
                                              attr_int(c, "interleaved", 0)));
 }
 
-/* The state is [batch, heads, key depth, value depth], and each token is one step. */
+/* Each is [batch, heads, tokens, size]. The last two are optional. */
+typedef struct linear_operands {
+    tb_value q, k, v, decay, rate;
+} linear_operands;
+
+/* Moves the state, [batch, heads, key depth, value depth], on by one token, and gives its result.
+ */
+static tb_value linear_step(onnx_call *c, const linear_operands *token, tb_value *state) {
+    tb_value news = token->v;
+    if (token->decay)
+        *state = mul(c, *state, transposed(c, token->decay));
+    if (token->rate)
+        news = mul(c, sub(c, news, tb_matmul(c->graph, token->k, *state)), token->rate);
+    *state = add(c, *state, mul(c, transposed(c, token->k), news));
+    return tb_matmul(c->graph, token->q, share_heads(c, *state, dim(c, token->q, 1)));
+}
+
+static tb_value token_of(onnx_call *c, tb_value x, tb_value trip) {
+    return x ? insert_axis(c, tb_take(c->graph, x, trip, 2), 2) : TB_NO_VALUE;
+}
+
+/* The same for all tokens, as a loop of the plan. */
+static tb_value linear_steps(onnx_call *c, const linear_operands *all, tb_value *state) {
+    const tb_value trip = tb_loop_begin(c->graph, whole(c, dim(c, all->q, 2)), TB_NO_VALUE);
+    const linear_operands token = {token_of(c, all->q, trip), token_of(c, all->k, trip),
+                                   token_of(c, all->v, trip), token_of(c, all->decay, trip),
+                                   token_of(c, all->rate, trip)};
+    tb_value next = tb_loop_carry(c->graph, *state);
+    const tb_value row = pick(c, linear_step(c, &token, &next), 2, 0);
+    tb_loop_end(c->graph, TB_NO_VALUE, 2, (tb_value[]){next, row});
+    *state = tb_result(c->graph, 0);
+    return move_axis(c, tb_result(c->graph, 1), 0, 2);
+}
+
 static tb_value linear_attention(onnx_call *c) {
     enum { GATED_DELTA, LINEAR, GATED, DELTA };
     int rule = ATTR_CHOICE(c, "update_rule", "gated_delta", "linear", "gated", "delta");
     tb_value q = widen(c, with_heads(c, input(c, 0), "q_num_heads"));
     tb_value k = widen(c, with_heads(c, input(c, 1), "kv_num_heads"));
     tb_value v = widen(c, with_heads(c, input(c, 2), "kv_num_heads"));
-    int64_t length = dim(c, q, 2);
     tb_value decay = TB_NO_VALUE, rate = TB_NO_VALUE;
     if (rule == GATED || rule == GATED_DELTA)
         decay = unary(c, TB_EXP, widen(c, with_heads(c, input(c, 4), "kv_num_heads")));
@@ -164,21 +197,11 @@ static tb_value linear_attention(onnx_call *c) {
         rate = insert_axis(c, transposed(c, widen(c, input(c, 5))), 3);
     tbi_shape held = TBI_SHAPE(dim(c, k, 0), dim(c, k, 1), dim(c, k, 3), dim(c, v, 3));
     tb_value state = optional(c, 3) ? widen(c, input(c, 3)) : filled(c, dtype_of(c, q), held, 0);
-    tbi_onnx_spend(c, 16 * length);
-    tb_value *steps = SCRATCH(c, tb_value, length);
-    for (int64_t t = 0; t < length; t++) {
-        tb_value key = slice(c, k, 2, t, 1), news = slice(c, v, 2, t, 1);
-        if (decay)
-            state = mul(c, state, transposed(c, slice(c, decay, 2, t, 1)));
-        if (rate)
-            news = mul(c, sub(c, news, tb_matmul(c->graph, key, state)), slice(c, rate, 2, t, 1));
-        state = add(c, state, mul(c, transposed(c, key), news));
-        steps[t] = tb_matmul(c->graph, slice(c, q, 2, t, 1), share_heads(c, state, dim(c, q, 1)));
-    }
+    const linear_operands all = {q, k, v, decay, rate};
+    const tb_value y = (dim(c, q, 2) == 1 ? linear_step : linear_steps)(c, &all, &state);
     output(c, 1, cast_like(c, state, optional(c, 3) ? input(c, 3) : input(c, 0)));
     double scale = attr_real(c, "scale", 0);
-    return like_the_input(c, scaled(c, tb_concat(c->graph, (int)length, steps, 2),
-                                    scale != 0 ? scale : 1 / sqrt((double)dim(c, q, 3))));
+    return like_the_input(c, scaled(c, y, scale != 0 ? scale : 1 / sqrt((double)dim(c, q, 3))));
 }
 
 static tb_value causal_conv(onnx_call *c) {
