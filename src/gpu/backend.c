@@ -29,6 +29,8 @@ static const tbi_impl *const impls[] = {
     &tbi_gpu_spread,
     &tbi_gpu_attention,
     &tbi_gpu_recurrent,
+    &tbi_resident_recurrent,
+    &tbi_resident_recurrent,
     NULL,
 };
 

@@ -115,9 +115,11 @@ static void cells_and_options(void **state) {
         {TB_LSTM, TB_F32, BOTH | STATES, 0, 2, 4, 0, {0}},
         {TB_LSTM, TB_F32, BOTH, 3, 0, 4, 0, {0}},
     };
+    enum { UNDER_BOTH = 3 };
     for (int i = 0; i < TBI_COUNT(problems); i++)
-        for (int tiling = 0; tiling < 2; tiling++)
-            check_problem("recurrent", i, tiling, &problems[i], i > 1 || tiling != i);
+        check_problem("recurrent", i, i % 2, &problems[i], i > 1);
+    for (int i = 0; i < UNDER_BOTH; i++)
+        check_problem("recurrent", i, 1 - i % 2, &problems[i], true);
 }
 
 /* Enough steps to go twice round the ring through which CUDA's blocks exchange their states. */

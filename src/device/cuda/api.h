@@ -19,6 +19,7 @@ typedef struct CUuserObject_st *tbi_cu_object;
 typedef union tbi_cu_attribute_value {
     char pad[64];
     uint64_t alignment;
+    int cooperative;
     int programmaticStreamSerializationAllowed;
     struct {
         unsigned x, y, z;
@@ -97,6 +98,7 @@ typedef struct tbi_cu_tensor_map {
     X(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, 1) \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
     X(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 14) \
+    X(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2) \
     X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4) \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
     X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1) \

@@ -139,6 +139,9 @@ static tbi_cu_attribute cluster_of(const tbi_geometry *g) {
                               {.clusterDim = {g->cluster, 1, 1}}};
 }
 
+static const tbi_cu_attribute cooperative = {TBI_CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                                             {.cooperative = 1}};
+
 #define DIMENSIONS(g)                                                               \
     .gridDimX = tbi_extent((g)->grid[0]), .gridDimY = tbi_extent((g)->grid[1]),     \
     .gridDimZ = tbi_extent((g)->grid[2]), .blockDimX = tbi_extent((g)->block[0]),   \
@@ -149,10 +152,12 @@ static tb_status launch_one(tb_stream *stream, const tbi_launch *launch) {
     arguments a;
     TBI_TRY(prepare(launch, &a));
     const tbi_geometry *g = &launch->geometry;
-    tbi_cu_attribute attributes[2];
+    tbi_cu_attribute attributes[3];
     tbi_cu_launch config = {DIMENSIONS(g), .hStream = stream->native, .attrs = attributes};
     if (g->cluster)
         attributes[config.numAttrs++] = cluster_of(g);
+    if (g->cooperative)
+        attributes[config.numAttrs++] = cooperative;
     if (overlaps(launch))
         attributes[config.numAttrs++] =
             (tbi_cu_attribute){TBI_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -193,6 +198,8 @@ static tb_status add_node(graph *g, int index, const tbi_launch *launch) {
         tbi_cu_attribute cluster = cluster_of(&launch->geometry);
         TBI_TRY(TBI_CU(cuGraphKernelNodeSetAttribute, *node, cluster.id, &cluster.value));
     }
+    if (launch->geometry.cooperative)
+        TBI_TRY(TBI_CU(cuGraphKernelNodeSetAttribute, *node, cooperative.id, &cooperative.value));
     tbi_cu_edge edge = {.from_port = TBI_CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                         .type = TBI_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     return early ? TBI_CU(cuGraphAddDependencies_v2, g->graph, node - 1, node, &edge, 1) : TB_OK;

@@ -5,7 +5,7 @@
 #include "gpu/anchors/anchors.h"
 #include "graph/recurrent.h"
 
-extern const tbi_impl tbi_gpu_recurrent;
+extern const tbi_impl tbi_gpu_recurrent, tbi_resident_recurrent;
 
 /* The inputs of the gates, with those of one step and row side by side. */
 tb_value tbi_pack_gate_inputs(tb_graph *graph, tb_value inputs);
