@@ -19,11 +19,23 @@ static bool only_passes_on(const tb_graph *g, const tbi_node *node) {
             tbi_compute_dtype(tbi_node_of(g, node->inputs[0])->dtype) == TB_F32);
 }
 
-bool tbi_is_dequantized(const tb_graph *g, tb_value x) {
+const tbi_node *tbi_dequantizer_of(const tb_graph *g, tb_value x) {
     const tbi_node *node = tbi_node_of(g, tbi_source(g, x, NULL));
     for (int i = 0; i < MOST_STEPS && only_passes_on(g, node); i++)
         node = tbi_node_of(g, tbi_source(g, node->inputs[0], NULL));
-    return node->op == OP_DEQUANTIZE || node->op == OP_DEQUANTIZE_BLOCKS;
+    return node->op == OP_DEQUANTIZE || node->op == OP_DEQUANTIZE_BLOCKS ? node : NULL;
+}
+
+bool tbi_are_stored_alike(const tb_graph *g, tb_value a, tb_value b) {
+    const tbi_node *one = tbi_dequantizer_of(g, a), *other = tbi_dequantizer_of(g, b);
+    if (!one || !other || one->op != other->op)
+        return one == other;
+    const bool in_blocks = one->op == OP_DEQUANTIZE_BLOCKS;
+    bool alike = memcmp(&one->attr, &other->attr, tbi_attr_bytes(one->op)) == 0 &&
+                 (!in_blocks || one->shape.dims[1] == other->shape.dims[1]);
+    for (int i = 0; i < (in_blocks ? one->input_count : 1); i++)
+        alike &= tbi_node_of(g, one->inputs[i])->dtype == tbi_node_of(g, other->inputs[i])->dtype;
+    return alike;
 }
 
 /* A view of a scale or zero point; TB_NO_VALUE if it would have to be written out. */
@@ -74,7 +86,7 @@ static bool find_within(tb_graph *g, tb_value x, int steps, tbi_quantized *q);
 static bool find_joined(tb_graph *g, const tbi_node *concat, int steps, tbi_quantized *q) {
     const int count = concat->input_count;
     for (int i = 0; i < count; i++)
-        if (!tbi_is_dequantized(g, concat->inputs[i]))
+        if (!tbi_dequantizer_of(g, concat->inputs[i]))
             return false;
     tb_value *codes = TBI_NEW(&g->arena, tb_value, 3 * (size_t)count);
     if (!codes)

@@ -21,8 +21,10 @@ typedef struct tbi_quantized {
 
 /* Whether `x` is a DEQUANTIZE, up to views, copies and concats of constants. */
 bool tbi_find_quantized(tb_graph *graph, tb_value x, tbi_quantized *found);
-/* Whether `x` comes straight from either kind of dequantizing. */
-bool tbi_is_dequantized(const tb_graph *graph, tb_value x);
+/* The DEQUANTIZE or DEQUANTIZE_BLOCKS that `x` comes straight from, or NULL. */
+const tbi_node *tbi_dequantizer_of(const tb_graph *graph, tb_value x);
+/* Whether both are floats, or have one format. A concat of any others is floats. */
+bool tbi_are_stored_alike(const tb_graph *graph, tb_value a, tb_value b);
 /* Whether `x` is one element, broadcast. */
 bool tbi_is_single(const tb_graph *graph, tb_value x);
 /* A value of that kind in another shape. */

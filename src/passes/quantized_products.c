@@ -193,7 +193,7 @@ typedef struct block_matrix {
 static bool find_rows(tb_graph *g, tb_value x, block_matrix *m) {
     tbi_view view, inner;
     const tbi_node *node = tbi_node_of(g, tbi_source(g, x, &view));
-    if (!tbi_is_dequantized(g, x))
+    if (!tbi_dequantizer_of(g, x))
         return false;
     while (node->op == OP_COPY || node->op == OP_CAST) {
         node = tbi_node_of(g, tbi_source(g, node->inputs[0], &inner));
@@ -228,14 +228,6 @@ static bool find_whole_rows(tb_graph *g, tb_value x, block_matrix *m) {
     return find_rows(g, x, m);
 }
 
-static bool are_alike(tb_graph *g, const block_matrix *a, const block_matrix *b) {
-    bool alike = memcmp(&a->format, &b->format, sizeof a->format) == 0;
-    for (int role = TBI_CODES; role < TBI_BLOCK_OPERANDS; role++)
-        alike &= dtype_of(g, a->operands[role]) == dtype_of(g, b->operands[role]) &&
-                 shape_of(g, a->operands[role]).dims[1] == shape_of(g, b->operands[role]).dims[1];
-    return alike;
-}
-
 /* Whether the right operand of a matmul is block weights, or those of siblings side by side. */
 static bool find_block_weights(tb_graph *g, tb_value weights, block_matrix *m) {
     const tbi_node *concat = tbi_node_of(g, weights);
@@ -249,7 +241,7 @@ static bool find_block_weights(tb_graph *g, tb_value weights, block_matrix *m) {
     for (int i = 0; i < concat->input_count; i++) {
         block_matrix part;
         if (!find_rows(g, tbi_permute(g, concat->inputs[i], transpose), &part) ||
-            (i && !are_alike(g, m, &part)))
+            !tbi_are_stored_alike(g, concat->inputs[0], concat->inputs[i]))
             return false;
         *m = part;
         for (int role = TBI_CODES; role < TBI_BLOCK_OPERANDS; role++)

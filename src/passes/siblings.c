@@ -2,7 +2,7 @@
  * into one wider matmul. Only those that lead to attention are merged: it takes slices as they lie,
  * and so does a rotary embedding, where an activation would lose its place in the epilogue. */
 #include "passes/linear.h"
-#include "passes/rewrite.h"
+#include "passes/quantized.h"
 
 enum { MOST_VISITS = 32 };
 
@@ -58,6 +58,24 @@ static tb_value input_of(const tbi_rewriter *r, const tbi_linear *linear) {
     return tbi_node_of(r->from, linear->product)->inputs[TBI_DATA];
 }
 
+static tb_value weights_of(const tbi_rewriter *r, const tbi_linear *linear) {
+    return tbi_node_of(r->from, linear->product)->inputs[TBI_WEIGHTS];
+}
+
+/* Adds a matmul of the family's input. Quantized weights join only those of their own format, and
+ * files often give the values more bits than the queries and the keys. */
+static void admit(const tbi_rewriter *r, family *f, tb_value member, const tbi_linear *linear) {
+    if (f->count && !tbi_are_stored_alike(r->from, f->weights[0], weights_of(r, linear))) {
+        if (f->count > 1)
+            return;
+        f->count = 0;
+    }
+    f->data = input_of(r, linear);
+    f->members[f->count] = member;
+    f->linears[f->count] = *linear;
+    f->weights[f->count++] = weights_of(r, linear);
+}
+
 /* Gives `r->user` the family of each old value that is in one. */
 static void find_families(tbi_rewriter *r) {
     const tb_graph *from = r->from;
@@ -70,15 +88,12 @@ static void find_families(tbi_rewriter *r) {
         family found = {0};
         /* Keys and values come last, and share their input even where queries do not. */
         for (int i = TBI_MOST_SIBLINGS - 1; i >= 0; i--) {
-            tbi_linear *linear = &found.linears[found.count];
-            tb_value member = find_member(r, node->inputs[i], linear);
+            tbi_linear linear;
+            tb_value member = find_member(r, node->inputs[i], &linear);
             if (member && !families[member] && member != found.members[0] &&
-                member != found.members[1] && input_of(r, linear) == input_of(r, found.linears))
-                found.members[found.count++] = member;
+                member != found.members[1] && (!found.count || input_of(r, &linear) == found.data))
+                admit(r, &found, member, &linear);
         }
-        found.data = found.count ? input_of(r, found.linears) : TB_NO_VALUE;
-        for (int i = 0; i < found.count; i++)
-            found.weights[i] = tbi_node_of(from, found.linears[i].product)->inputs[TBI_WEIGHTS];
         family *kept = found.count > 1 ? tbi_arena_copy(&r->arena, &found, sizeof found) : NULL;
         for (int i = 0; kept && i < kept->count; i++)
             families[kept->members[i]] = kept;

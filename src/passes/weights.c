@@ -27,7 +27,7 @@ static tb_value fold(tbi_rewriter *r, const tbi_node *node, tb_value x, tb_value
         return TB_NO_VALUE;
     /* Scaled, quantized weights would be floats. */
     if (node->op == OP_MUL &&
-        tbi_is_dequantized(g, tbi_node_of(g, linear.product)->inputs[TBI_WEIGHTS]))
+        tbi_dequantizer_of(g, tbi_node_of(g, linear.product)->inputs[TBI_WEIGHTS]))
         return TB_NO_VALUE;
     tb_value vector = tbi_channel_vector(g, constant, linear.channels);
     if (!vector)

@@ -359,21 +359,33 @@ static void integer_weights_alone(void **state) {
     }
 }
 
-static void siblings_are_one_product(void **state) {
+static void siblings_of_one_format_are_one_product(void **state) {
     (void)state;
-    for (int blocks = 0; blocks < 2; blocks++) {
-        test_case *c = case_begin("siblings with %s weights", blocks ? "block" : "8-bit");
+    enum { BYTES = -1 };
+    static const struct {
+        int formats[3];
+        const char *joined;
+    } trios[] = {{{BYTES, BYTES, BYTES}, "[5, 48]"},
+                 {{0, 0, 0}, "[5, 48]"},
+                 {{0, 0, 6}, "[5, 32]"},
+                 {{BYTES, 1, 1}, "[5, 32]"}};
+    for (int i = 0; i < TBI_COUNT(trios); i++) {
+        test_case *c = case_begin("siblings %d", i);
         tb_graph *g = c->graph;
         tb_value x = case_input(c, TB_F32, TB_DIMS(1, 5, 64)), qkv[3];
-        x = blocks ? tb_binary(g, TB_MUL, x, tb_float(g, 0x1p-8))
-                   : qdq(c, x, (scheme){TB_I8, 0, 0x1p-7});
-        for (int i = 0; i < 3; i++)
-            qkv[i] = tb_matmul(
+        x = i ? tb_binary(g, TB_MUL, x, tb_float(g, 0x1p-10))
+              : qdq(c, x, (scheme){TB_I8, 0, 0x1p-7});
+        for (int j = 0; j < 3; j++) {
+            const int format = trios[i].formats[j];
+            qkv[j] = tb_matmul(
                 g, x,
-                blocks ? tb_permute(g, block_weights(c, formats, TB_F32, 16, 64), TB_DIMS(1, 0))
-                       : weights(c, TB_I8, 1, TB_DIMS(64, 16)));
+                format == BYTES ? weights(c, TB_I8, 1, TB_DIMS(64, 16))
+                                : tb_permute(g, block_weights(c, &formats[format], TB_F32, 16, 64),
+                                             TB_DIMS(1, 0)));
+        }
         case_check(c, tb_attend(g, qkv[0], qkv[1], qkv[2], NULL), SUMS, "y");
-        c->present = "[5, 48]";
+        c->present = trios[i].joined;
+        c->absent = "    matmul f32 [5";
         c->extended = true;
         case_run(c);
     }
@@ -389,6 +401,6 @@ int main(void) {
                                        cmocka_unit_test(block_weights_by_any_rows),
                                        cmocka_unit_test(packed_codes),
                                        cmocka_unit_test(integer_weights_alone),
-                                       cmocka_unit_test(siblings_are_one_product)};
+                                       cmocka_unit_test(siblings_of_one_format_are_one_product)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
