@@ -73,3 +73,17 @@ def test_winograd_layers_at_any_size(tmp_path, dtype):
 def test_one_large_layer_whose_last_panel_is_padded(tmp_path):
     onnx.save(convolutions(np.float32, [512, 2050]), tmp_path / "model.onnx")
     assert 1 < peak_over_files(tmp_path / "model.onnx", "1x512x14x14") < 2.2
+
+
+def test_block_weights(tmp_path):
+    nodes, weights = [], {}
+    for i in range(12):
+        weights |= {
+            f"w{i}": np.full((2048, 64, 16), i, np.uint8),
+            f"s{i}": np.ones((2048, 64), np.float32),
+        }
+        sizes = {"K": 2048, "N": 2048, "block_size": 32, "domain": "com.microsoft"}
+        nodes.append(node("MatMulNBits", [f"v{i}", f"w{i}", f"s{i}"], [f"v{i + 1}"], **sizes))
+    proto = model(graph(nodes, [port("v0", ["rows", 2048])], ["v12"], **weights))
+    onnx.save(proto, tmp_path / "model.onnx")
+    assert 1 < peak_over_files(tmp_path / "model.onnx", "1x2048", "99x2048") < 1.3

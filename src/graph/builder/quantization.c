@@ -150,9 +150,7 @@ static bool suits_blocks(tb_graph *g, const call *c) {
 
 /* `x` as a matrix with a row for each line along `axis`. */
 static tb_value as_rows(tb_graph *g, tb_value x, int axis) {
-    const int64_t length = dim(g, x, axis);
-    return reshape(g, move_axis(g, x, axis, rank_of(g, x) - 1),
-                   TBI_SHAPE(count_of(g, x) / length, length));
+    return reshape(g, move_axis(g, x, axis, rank_of(g, x) - 1), TBI_SHAPE(-1, dim(g, x, axis)));
 }
 
 static tb_value dequantize_as_blocks(tb_graph *g, const call *c, tb_dtype dtype) {

@@ -24,7 +24,22 @@ onnx_value tbi_onnx_convert(const onnx_call *c, tb_value x, onnx_type to);
 tb_value tbi_onnx_packed_constant(const onnx_call *c, const onnx_tensor *tensor);
 /* The entry of `table`, which has 16, for each of the u8 `codes`. */
 tb_value tbi_onnx_look_up(const onnx_call *c, tb_dtype dtype, const float *table, tb_value codes);
-/* quantized.c: tb_dequantize of the inputs at these places, whose types may be held. */
+/* quantized.c */
+
+/* Input `index`, a scale or a zero point by its `role`, which must expand to `shape`. It keeps its
+ * own shape, but one number gets rank 0. TB_NO_VALUE if it is left out. */
+tb_value tbi_onnx_parameter(const onnx_call *c, const char *role, int index, tbi_shape shape);
+
+static inline tb_value one_scale(const onnx_call *c, int index) {
+    input(c, index);
+    return tbi_onnx_parameter(c, "scale", index, (tbi_shape){0});
+}
+
+static inline tb_value one_zero_point(const onnx_call *c, int index) {
+    return tbi_onnx_parameter(c, "zero point", index, (tbi_shape){0});
+}
+
+/* tb_dequantize of the inputs at these places, whose types may be held. */
 tb_value tbi_onnx_dequantize(const onnx_call *c, int x, int scale, int zero, tb_dtype dtype,
                              tb_quant_desc desc);
 

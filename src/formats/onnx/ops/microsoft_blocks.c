@@ -158,6 +158,7 @@ static tb_value gather_blocks(onnx_call *c) {
 static tb_value from_small_floats(onnx_call *c, tb_value codes, tb_coding coding, tb_value scales,
                                   int64_t block) {
     const tb_dtype dtype = dtype_of(c, input(c, 0));
+    block = tbi_min(block, tbi_round_up(tbi_max(dim(c, codes, 1), 1), TBI_CODE_GROUP));
     const tb_block_desc desc = {.size = sizeof desc, .block_size = block, .coding = coding};
     const int64_t columns = dim(c, codes, 1),
                   padded = tbi_round_up(columns, tbi_max(block, TBI_CODE_GROUP));
@@ -178,9 +179,10 @@ static tb_value matmul_of_bnb(onnx_call *c) {
                                 0, -0x1p-5f, -4, -6, -2, -3, -1, -1.5f};
     const int64_t depth = tbi_onnx_bounded(c, "K", required_int(c, "K"), 1);
     const int64_t columns = tbi_onnx_bounded(c, "N", required_int(c, "N"), 1);
-    const int64_t block = tbi_onnx_bounded(c, "block_size", required_int(c, "block_size"), 1);
-    const int64_t count = tbi_onnx_times(c, columns, depth), part = tbi_gcd(block, depth),
-                  kind = required_int(c, "quant_type");
+    const int64_t count = tbi_onnx_times(c, columns, depth);
+    const int64_t block =
+        tbi_min(tbi_onnx_bounded(c, "block_size", required_int(c, "block_size"), 1), count);
+    const int64_t part = tbi_gcd(block, depth), kind = required_int(c, "quant_type");
     REQUIRE(c, kind == 0 || kind == 1, "quant_type is %" PRId64 ", not 0 or 1", kind);
     const tb_value pairs = reshape(
         c, unpacked(c, "weights", input(c, 1), 1, tbi_round_up(count, 2)), TBI_SHAPE(-1, 2));
@@ -204,8 +206,7 @@ static tb_value matmul_of_fp4(onnx_call *c) {
     tb_value scales =
         as_matrix(c, "scales", input(c, 2), shape.dims[0], tbi_ceil_div(2 * shape.dims[1], block));
     REQUIRE(c, dtype_of(c, scales) == TB_U8, "the scales must be the bytes of E4M3 numbers");
-    scales =
-        mul(c, cast(c, tbi_bitcast(c->graph, scales, TB_F8_E4M3), TB_F32), scalar(c, input(c, 3)));
+    scales = mul(c, cast(c, tbi_bitcast(c->graph, scales, TB_F8_E4M3), TB_F32), one_scale(c, 3));
     const tb_value w = from_small_floats(c, codes, TB_CODES_E2M1, scales, block);
     return plus_input(c, tb_matmul(c->graph, input(c, 0), transposed(c, w)), 5);
 }
@@ -220,7 +221,7 @@ static tb_value matmul_of_fp8(onnx_call *c) {
     tbi_onnx_ranked(c, input(c, 1), 2, 2);
     tb_value x = input(c, 0);
     if (optional(c, 3)) {
-        const tb_value scale = scalar(c, input(c, 3));
+        const tb_value scale = one_scale(c, 3);
         x = tb_dequantize(c->graph, tb_quantize(c->graph, x, scale, TB_NO_VALUE, TB_F8_E4M3, &desc),
                           scale, TB_NO_VALUE, dtype, NULL);
     }

@@ -1,18 +1,19 @@
 /* What ONNX Runtime's quantizers write beyond the standard ops, but for block weights. */
 #include "formats/onnx/ops/heads.h"
+#include "formats/onnx/ops/held.h"
 #include "formats/onnx/ops/window.h"
 
 /* Input `index`, which its scale and zero point follow. */
 static tb_value dequantized(onnx_call *c, int index) {
-    return APPLY(c, "DequantizeLinear", input(c, index), scalar(c, input(c, index + 1)),
-                 optional(c, index + 2) ? scalar(c, input(c, index + 2)) : TB_NO_VALUE);
+    return APPLY(c, "DequantizeLinear", input(c, index), one_scale(c, index + 1),
+                 one_zero_point(c, index + 2));
 }
 
 /* By the scale at input `index` and the zero point after it, or else in the dtype of `like`. */
 static tb_value quantized(onnx_call *c, tb_value x, int index, tb_value like) {
-    tb_value zero = optional(c, index + 1) ? scalar(c, input(c, index + 1))
+    tb_value zero = optional(c, index + 1) ? one_zero_point(c, index + 1)
                                            : filled(c, dtype_of(c, like), (tbi_shape){0}, 0);
-    return APPLY(c, "QuantizeLinear", x, scalar(c, input(c, index)), zero);
+    return APPLY(c, "QuantizeLinear", x, one_scale(c, index), zero);
 }
 
 static tb_value of_two(onnx_call *c) {
@@ -59,29 +60,37 @@ static tb_value max_pool(onnx_call *c) {
     return channels_back(c, APPLY(c, "MaxPool", channels_first(c, input(c, 0), true)), true);
 }
 
-static tb_value rescaled(onnx_call *c, tb_value sums, tb_value a_scale, tb_value b_scale) {
-    return mul(c, cast(c, sums, TB_F32), mul(c, widen(c, a_scale), widen(c, b_scale)));
+static tb_value scale_of_sums(onnx_call *c, tb_value sums, int index) {
+    input(c, index);
+    return widen(c, tbi_onnx_parameter(c, "scale", index, shape_of(c, sums)));
+}
+
+/* By `a_scale`, and the scale at input `b_scale`. */
+static tb_value rescaled(onnx_call *c, tb_value sums, tb_value a_scale, int b_scale) {
+    return mul(c, cast(c, sums, TB_F32), mul(c, a_scale, scale_of_sums(c, sums, b_scale)));
 }
 
 static tb_value gemm(onnx_call *c) {
     tb_value sums = APPLY(c, "MatMulInteger", gemm_operand(c, 0, "transA"),
                           gemm_operand(c, 3, "transB"), optional(c, 2), optional(c, 5));
     sums = plus_input(c, sums, 6);
-    tb_value y = scaled(c, rescaled(c, sums, input(c, 1), input(c, 4)), attr_real(c, "alpha", 1));
+    tb_value y =
+        scaled(c, rescaled(c, sums, scale_of_sums(c, sums, 1), 4), attr_real(c, "alpha", 1));
     return optional(c, 7) ? quantized(c, y, 7, input(c, 0)) : y;
 }
 
 static tb_value matmul_to_float(onnx_call *c) {
     tb_value sums =
         APPLY(c, "MatMulInteger", input(c, 0), input(c, 1), optional(c, 4), optional(c, 5));
-    return plus_input(c, cast_like(c, rescaled(c, sums, input(c, 2), input(c, 3)), input(c, 2)), 6);
+    return plus_input(c, cast_like(c, rescaled(c, sums, scale_of_sums(c, sums, 2), 3), input(c, 2)),
+                      6);
 }
 
 static tb_value dynamic_matmul(onnx_call *c) {
     const onnx_value *a = tbi_onnx_apply(c, "DynamicQuantizeLinear", 1, (tb_value[]){input(c, 0)});
     tb_value sums =
         APPLY(c, "MatMulInteger", a[0].tensor, input(c, 1), a[2].tensor, optional(c, 3));
-    return plus_input(c, rescaled(c, sums, a[1].tensor, input(c, 2)), 4);
+    return plus_input(c, rescaled(c, sums, a[1].tensor, 2), 4);
 }
 
 /* The projections of Attention, of operands that are quantized. */
@@ -90,7 +99,7 @@ static tb_value attention(onnx_call *c) {
     const tb_value sums = APPLY(c, "MatMulInteger", input(c, INPUT), input(c, WEIGHTS),
                                 optional(c, INPUT_ZERO), optional(c, WEIGHT_ZERO));
     const tb_value all = cast_like(
-        c, rescaled(c, sums, input(c, INPUT_SCALE), input(c, WEIGHT_SCALE)), input(c, BIAS));
+        c, rescaled(c, sums, widen(c, one_scale(c, INPUT_SCALE)), WEIGHT_SCALE), input(c, BIAS));
     return tbi_onnx_attend_projected(c, plus_input(c, all, BIAS), MASK, PAST, TB_NO_VALUE);
 }
 
@@ -99,8 +108,8 @@ static tb_value embed_norm(onnx_call *c) {
     tb_value in[MASK + 1] = {input(c, IDS), optional(c, SEGMENTS), [MASK] = optional(c, MASK)};
     for (int i = FIRST_TABLE; i < MASK; i++)
         if (i != SEGMENT_TABLE || in[SEGMENTS])
-            in[i] = tb_dequantize(c->graph, input(c, i), scalar(c, input(c, i + TO_SCALE)),
-                                  scalar(c, input(c, i + TO_ZERO)), TB_F32, NULL);
+            in[i] = tb_dequantize(c->graph, input(c, i), one_scale(c, i + TO_SCALE),
+                                  one_zero_point(c, i + TO_ZERO), TB_F32, NULL);
     const onnx_value *results = tbi_onnx_apply(c, "EmbedLayerNormalization", TBI_COUNT(in), in);
     output(c, 1, results[1].tensor);
     return results[0].tensor;
@@ -114,9 +123,13 @@ static tb_value lstm_weights(onnx_call *c, int index, int scale) {
     const tb_quant_desc desc = {
         .size = sizeof desc, .axis = 1, .block_size = tbi_max(shape.dims[1], 1)};
     tb_value parameters[2];
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 2; i++) {
+        REQUIRE(c, count_of(c, input(c, scale + i)) == tbi_shape_count(&lines),
+                "the %s at input %d does not fit weights of shape %s", i ? "zero point" : "scale",
+                scale + i, TBI_SHAPE_TEXT(shape));
         parameters[i] = expand(c, reshape(c, input(c, scale + i), lines),
                                TBI_SHAPE(shape.dims[0], 1, shape.dims[2]));
+    }
     return transposed(
         c, tb_dequantize(c->graph, input(c, index), parameters[0], parameters[1], TB_F32, &desc));
 }

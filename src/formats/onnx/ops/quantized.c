@@ -11,6 +11,17 @@ static tb_quant_desc describe(onnx_call *c) {
                            .division = TB_F32};
 }
 
+tb_value tbi_onnx_parameter(const onnx_call *c, const char *role, int index, tbi_shape shape) {
+    const tb_value x = optional(c, index);
+    if (!x || count_of(c, x) == 1)
+        return x ? scalar(c, x) : x;
+    const tbi_shape own = shape_of(c, x);
+    REQUIRE(c, tbi_expands_to(&own, &shape),
+            "the %s at input %d has shape %s, which does not fit %s", role, index,
+            TBI_SHAPE_TEXT(own), TBI_SHAPE_TEXT(shape));
+    return x;
+}
+
 /* To floats that QUANTIZE cannot give: the held ones, and fp8 that overflows to NaN. */
 static tb_value quantize_by_cast(onnx_call *c, onnx_type to, const tb_quant_desc *desc) {
     const tb_value x = cast(c, input(c, 0), TB_F32), zero = optional(c, 2);
@@ -99,9 +110,10 @@ static tb_value operand(onnx_call *c, places at, int axis) {
     REQUIRE(c, !zero || dtype_of(c, zero) == dtype_of(c, x),
             "the zero point must have the type of its tensor");
     REQUIRE(c, scale || tbi_is_integer(dtype_of(c, x)), "the operands must be integers");
-    return tbi_dequantize(c->graph, dtype, x,
-                          scale ? expand(c, cast(c, scale, TB_F32), shape) : scale,
-                          zero ? expand(c, zero, shape) : zero, 0);
+    const tb_value factor =
+        scale ? cast(c, tbi_onnx_parameter(c, "scale", at.scale, shape), TB_F32) : scale;
+    return tbi_dequantize(c->graph, dtype, x, factor,
+                          tbi_onnx_parameter(c, "zero point", at.zero, shape), 0);
 }
 
 static tb_value multiply(onnx_call *c, places a, places b) {
@@ -125,9 +137,8 @@ static tb_value conv_integer(onnx_call *c) {
 
 static tb_value requantize(onnx_call *c, tb_value y) {
     const tb_quant_desc desc = describe(c);
-    REQUIRE(c, count_of(c, input(c, 6)) == 1 && count_of(c, input(c, 7)) == 1,
-            "the result must have one scale and one zero point");
-    return tb_quantize(c->graph, y, input(c, 6), input(c, 7), dtype_of(c, input(c, 7)), &desc);
+    return tb_quantize(c->graph, y, one_scale(c, 6), one_zero_point(c, 7), dtype_of(c, input(c, 7)),
+                       &desc);
 }
 
 static tb_value qlinear_matmul(onnx_call *c) {
@@ -137,11 +148,10 @@ static tb_value qlinear_matmul(onnx_call *c) {
 static tb_value qlinear_conv(onnx_call *c) {
     const tb_quant_desc by_filter = {.size = sizeof by_filter};
     tb_value bias = optional(c, 8);
-    REQUIRE(c, count_of(c, input(c, 1)) == 1, "the input must have one scale");
+    const tb_value data_scale = widen(c, one_scale(c, 1));
     if (bias)
-        bias = tb_dequantize(c->graph, bias,
-                             mul(c, widen(c, input(c, 4)), scalar(c, widen(c, input(c, 1)))),
-                             TB_NO_VALUE, TB_F32, &by_filter);
+        bias = tb_dequantize(c->graph, bias, mul(c, widen(c, input(c, 4)), data_scale), TB_NO_VALUE,
+                             TB_F32, &by_filter);
     return requantize(c, convolve(c, (places){0, 1, 2}, (places){3, 4, 5}, bias));
 }
 
