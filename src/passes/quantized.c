@@ -85,12 +85,15 @@ static bool find_within(tb_graph *g, tb_value x, int steps, tbi_quantized *q);
 /* NOLINTNEXTLINE(misc-no-recursion): `steps` deep */
 static bool find_joined(tb_graph *g, const tbi_node *concat, int steps, tbi_quantized *q) {
     const int count = concat->input_count;
+    *q = (tbi_quantized){0};
     for (int i = 0; i < count; i++)
         if (!tbi_dequantizer_of(g, concat->inputs[i]))
             return false;
     tb_value *codes = TBI_NEW(&g->arena, tb_value, 3 * (size_t)count);
-    if (!codes)
-        return tbi_graph_out_of_memory(g);
+    if (!codes) {
+        tbi_graph_out_of_memory(g);
+        return false;
+    }
     tb_value *scales = codes + count, *zeros = scales + count;
     for (int i = 0; i < count; i++) {
         tbi_quantized part;

@@ -237,7 +237,7 @@ static bool find_block_weights(tb_graph *g, tb_value weights, block_matrix *m) {
     if (concat->op != OP_CONCAT || concat->attr.along.axis != 1 ||
         concat->input_count > TBI_MOST_SIBLINGS)
         return false;
-    tb_value parts[TBI_BLOCK_OPERANDS][TBI_MOST_SIBLINGS];
+    tb_value parts[TBI_BLOCK_OPERANDS][TBI_MOST_SIBLINGS] = {0};
     for (int i = 0; i < concat->input_count; i++) {
         block_matrix part;
         if (!find_rows(g, tbi_permute(g, concat->inputs[i], transpose), &part) ||
@@ -261,7 +261,7 @@ static tb_value multiply_by_blocks(tb_graph *g, tb_value data, block_matrix *m) 
 }
 
 static tb_value block_matmul(tb_graph *g, const tbi_node *node) {
-    block_matrix m;
+    block_matrix m = {0};
     if (node->shape.rank != 2 || tbi_compute_dtype(node->dtype) != TB_F32 ||
         !find_block_weights(g, node->inputs[TBI_WEIGHTS], &m))
         return TB_NO_VALUE;

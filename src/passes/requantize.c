@@ -135,7 +135,7 @@ static void add_term(linear *l, tb_value x, tb_value factor, int steps);
 /* NOLINTNEXTLINE(misc-no-recursion): `steps` deep */
 static bool add_op(linear *l, const tbi_node *node, tb_value factor, int steps) {
     tb_graph *g = l->r->graph;
-    tb_value in[2];
+    tb_value in[2] = {0};
     if ((node->op != OP_ADD && node->op != OP_MUL && node->op != OP_DIV) ||
         !operands_of(l, node, in))
         return false;
@@ -158,7 +158,7 @@ static void add_term(linear *l, tb_value x, tb_value factor, int steps) {
     tb_graph *g = l->r->graph;
     const tbi_node *node = node_under(g, x), *dequantize = dequantize_in(g, node);
     const bool alone = tbi_read_once(l->r, x);
-    tb_value in[3];
+    tb_value in[3] = {0};
     if (is_fixed(g, x) && (!dequantize || node->constant))
         add_fixed(l, divided(l, product_of(g, factor, x)));
     else if (dequantize &&
