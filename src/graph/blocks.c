@@ -148,7 +148,8 @@ tb_value tbi_dequantize_blocks(tb_graph *g, tb_dtype dtype, const tb_value *oper
 }
 
 tb_value tbi_block_matmul(tb_graph *g, const tb_value *operands, const tbi_block_format *format) {
-    tb_value inputs[TBI_BLOCK_OPERANDS] = {operands[TBI_DATA]};
+    const int64_t k = shape_of(g, operands[TBI_CODES]).dims[1] * TBI_CODE_GROUP;
+    tb_value inputs[TBI_BLOCK_OPERANDS] = {tbi_pad_to(g, operands[TBI_DATA], 1, k)};
     fill_in(g, operands, inputs);
     const tbi_node *data = tbi_node_of(g, inputs[TBI_DATA]);
     const tbi_shape shape = TBI_SHAPE(data->shape.dims[0], shape_of(g, inputs[TBI_CODES]).dims[0]);
@@ -157,7 +158,7 @@ tb_value tbi_block_matmul(tb_graph *g, const tb_value *operands, const tbi_block
     node.attr.matmul.batch = 1;
     node.attr.matmul.m = shape.dims[0];
     node.attr.matmul.n = shape.dims[1];
-    node.attr.matmul.k = data->shape.dims[1];
+    node.attr.matmul.k = k;
     node.attr.matmul.format = *format;
     return tbi_add_node(g, &node);
 }
@@ -240,8 +241,10 @@ static tb_value of_blocks(tb_graph *g, const tb_value *operands, int role, bool 
     return tbi_reshape(g, x, TBI_SHAPE(shape.dims[0], shape.dims[1], 1));
 }
 
-static tb_value weights_of(tb_graph *g, tb_dtype dtype, const tb_value *operands,
-                           const tbi_block_format *f) {
+tb_value tbi_decompose_blocks(tb_graph *g, const tbi_node *node) {
+    const tbi_block_format *f = &node->attr.blocks;
+    tb_value operands[TBI_BLOCK_OPERANDS];
+    tbi_block_operands(node, operands);
     const tb_value codes = tbi_unpack_codes(g, operands[TBI_CODES], f->bits);
     const tbi_shape shape = shape_of(g, codes);
     tb_value x = tbi_reshape(g, values_of_codes(g, codes, f->coding),
@@ -253,17 +256,7 @@ static tb_value weights_of(tb_graph *g, tb_dtype dtype, const tb_value *operands
     x = tbi_apply(g, OP_MUL, TB_F32, x, of_blocks(g, operands, TBI_SCALES, f->super, 0));
     if (f->offset == TB_OFFSET_MINIMUM)
         x = tbi_apply(g, OP_ADD, TB_F32, x, of_blocks(g, operands, TBI_OFFSETS, f->super, 1));
-    return tbi_reshape(g, tbi_cast(g, x, dtype), shape);
-}
-
-tb_value tbi_decompose_blocks(tb_graph *g, const tbi_node *node) {
-    if (node->op == OP_BLOCK_MATMUL) {
-        const tb_value w = weights_of(g, node->dtype, node->inputs, &node->attr.matmul.format);
-        return tbi_matmul(g, node->inputs[TBI_DATA], tbi_permute(g, w, (int64_t[]){1, 0}));
-    }
-    tb_value operands[TBI_BLOCK_OPERANDS];
-    tbi_block_operands(node, operands);
-    return weights_of(g, node->dtype, operands, &node->attr.blocks);
+    return tbi_reshape(g, tbi_cast(g, x, node->dtype), shape);
 }
 
 /* From one number a byte */

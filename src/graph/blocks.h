@@ -46,7 +46,8 @@ float tbi_code_value(int64_t coding, int code);
 /* The weights [n, k] as floats. It has no use for the data operand. */
 tb_value tbi_dequantize_blocks(tb_graph *graph, tb_dtype dtype, const tb_value *operands,
                                const tbi_block_format *format);
-/* Data [m, k] by the transpose of the weights, in the dtype of the data and summed in f32. */
+/* Data [m, k] by the transpose of the weights, in the dtype of the data and summed in f32. Data
+ * with shorter rows is padded with zeros. */
 tb_value tbi_block_matmul(tb_graph *graph, const tb_value *operands,
                           const tbi_block_format *format);
 /* Fills `operands` from a DEQUANTIZE_BLOCKS. */
@@ -54,7 +55,7 @@ void tbi_block_operands(const tbi_node *node, tb_value operands[TBI_BLOCK_OPERAN
 /* For operands from outside: what is wrong with them or the format, or NULL. */
 const char *tbi_blocks_misfit(const tb_graph *graph, const tb_value *operands,
                               const tbi_block_format *format);
-/* tbi_decompose for both ops. */
+/* tbi_decompose for a DEQUANTIZE_BLOCKS. */
 tb_value tbi_decompose_blocks(tb_graph *graph, const tbi_node *node);
 
 /* (x - zero) * scale as block weights, for `x` [n, k] of u8, i8 or fp8. `format` has the block, any

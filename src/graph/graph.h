@@ -409,7 +409,7 @@ tb_value tbi_softmax(tb_graph *graph, tb_value x, int64_t axis);
 /* [rows, k] by [groups, k, n], in floats. A row takes the weights of the first group whose i64 end
  * is past it, or else of the last. The ends must not fall; if they do, accesses stay in range. */
 tb_value tbi_grouped_matmul(tb_graph *graph, tb_value x, tb_value weights, tb_value ends);
-/* Builds a composite, a narrow product or a BLOCK_MATMUL from plainer ops. The node's inputs are
+/* Builds a composite, or a narrow product of fp8, from plainer ops. The node's inputs are
  * values of `graph`. */
 tb_value tbi_decompose(tb_graph *graph, const tbi_node *node);
 

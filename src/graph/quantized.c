@@ -1,5 +1,6 @@
 #include "graph/quantized.h"
 
+#include "graph/blocks.h"
 #include "graph/builder/shorthand.h"
 
 bool tbi_is_number(tb_graph *g, tb_value x, double *number) {
@@ -95,28 +96,22 @@ tb_value tbi_lower_quantized(tb_graph *g, const tbi_node *node) {
     return node->op == OP_QUANTIZE ? lower_quantize(g, node) : lower_dequantize(g, node);
 }
 
-tb_value tbi_pad_window(tb_graph *g, tb_value x, tb_value fill, tbi_window *w) {
-    const tb_dtype dtype = dtype_of(g, x);
-    int64_t before[TBI_MAX_RANK] = {0}, after[TBI_MAX_RANK] = {0};
-    for (int i = 1, axis = 5 - rank_of(g, x); axis < 3; i++, axis++) {
-        before[i] = tbi_max(w->pad[axis], 0);
-        after[i] = tbi_max(tbi_window_overhang(w, axis), 0);
-        w->in[axis] += before[i] + after[i];
-        w->pad[axis] -= before[i];
-    }
-    /* A PAD's own fill is fixed, and this one may come with the run. */
-    x = tbi_pad(g, tbi_apply(g, OP_XOR, dtype, x, fill), before, after, (tbi_scalar){0});
-    return tbi_apply(g, OP_XOR, dtype, x, fill);
-}
-
-tb_value tbi_widen_product(tb_graph *g, const tbi_node *node) {
-    tb_value x = node->inputs[TBI_DATA];
-    const tb_value weights = tbi_cast(g, node->inputs[TBI_WEIGHTS], node->dtype);
-    if (node->op == OP_MATMUL)
-        return tbi_matmul(g, tbi_cast(g, x, node->dtype), weights);
-    tbi_window window = node->attr.conv.window;
-    const tbi_scalar fill = {.i = node->attr.conv.fill};
-    if (fill.i)
-        x = tbi_pad_window(g, x, tbi_number(g, dtype_of(g, x), fill, false), &window);
-    return tbi_conv(g, tbi_cast(g, x, node->dtype), weights, &window, node->attr.conv.groups);
+tb_value tbi_widen_fp8_product(tb_graph *g, const tbi_node *node) {
+    const tb_value x = tbi_cast(g, node->inputs[TBI_DATA], TB_F32), w = node->inputs[TBI_WEIGHTS];
+    if (node->op == OP_CONV)
+        return tbi_conv(g, x, tbi_cast(g, w, TB_F32), &node->attr.conv.window,
+                        node->attr.conv.groups);
+    if (node->shape.rank > 2 || !tbi_node_of(g, w)->constant)
+        return tbi_matmul(g, x, tbi_cast(g, w, TB_F32));
+    const tbi_block_format rows = {.block = tbi_round_up(node->attr.matmul.k, TBI_CODE_GROUP)};
+    const tb_value ones = filled(g, TB_F32, TBI_SHAPE(node->attr.matmul.n, 1), 1);
+    const tb_value weights =
+        tbi_as_blocks(g, TB_F32, tbi_permute(g, w, (int64_t[]){1, 0}), ones, TB_NO_VALUE, rows);
+    const tbi_node *blocks = tbi_node_of(g, tbi_source(g, weights, NULL));
+    if (!weights)
+        return TB_NO_VALUE;
+    tb_value operands[TBI_BLOCK_OPERANDS];
+    tbi_block_operands(blocks, operands);
+    operands[TBI_DATA] = x;
+    return tbi_block_matmul(g, operands, &blocks->attr.blocks);
 }

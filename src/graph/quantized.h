@@ -28,11 +28,8 @@ tb_value tbi_saturate_within(tb_graph *graph, tb_value steps, tb_dtype dtype,
                              const tbi_quant_attr *attr);
 /* Either op in primitives, step by step as it is defined. */
 tb_value tbi_lower_quantized(tb_graph *graph, const tbi_node *node);
-/* A narrow product as one in the dtype of its sums. */
-tb_value tbi_widen_product(tb_graph *graph, const tbi_node *node);
-/* Channels-last `x` with the padding of `window` written out as `fill`, which is an integer value
- * of its dtype that expands to it. Changes the window to one that needs none. */
-tb_value tbi_pad_window(tb_graph *graph, tb_value x, tb_value fill, tbi_window *window);
+/* For a back end with no kernel for a narrow product of fp8. A constant matrix keeps its size. */
+tb_value tbi_widen_fp8_product(tb_graph *graph, const tbi_node *node);
 
 /* Scales and zero points are small values, expanded. These keep them so. */
 

@@ -114,15 +114,31 @@ static tb_value ones(tb_graph *g, const tbi_shape *shape) {
     return tbi_expand(g, tbi_number(g, TB_I8, (tbi_scalar){.i = 1}, false), shape);
 }
 
-/* Gives the number that a window pads the data with, or writes the padding out if that comes only
- * with the run. False if the zero point may be no code. */
+/* Channels-last `x` with the padding of the window written out as `fill`, which may come only with
+ * the run. Changes the window to one that needs none. */
+static tb_value pad_window(tb_graph *g, tb_value x, tb_value fill, tbi_window *w) {
+    const tb_dtype dtype = dtype_of(g, x);
+    int64_t before[TBI_MAX_RANK] = {0}, after[TBI_MAX_RANK] = {0};
+    for (int i = 1, axis = 5 - rank_of(g, x); axis < 3; i++, axis++) {
+        before[i] = tbi_max(w->pad[axis], 0);
+        after[i] = tbi_max(tbi_window_overhang(w, axis), 0);
+        w->in[axis] += before[i] + after[i];
+        w->pad[axis] -= before[i];
+    }
+    /* A PAD's own fill is a fixed number, so the data is moved to where that is zero. */
+    x = tbi_pad(g, tbi_apply(g, OP_XOR, dtype, x, fill), before, after, (tbi_scalar){0});
+    return tbi_apply(g, OP_XOR, dtype, x, fill);
+}
+
+/* Gives the number that a window pads the data with, or writes the padding out. False if the zero
+ * point may be no code. */
 static bool pad_with_zero_point(tb_graph *g, tbi_quantized *x, tbi_window *window, int64_t *fill) {
     const tb_dtype dtype = dtype_of(g, x->codes);
     double zero = 0;
     if (tbi_window_is_padded(window) && !tbi_is_number(g, x->zero, &zero)) {
         if (dtype_of(g, x->zero) != dtype)
             return false;
-        x->codes = tbi_pad_window(g, x->codes, x->zero, window);
+        x->codes = pad_window(g, x->codes, x->zero, window);
     }
     *fill = (int64_t)fmin(fmax(zero, tbi_dtype_least(dtype)), tbi_dtype_greatest(dtype));
     return (double)*fill == zero;
@@ -254,18 +270,13 @@ static bool find_block_weights(tb_graph *g, tb_value weights, block_matrix *m) {
     return true;
 }
 
-static tb_value multiply_by_blocks(tb_graph *g, tb_value data, block_matrix *m) {
-    const int64_t k = shape_of(g, m->operands[TBI_CODES]).dims[1] * TBI_CODE_GROUP;
-    m->operands[TBI_DATA] = tbi_pad_to(g, data, 1, k);
-    return tbi_block_matmul(g, m->operands, &m->format);
-}
-
 static tb_value block_matmul(tb_graph *g, const tbi_node *node) {
     block_matrix m = {0};
     if (node->shape.rank != 2 || tbi_compute_dtype(node->dtype) != TB_F32 ||
         !find_block_weights(g, node->inputs[TBI_WEIGHTS], &m))
         return TB_NO_VALUE;
-    return multiply_by_blocks(g, node->inputs[TBI_DATA], &m);
+    m.operands[TBI_DATA] = node->inputs[TBI_DATA];
+    return tbi_block_matmul(g, m.operands, &m.format);
 }
 
 tb_value tbi_quantized_product(tb_graph *g, const tbi_node *node) {

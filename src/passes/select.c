@@ -29,7 +29,7 @@ static const tbi_impl *cheapest(const tbi_target *target, const tb_graph *graph,
 
 static bool lacks_kernel(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
     const bool decomposes = tbi_ops[node->op].op_class == TBI_COMPOSITE ||
-                            node->op == OP_BLOCK_MATMUL || tbi_is_narrow_product(graph, node);
+                            (tbi_is_narrow_product(graph, node) && node->dtype == TB_F32);
     return decomposes && !cheapest(target, graph, node);
 }
 

@@ -134,10 +134,10 @@ static tb_value decompose_attention(tb_graph *graph, const tbi_node *node) {
 }
 
 tb_value tbi_decompose(tb_graph *graph, const tbi_node *node) {
-    if (node->op == OP_BLOCK_MATMUL || node->op == OP_DEQUANTIZE_BLOCKS)
+    if (node->op == OP_DEQUANTIZE_BLOCKS)
         return tbi_decompose_blocks(graph, node);
     if (tbi_is_narrow_product(graph, node))
-        return tbi_widen_product(graph, node);
+        return tbi_widen_fp8_product(graph, node);
     if (node->op == OP_ATTENTION)
         return decompose_attention(graph, node);
     if (node->op == OP_GROUPED_MATMUL)
