@@ -3,8 +3,9 @@
     python bench/loops.py [--device cuda] [--trips 10 10000] [--models recurrence ...]
 
 Each result is checked against ONNX Runtime's. The two engines are then timed in turns, on one
-thread, from arrays on the host to arrays on the host. `first` is loading and the first run less a
-later run, with a GPU's kernels in the cache. `plan` is host memory for plans, and scratch memory.
+thread, from arrays on the host to arrays on the host. `compile` is loading and planning for the
+inputs' shapes, with a GPU's kernels in the cache. Where the data counts the rows, the first run
+plans instead. `plan` is the host memory of the plans.
 """
 
 import argparse
@@ -138,20 +139,21 @@ def measure(name: str, trips: int, device: str, peer_device: str) -> str:
     content, feed = MODELS[name](trips)
     theirs = partial(peer_for(content, peer_device).run, None, feed)
 
-    def load_and_run() -> Any:
-        return tombac.compile(content, device, threads=1).run(feed)
+    def load() -> tombac.Model:
+        loaded = tombac.compile(content, device, threads=1)
+        loaded.prepare(*(x.shape for x in feed.values()))
+        return loaded
 
-    np.testing.assert_allclose(load_and_run()[0], theirs()[0], rtol=1e-2, atol=1e-2)
-    compiled = tombac.compile(content, device, threads=1)
+    compiled = load()
     ours = partial(compiled.run, feed)
-    ours()
+    np.testing.assert_allclose(ours()[0], theirs()[0], rtol=1e-2, atol=1e-2)
     rounds = ROUNDS if trips >= 1000 else 15 * ROUNDS
     samples = [(seconds(ours), seconds(theirs)) for _ in range(rounds)]
     own, peer = map(statistics.median, zip(*samples, strict=True))
-    first = min(map(seconds, [load_and_run] * 3)) - min(x for x, _ in samples)
+    loading = statistics.median(seconds(load) for _ in range(ROUNDS))
     stats = compiled.stats()
     return (
-        f"{name:12} {trips:7} {1e3 * first:9.1f} {stats['plan_bytes'] / 1024:8.0f}"
+        f"{name:12} {trips:7} {1e3 * loading:11.2f} {stats['plan_bytes'] / 1024:8.0f}"
         f" {stats['scratch_bytes'] / 1024:10.1f} {1e6 * own / trips:10.2f}"
         f" {1e6 * peer / trips:10.2f} {peer / own:6.1f}x"
     )
@@ -164,7 +166,7 @@ def main() -> None:
     options.add_argument("--trips", type=int, nargs="+", default=[10, 10000])
     options.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     given = options.parse_args()
-    print("model          trips  first ms  plan KB scratch KB  us a trip  ORT's us   speed")
+    print("model          trips  compile ms  plan KB scratch KB  us a trip  ORT's us   speed")
     for name in given.models:
         for trips in given.trips:
             print(measure(name, trips, given.device, given.peer_device or given.device), flush=True)

@@ -263,6 +263,21 @@ static int *find_starts(const lowering *l) {
     return taken ? starts : NULL;
 }
 
+/* A branch on a setting, such as `rate == 16000`, reads that input itself. If the caller has it on
+ * the host, the run then does not wait for the device. */
+static void compare_on_host(const lowering *l, tbi_slot *condition) {
+    tb_graph *g = l->plan->graph;
+    const tbi_node *test = tbi_node_of(g, tbi_source(g, condition->value, NULL));
+    if (tbi_ops[test->op].rule != TBI_PREDICATE || test->input_count != 2 || test->count != 1)
+        return;
+    const tbi_node *setting = tbi_node_of(g, tbi_source(g, test->inputs[0], NULL));
+    if (setting->op == OP_INPUT && tbi_is_integer(setting->dtype) &&
+        tbi_is_uniform(g, test->inputs[1], &l->control->test.number)) {
+        l->control->test.op = test->op;
+        condition->value = test->inputs[0];
+    }
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): likewise */
 static tb_status plan_control(lowering *l) {
     tbi_control *control = l->control;
@@ -270,12 +285,10 @@ static tb_status plan_control(lowering *l) {
     const bool is_counted =
         l->node->op == OP_LOOP && tbi_is_uniform(l->plan->graph, l->node->inputs[0], &trips);
     control->trips = is_counted ? tbi_max(trips.i, 0) : -1;
-    control->slots[slot_of_operand(l, 0)].used = !is_counted;
     if (l->node->attr.control.has_condition)
         control->slots[0].used = true;
     for (int i = 0; i < l->node->input_count; i++)
-        control->slots[slot_of_operand(l, i)].value =
-            tbi_source(l->plan->graph, l->node->inputs[i], NULL);
+        control->slots[slot_of_operand(l, i)].value = l->node->inputs[i];
     TBI_TRY(tbi_memory_status((l->starts = find_starts(l))));
     for (int i = 0; i < tbi_body_count(l->node); i++) {
         l->body = tbi_body(l->node, i);
@@ -285,6 +298,10 @@ static tb_status plan_control(lowering *l) {
         tb_graph_free(l->graph);
         TBI_TRY(status);
     }
+    tbi_slot *decides = &control->slots[slot_of_operand(l, 0)];
+    if (l->node->op == OP_IF && !decides->used)
+        compare_on_host(l, decides);
+    decides->used = !is_counted;
     return TB_OK;
 }
 

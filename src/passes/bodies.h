@@ -10,7 +10,7 @@
  * operand. They are its `operands`. */
 typedef struct tbi_slot {
     bool used;
-    /* A result's projection, if it has one; or the dense node under an operand. */
+    /* A result's projection, if it has one; or an operand. */
     tb_value value;
     tb_value initial; /* what a result's buffer must hold before the bodies run, if anything */
     int buffer;       /* of a result with no projection, once it has one; else zero */
@@ -35,6 +35,7 @@ typedef struct tbi_control {
     int result_count, slot_count;
     tbi_slot *slots;
     int64_t trips; /* a loop's most trips if that is constant, and else -1 */
+    tbi_comparison test;
     tbi_planned_body bodies[2];
 } tbi_control;
 

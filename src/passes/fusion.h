@@ -90,11 +90,12 @@ static inline bool tbi_fills_own_buffer(const tbi_node *node) {
 
 /* Each dense node that a loop or branch reads from memory in turn, and then TB_NO_VALUE. `*cursor`
  * starts as zero. */
-static inline tb_value tbi_next_operand(const tbi_control *control, int *cursor) {
+static inline tb_value tbi_next_operand(const tbi_fusion *f, tb_value node, int *cursor) {
+    const tbi_control *control = f->controls[node];
     while (control->result_count + *cursor < control->slot_count) {
         const tbi_slot *slot = &control->slots[control->result_count + (*cursor)++];
         if (slot->used)
-            return slot->value;
+            return f->members[slot->value].source;
     }
     return TB_NO_VALUE;
 }

@@ -180,8 +180,7 @@ static void place_backwards(tbi_fusion *f, tb_value value, int last) {
     tbi_member *member = &f->members[value];
     if (member->role == TBI_ASSEMBLED) {
         note_copies(f, member->group);
-        for (int i = 0, source;
-             tbi_has_bodies(node) && (source = tbi_next_operand(f->controls[value], &i));)
+        for (int i = 0, source; tbi_has_bodies(node) && (source = tbi_next_operand(f, value, &i));)
             note_reader(f, source, member->group, true);
         return;
     }
@@ -221,7 +220,7 @@ static void find_stores(tbi_fusion *f) {
             f->members[source].stored |= !tbi_is_inline_leaf(f, source);
         }
         for (int i = 0, source;
-             group->control && (source = tbi_next_operand(f->controls[group->control], &i));)
+             group->control && (source = tbi_next_operand(f, group->control, &i));)
             f->members[source].stored = true;
         for (tb_value v = group->first; v; v = f->members[v].next) {
             const tbi_node *node = tbi_node_of(f->graph, v);

@@ -294,13 +294,11 @@ static tb_status write_control(writer *w, tb_value value) {
     const int unused = tbi_plan_add_buffer(w->plan, TBI_BUFFER_SCRATCH, TB_U8, 0);
     for (int i = 0; k->operands && i < control->slot_count; i++) {
         const tbi_slot *slot = &control->slots[i];
-        const int operand = i - control->result_count;
         tbi_access *access = &k->operands[i];
-        if (operand >= 0)
-            tbi_source(w->f->graph, node->inputs[operand], &access->view);
-        access->buffer = !slot->used   ? unused
-                         : operand < 0 ? buffer_of_result(w, value, i)
-                                       : buffer_of(w, slot->value);
+        access->buffer = !slot->used ? unused
+                         : i < control->result_count
+                             ? buffer_of_result(w, value, i)
+                             : buffer_of(w, tbi_source(w->f->graph, slot->value, &access->view));
         if (access->buffer >= 0)
             w->plan->buffers.items[access->buffer].reads++;
     }

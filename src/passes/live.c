@@ -204,7 +204,7 @@ static void need_operands(tbi_fusion *f, tb_value value) {
         if (initial && node->count)
             add_sink(f, sink, &f->members[value].sinks);
     }
-    for (int i = 0, source; (source = tbi_next_operand(control, &i));) {
+    for (int i = 0, source; (source = tbi_next_operand(f, value, &i));) {
         need(f, source);
         f->members[source].readers++;
     }

@@ -219,6 +219,7 @@ tb_status tbi_splice(tbi_plan *plan, const tbi_kernel *kernel) {
                          .trips = kernel->control->trips,
                          .count = {.buffer = -1},
                          .condition = {.buffer = -1},
+                         .test = kernel->control->test,
                          .own_value = kernel->result};
     splicer s = {plan, kernel, &region,
                  .first_site = kernel->fault < 0 ? 0 : plan->buffers.items[kernel->fault].index};

@@ -119,6 +119,12 @@ typedef struct tbi_element {
     int64_t index;
 } tbi_element;
 
+/* Unless `op` is OP_NONE, a condition is an integer, which the host compares with `number`. */
+typedef struct tbi_comparison {
+    tbi_op op;
+    tbi_scalar number;
+} tbi_comparison;
+
 /* A loop, which repeats its first block, or a branch, which runs one of its two. */
 typedef struct tbi_region {
     bool is_loop;
@@ -127,8 +133,9 @@ typedef struct tbi_region {
     tbi_block_of_steps blocks[2]; /* one after the other; a loop's second is empty */
     int64_t trips;                /* the most that a loop makes, unless it has a `count` */
     tbi_element count, condition; /* an i64 and a bool; a loop tests the latter before each trip */
-    int own_value;                /* the buffer for the node's own i64 (graph/control.h), or -1 */
-    TBI_LIST(int) held;           /* buffers that must last all through it */
+    tbi_comparison test;
+    int own_value;      /* the buffer for the node's own i64 (graph/control.h), or -1 */
+    TBI_LIST(int) held; /* buffers that must last all through it */
     /* The alternating inputs of a loop. After an odd number of trips, each one's elements are
      * copied back to where they started. */
     TBI_LIST(int) swapped;

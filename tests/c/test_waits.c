@@ -160,10 +160,36 @@ static void a_loop_waits_only_for_its_condition(void **unused) {
     }
 }
 
+static void a_branch_on_a_setting_from_the_host_does_not_wait(void **unused) {
+    (void)unused;
+    tb_graph *g = tb_graph_create();
+    const tb_value x = tb_input(g, "x", TB_F32, TB_DIMS(1));
+    tb_if_begin(g, tb_binary(g, TB_LT, tb_input(g, "setting", TB_I32, TB_DIMS(1)), tb_int(g, -2)));
+    tb_if_else(g, 1, (tb_value[]){tb_unary(g, TB_NEG, x)});
+    tb_if_end(g, 1, (tb_value[]){tb_add(g, x, x, TB_NO_VALUE)});
+    tb_output(g, "y", tb_result(g, 0));
+    decoder d = {.model = compile_graph(g, current_options())};
+    test_assert_ok(tb_stream_create(current_device, &d.stream));
+    for (int setting = -3; setting < 1; setting++) {
+        tb_device *place = setting < -1 ? NULL : current_device;
+        tb_tensor *inputs[] = {numbers(current_device, TB_F32, 1, (double[]){5}),
+                               numbers(place, TB_I32, 1, (double[]){setting})};
+        watch();
+        const tb_status status = tb_run(d.model, 2, inputs, 1, &d.sum, d.stream);
+        current_device->driver = real;
+        test_assert_ok(status);
+        assert_int_equal(waits, place && !current_device_is_cpu());
+        assert_sum(&d, setting < -2 ? -5 : 10);
+        free_tensors(2, inputs);
+    }
+    end_decoder(d);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_host_checks_and_fetches_from_its_own_inputs),
         cmocka_unit_test(the_device_checks_its_own_inputs),
-        cmocka_unit_test(a_loop_waits_only_for_its_condition)};
+        cmocka_unit_test(a_loop_waits_only_for_its_condition),
+        cmocka_unit_test(a_branch_on_a_setting_from_the_host_does_not_wait)};
     return run_on_each_device(tests, TBI_COUNT(tests));
 }

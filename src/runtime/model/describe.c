@@ -72,7 +72,10 @@ static void print_start(const tbi_region *region, int number, tbi_text *text) {
         tbi_text_printf(text, ", %sas many trips as buffer %d says", bound, region->count.buffer);
     else if (region->is_loop && region->trips < INT64_MAX)
         tbi_text_printf(text, ", %s%" PRId64 " trips", bound, region->trips);
-    if (region->condition.buffer >= 0)
+    if (region->test.op)
+        tbi_text_printf(text, ", if buffer %d %s %" PRId64, region->condition.buffer,
+                        tbi_ops[region->test.op].name, region->test.number.i);
+    else if (region->condition.buffer >= 0)
         tbi_text_printf(text, ", %s buffer %d is true", region->is_loop ? "while" : "if",
                         region->condition.buffer);
     tbi_text_add(text, *region->label ? "\n    nodes: " : "");

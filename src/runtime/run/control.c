@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/ints.h"
 #include "device/stream.h"
+#include "graph/reference.h"
 
 /* A loop pauses after so many steps and trips. */
 enum { WORK_BETWEEN_PAUSES = 512 };
@@ -82,11 +83,15 @@ static tb_status read_element(const tbi_frame *f, tbi_element element, void *to,
 }
 
 static tb_status test(const tbi_frame *f, const tbi_region *region, bool *holds) {
-    uint8_t byte = 1;
-    const tb_status status =
-        region->condition.buffer < 0 ? TB_OK : read_element(f, region->condition, &byte, 1);
-    *holds = byte != 0;
-    return status;
+    if ((*holds = region->condition.buffer < 0))
+        return TB_OK;
+    const tb_dtype dtype = buffer_of(f, region->condition.buffer)->dtype;
+    uint64_t element = 0;
+    TBI_TRY(read_element(f, region->condition, &element, tb_dtype_size(dtype)));
+    const tbi_scalar pair[] = {tbi_scalar_load(dtype, &element, 0), region->test.number};
+    *holds =
+        region->test.op ? tbi_reference_scalar(region->test.op, dtype, TB_BOOL, pair).u : pair[0].u;
+    return TB_OK;
 }
 
 static tb_status write_own_value(const tbi_frame *f, const tbi_region *region, int64_t value) {

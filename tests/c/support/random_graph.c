@@ -459,7 +459,10 @@ enum { MOST_RESULTS = 3 };
 static void branch(maker *m, int count, const term *like) {
     const int outer_terms = m->count;
     tb_value results[MOST_RESULTS];
-    tb_if_begin(m->g, truth_of(m, any_term(m)));
+    tb_if_begin(m->g, pick(m, 0, 3)
+                          ? truth_of(m, any_term(m))
+                          : tb_binary(m->g, TB_GT, case_integers(m->c, TB_I32, -1, 2, 0, NULL),
+                                      tb_int(m->g, 0)));
     for (int side = 0; side < 2; side++) {
         fill_body(m, count, like, results);
         (side ? tb_if_end : tb_if_else)(m->g, count, results);

@@ -337,9 +337,10 @@ static void run_loop(onnx_call *c, looping *l) {
             tb_constant(c->graph, TB_I64, 0, NULL, &(int64_t){tbi_onnx_fetch_int(c, l->limit)});
     for (bool is_over = false; !is_over;) {
         rolled r = {l, .results = SCRATCH(c, int, l->carried), .condition = -1, .room = -1};
-        if (!tbi_onnx_attempt(c, build_loop, &r))
-            is_over = unroll(
-                c, l, r.changes_shapes && l->done < MOST_SETTLING_TRIPS ? l->done + 1 : INT64_MAX);
+        const bool is_rolled = tbi_onnx_attempt(c, build_loop, &r);
+        const bool may_settle = r.changes_shapes && l->done < MOST_SETTLING_TRIPS;
+        if (!is_rolled)
+            is_over = unroll(c, l, may_settle ? l->done + 1 : INT64_MAX);
         else if (is_short_and_constant(c, &r))
             is_over = unroll(c, l, MOST_CONSTANT_TRIPS + 1);
         else
