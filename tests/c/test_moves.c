@@ -166,6 +166,25 @@ static void scatters_that_combine(void **state) {
         }
 }
 
+static void margins_of_long_signals(void **state) {
+    (void)state;
+    test_case *c = case_begin("margins of long signals");
+    tb_graph *g = c->graph;
+    c->extended = true;
+    tb_value x = tb_binary(g, TB_MUL, tb_arange(g, 9000), VECTOR(c, TB_F32, 1));
+    const double *margins[] = {[TB_PAD_EDGE] = NUMBERS(0, 0, 0, 8999, 8999, 8999),
+                               [TB_PAD_REFLECT] = NUMBERS(2, 1, 0, 8999, 8998, 8997),
+                               [TB_PAD_WRAP] = NUMBERS(8998, 8999, 0, 8999, 0, 1)};
+    for (tb_pad_mode mode = TB_PAD_EDGE; mode <= TB_PAD_WRAP; mode++) {
+        tb_value y = tb_pad(g, x, (int64_t[]){2}, (int64_t[]){2}, mode, TB_NO_VALUE);
+        tb_value ends[] = {tb_slice(g, y, 0, 0, 3, 1), tb_slice(g, y, 0, 9001, 9004, 1)};
+        case_expect(c, tb_concat(g, 2, ends, 0), TB_F32, EXACT, 6, margins[mode]);
+        y = tb_pad(g, x, (int64_t[]){0}, (int64_t[]){2}, mode, TB_NO_VALUE);
+        case_expect(c, tb_slice(g, y, 0, 8999, 9002, 1), TB_F32, EXACT, 3, margins[mode] + 3);
+    }
+    case_run(c);
+}
+
 /* One number for all updates, and one index for a whole row. */
 static void scatters_of_broadcasts(void **state) {
     (void)state;
@@ -250,6 +269,7 @@ int main(void) {
         cmocka_unit_test(values_worked_out_by_hand),
         cmocka_unit_test(scatters_that_combine),
         cmocka_unit_test(scatters_of_broadcasts),
+        cmocka_unit_test(margins_of_long_signals),
         cmocka_unit_test(sorts),
         cmocka_unit_test(many_counts),
         cmocka_unit_test(one_huge_count),

@@ -18,7 +18,7 @@ enum {
 typedef struct pass {
     int64_t size, span; /* a size of zero only untangles the bins */
     int64_t table;      /* where the turns of its stages start among the roots */
-    int from, to;       /* buffers; -1 for the operand, and for the epilogue */
+    int from, to;       /* buffers; `from` is -1 for the operand */
 } pass;
 
 /* The most points that a block can hold. */
@@ -109,20 +109,16 @@ static tb_status launch(const tbi_target *target, tbi_plan *plan, const tbi_kern
     tbi_gpu_operand(&s, "roots", TBI_ROOTS);
     if (tapered)
         tbi_gpu_operand(&s, "taper", TBI_TAPER);
-    if (p->to >= 0)
-        tbi_gpu_buffer(&s, "between", p->to, 0, true);
-    else
-        tbi_gpu_epilogue(
-            &s, &(tbi_gpu_epilogue_desc){.columns = 2 * node->shape.dims[axis], .width = 2});
+    tbi_gpu_buffer(&s, "result", p->to, 0, true);
     tbi_gpu_define_size(&s, "LINES", lines);
     tbi_gpu_print(&s, "#define SCALE %s\n#define ROOT_OF_HALF %s\n",
                   tbi_gpu_literal(&s, node->dtype, (tbi_scalar){.f = node->attr.fft.scale}),
                   tbi_gpu_literal(&s, node->dtype, (tbi_scalar){.f = M_SQRT1_2}));
     define_stages(&s, p->size, &p->table);
     TBI_GPU_DEFINE(&s, {"POINTS", points}, {"TURN", points * (real ? 2 : 1)}, {"SIZE", p->size},
-                   {"SPAN", p->span}, {"BATCH", batch}, {"LAST", p->to < 0}, {"INVERSE", inverse},
-                   {"TO_BINS", real && !inverse}, {"FROM_BINS", real && inverse},
-                   {"TAPERED", tapered});
+                   {"SPAN", p->span}, {"BATCH", batch}, {"LAST", p->to == kernel->result},
+                   {"INVERSE", inverse}, {"TO_BINS", real && !inverse},
+                   {"FROM_BINS", real && inverse}, {"TAPERED", tapered});
     const int64_t blocks = p->size ? tbi_ceil_div(lines * (points / size), batch)
                                    : tbi_ceil_div(lines * (points / 2 + 1), threads);
     return tbi_gpu_launch(&s, "kernels/fft.cl", blocks, threads);
@@ -141,13 +137,13 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
         p.size = passes.sizes[i];
         p.from = p.to;
         p.to = last
-                   ? -1
+                   ? kernel->result
                    : tbi_plan_add_buffer(plan, TBI_BUFFER_SCRATCH, node->dtype, 2 * lines * points);
-        if (!last && p.to < 0)
-            return tbi_out_of_memory();
         TBI_TRY(launch(target, plan, kernel, &p));
     }
     return TB_OK;
 }
 
-const tbi_impl tbi_gpu_fft = {"fft", OP_FFT, true, tbi_gpu_streaming_cost, pack, emit};
+/* It has no epilogue. Spectrograms are usually stored transposed, which a block of one line does
+ * far more slowly than a kernel for transposes. */
+const tbi_impl tbi_gpu_fft = {"fft", OP_FFT, false, tbi_gpu_streaming_cost, pack, emit};

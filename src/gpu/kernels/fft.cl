@@ -39,18 +39,10 @@ TB_INLINE point untangle(point a, point b, point root) {
 #define READ(start, at) make(x[(start) + (at)*POINT_STEP], x[(start) + (at)*POINT_STEP + PART_STEP])
 #endif
 
-#if LAST
-#define PUT(line, at, z)                                  \
-    {                                                     \
-        const real factor = TO_BINS ? SCALE / 2 : SCALE;  \
-        real parts[2];                                    \
-        parts[0] = (z).re * factor;                       \
-        parts[1] = (z).im * (INVERSE ? -factor : factor); \
-        TB_EPILOGUE(line, 2 * (at), parts);               \
-    }
-#else
-#define PUT(line, at, z) ((TB_GLOBAL point *)between)[(line)*POINTS + (at)] = (z)
-#endif
+#define FACTOR (!LAST ? 1 : TO_BINS ? SCALE / 2 : SCALE)
+#define PUT(line, at, z)                                                        \
+    ((TB_GLOBAL point *)result)[(line) * (POINTS + (LAST && TO_BINS)) + (at)] = \
+        make((z).re * FACTOR, (z).im * (LAST && INVERSE ? -FACTOR : FACTOR))
 
 /* Bins k and POINTS - k, from the transform's two points in those places, which wrap round. */
 #define HALF (POINTS / 2 + 1)

@@ -97,6 +97,20 @@ static tb_value pad_with_fill(tb_graph *graph, tb_value x, tbi_shape before, tbi
     return x;
 }
 
+enum { LONG_AXIS = 1 << 13 };
+
+/* The two margins are slices of `x`, so they must be shorter than its axis. */
+static tb_value pad_with_slices(tb_graph *graph, tb_value x, int axis, int64_t before,
+                                int64_t after, tb_pad_mode mode) {
+    const int64_t size = tbi_node_of(graph, x)->shape.dims[axis];
+    const int64_t step = mode == TB_PAD_WRAP ? 1 : mode == TB_PAD_REFLECT ? -1 : 0;
+    const int64_t left = mode == TB_PAD_WRAP ? (size - before) % size : -step * before;
+    const int64_t right = mode == TB_PAD_WRAP ? 0 : size - 1 + step;
+    const tb_value parts[] = {tbi_slice(graph, x, axis, left, before, step), x,
+                              tbi_slice(graph, x, axis, right, after, step)};
+    return tb_concat(graph, 3, parts, axis);
+}
+
 static tb_value pad_from_itself(tb_graph *graph, tb_value x, int axis, int64_t before,
                                 int64_t after, tb_pad_mode mode) {
     /* As in PyTorch, only wrapping cannot reach what was cropped at the other end. */
@@ -107,6 +121,10 @@ static tb_value pad_from_itself(tb_graph *graph, tb_value x, int axis, int64_t b
     tbi_shape shape = tbi_node_of(graph, x)->shape;
     if (!shape.dims[axis])
         return TBI_REJECT(graph, "pad: axis %d is empty, so it has nothing to pad with", axis);
+    /* A gather fuses better, but the indices for a signal would be larger than the signal. */
+    if (shape.dims[axis] >= LONG_AXIS && tbi_min(before, after) >= 0 &&
+        tbi_max(before, after) < shape.dims[axis])
+        return pad_with_slices(graph, x, axis, before, after, mode);
     double last = (double)shape.dims[axis] - 1;
     shape.dims[axis] += before + after;
     tb_value at =
