@@ -24,6 +24,10 @@ KERNEL int64_t skip_within(const void *x, int64_t count, double low, double high
     int64_t done = 0;
     for (; done + TBI_SCAN_BLOCK <= count; done += TBI_SCAN_BLOCK) {
         real_mask found = {0};
+        /* The processor's own prefetching stops at the end of each page. */
+        UNROLLED for (size_t line = 0; line < TBI_SCAN_BLOCK * sizeof(real); line += 64) {
+            __builtin_prefetch((const void *)((uintptr_t)((const real *)x + done) + line + 2048));
+        }
         UNROLLED for (int i = 0; i < TBI_SCAN_BLOCK; i += REAL_LANES) {
             const reals v = load_reals((const real *)x + done + i);
             found |= ~((real_mask)(v >= least) & (real_mask)(v <= most)) & lane_bits << i;

@@ -110,9 +110,11 @@ static tb_value rows_of_kept(onnx_call *c, tb_value kept) {
             sub(c, tbi_arange_to(c->graph, sizes_of(c, list).dims[0]), take(c, starts, list));
         box = take(c, flat(c, kept), add(c, mul(c, list, whole(c, pitch)), place));
     }
-    const tb_value classes = whole(c, dim(c, kept, 1));
-    tb_value columns[] = {binary(c, TB_DIV_TRUNC, list, classes), binary(c, TB_FMOD, list, classes),
-                          cast(c, box, TB_I64)};
+    tb_value columns[] = {mul(c, list, whole(c, 0)), list, cast(c, box, TB_I64)};
+    if (dim(c, kept, 0) > 1) { /* dividing is slow, and most files have one picture */
+        columns[0] = binary(c, TB_DIV_TRUNC, list, whole(c, dim(c, kept, 1)));
+        columns[1] = binary(c, TB_FMOD, list, whole(c, dim(c, kept, 1)));
+    }
     return stack(c, 3, columns, 1);
 }
 
