@@ -35,16 +35,15 @@ static tb_value times(tb_graph *g, tb_value a, tb_value b) {
                 -1);
 }
 
-/* The least product of twos, threes and fives that is not below `least`. */
+/* The least power of two, or three or five times one, that is not below `least`. Such lengths are
+ * quick, and so few that a GPU's kernels for one serve many signals. */
 static int64_t quick_length(int64_t least) {
     int64_t best = INT64_MAX;
-    for (int64_t fives = 1; fives < 2 * least; fives *= 5) {
-        for (int64_t odd = fives; odd < 2 * least; odd *= 3) {
-            int64_t length = odd;
-            while (length < least)
-                length *= 2;
-            best = tbi_min(best, length);
-        }
+    for (int64_t odd = 1; odd <= 5; odd += 2) {
+        int64_t length = odd;
+        while (length < least)
+            length *= 2;
+        best = tbi_min(best, length);
     }
     return best;
 }
