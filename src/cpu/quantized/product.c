@@ -13,8 +13,7 @@ enum {
     LEAST_PANELS = 4, /* in a block, as the widest micro-kernel takes them */
     MOST_PANELS = 32,
     ROW_MULTIPLE = 6, /* of every micro-kernel's height */
-    LEAST_TASK_ROWS = 48,
-    TASKS_PER_THREAD = 4
+    LEAST_TASK_ROWS = 48
 };
 
 /* The operand that packing adds where the data must be flipped: what makes up for that. */
@@ -104,8 +103,8 @@ static void run_task(const void *context, int64_t task, int worker) {
     const int64_t row = block_start(p->rows, ROW_MULTIPLE, p->row_blocks, down);
     multiply_block(p, run->args, worker, task / p->column_blocks / p->row_blocks, row,
                    block_start(p->rows, ROW_MULTIPLE, p->row_blocks, down + 1) - row,
-                   block_start(panels_of(p), LEAST_PANELS, p->column_blocks, across),
-                   block_start(panels_of(p), LEAST_PANELS, p->column_blocks, across + 1));
+                   block_start(panels_of(p), 1, p->column_blocks, across),
+                   block_start(panels_of(p), 1, p->column_blocks, across + 1));
 }
 
 static void run_product(const void *state, void *const *args, int threads) {
@@ -127,24 +126,21 @@ static void run_band(const void *state, void *const *args, int worker, int64_t f
     }
 }
 
-/* A block's sums fit L1 and its rows L2. Each task reads its weights anew, so threads share out the
- * rows only while each keeps a fair number, and then the columns. */
+/* A block's sums fit L1 and its rows L2. Each thread gets as many tasks as the others. A task reads
+ * its weights anew, so threads share out the rows only if each keeps a fair number. Else they share
+ * out the columns, and gather the same rows. */
 static void choose_blocks(int8_product *p, int threads) {
-    const int64_t panels = panels_of(p), groups = tbi_ceil_div(panels, LEAST_PANELS);
+    const int64_t panels = panels_of(p), strips = tbi_ceil_div(p->rows, ROW_MULTIPLE);
     const int64_t most_rows = tbi_min(BLOCK_SUMS / (tbi_min(panels, LEAST_PANELS) * TBI_BYTE_PANEL),
                                       tbi_l2_bytes() / 2 / (p->steps * TBI_STEP_DEPTH));
     p->block_rows = tbi_max(most_rows / ROW_MULTIPLE, 1) * ROW_MULTIPLE;
     p->row_blocks = tbi_ceil_div(p->rows, p->block_rows);
     p->column_blocks = 1;
-    const int64_t wanted = tbi_ceil_div(threads > 1 ? TASKS_PER_THREAD * threads : 1, p->parts);
-    if (p->row_blocks < wanted) {
-        p->row_blocks = tbi_max(p->row_blocks, tbi_min(p->rows / LEAST_TASK_ROWS, wanted));
-        p->column_blocks = tbi_min(tbi_ceil_div(wanted, p->row_blocks), groups);
-    }
-    /* With few columns too, small blocks are better than idle threads. */
-    if (p->parts * p->row_blocks * p->column_blocks < threads)
-        p->row_blocks = tbi_min(tbi_ceil_div(threads, p->parts * p->column_blocks),
-                                tbi_ceil_div(p->rows, ROW_MULTIPLE));
+    if (p->parts * p->rows < LEAST_TASK_ROWS * threads)
+        p->column_blocks =
+            tbi_min(threads / tbi_gcd(threads, p->parts * p->row_blocks), tbi_ceil_div(panels, 2));
+    const int64_t multiple = threads / tbi_gcd(threads, p->parts * p->column_blocks);
+    p->row_blocks = tbi_min(tbi_round_up(p->row_blocks, multiple), strips);
     p->block_rows = tbi_min(p->block_rows, p->rows);
     const int64_t fit = BLOCK_SUMS / (p->block_rows * LEAST_PANELS * TBI_BYTE_PANEL);
     p->block_panels = tbi_min(tbi_min(tbi_max(fit, 1) * LEAST_PANELS, MOST_PANELS), panels);

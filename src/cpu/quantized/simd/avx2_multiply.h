@@ -21,6 +21,7 @@ typedef struct workspace {
     int32_t *data; /* for each row, `plane` steps of either kind and then the row's own term */
     int64_t plane;
     bool has_data;
+    float plain_share; /* of the panel that was measured last */
 } workspace;
 
 enum { HEADER_BYTES = 64, PAIRED_STEP_BYTES = 2 * TBI_STEP_BYTES };
@@ -212,6 +213,8 @@ INLINE void paired_strip(int rows, const workspace *w, const panel_run *p, int64
     EACH_ROW EACH_VECTOR {
         sums[r][v] = (ivec)((uvec)p->starts[v] - (uvec)splat_word(data + r * pitch + 2 * plane));
     }
+    /* A row's products are added during the next row, so that the additions need not wait. */
+    ivec pending[VECTORS] = {0};
     for (const int32_t *end = data + steps; data < end; data++, weights += 2 * VECTORS) {
         ivec even[VECTORS], odd[VECTORS];
         EACH_VECTOR {
@@ -221,10 +224,15 @@ INLINE void paired_strip(int rows, const workspace *w, const panel_run *p, int64
         EACH_ROW {
             const ivec x_even = splat_word(data + r * pitch);
             const ivec x_odd = splat_word(data + r * pitch + plane);
-            EACH_VECTOR ADD_WORDS(
-                sums[r][v], half_pairs(add_halves(x_even, odd[v]), add_halves(x_odd, even[v])));
+            EACH_VECTOR {
+                const ivec a = words_in_order(add_halves(x_even, odd[v]));
+                const ivec b = words_in_order(add_halves(x_odd, even[v]));
+                ADD_WORDS(sums[(r + rows - 1) % rows][v], pending[v]);
+                pending[v] = words_in_order(half_pairs(a, b));
+            }
         }
     }
+    EACH_VECTOR ADD_WORDS(sums[rows - 1][v], pending[v]);
     int32_t *out = p->sums + row * width;
     EACH_ROW EACH_VECTOR store_words(out + r * width + v * LANES, sums[r][v]);
 }
@@ -242,8 +250,8 @@ KERNEL void multiply_paired(const tbi_int8_tile *t, panel_run p) {
         paired_strip(1, &w, &p, steps, row);
 }
 
-/* Whether the narrow way would take over a quarter of its steps the plain way, by a few strips. */
-INLINE bool is_better_paired(const tbi_int8_tile *t) {
+/* The share of its steps that the narrow way would take the plain way, by a few strips. */
+INLINE float plain_share(const tbi_int8_tile *t) {
     enum { SAMPLES = 3 };
     const workspace *w = t->workspace;
     const int64_t last = (t->rows - 1) / TILE_ROWS;
@@ -253,19 +261,23 @@ INLINE bool is_better_paired(const tbi_int8_tile *t) {
         for (int64_t c = 0; c < w->chunks; c++)
             plain += CHUNK_STEPS * ((int64_t)energies[c] * w->panel_energies[c] > MOST_ENERGY);
     }
-    return t->rows > TILE_ROWS && 4 * plain > SAMPLES * t->steps;
+    return (float)plain / (float)(SAMPLES * t->steps);
 }
 
 KERNEL void multiply(const tbi_int8_tile *t) {
-    const workspace *w = t->workspace;
+    workspace *w = t->workspace;
     for (int64_t column = 0; column < t->panels * TBI_BYTE_PANEL; column += TBI_BYTE_PANEL) {
         panel_run p = {.weights = t->weights + column * t->steps * TBI_STEP_DEPTH,
                        .sums = t->sums + column,
                        .width = t->panels * TBI_BYTE_PANEL};
         if (t->starts)
             EACH_VECTOR p.starts[v] = load_words(t->starts + column + v * LANES);
-        measure_panel(p.weights, w->chunks, w->panel_energies);
-        if (is_better_paired(t))
+        /* Where nearly all chunks fail, the data is the cause, and the next panel is no better. */
+        if (w->plain_share < 0.75f && w->chunks) {
+            measure_panel(p.weights, w->chunks, w->panel_energies);
+            w->plain_share = t->rows > TILE_ROWS ? plain_share(t) : 0;
+        }
+        if (w->plain_share > 0.25f)
             multiply_paired(t, p);
         else
             multiply_narrow(t, &p);

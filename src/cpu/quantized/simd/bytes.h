@@ -63,6 +63,6 @@ INLINE vec without_nans(vec x) {
 
 /* The value of the byte that OP_SATURATE would give. Near 1.5 * 2^23 every float is whole. */
 INLINE vec saturated(vec x, bool is_signed) {
-    x = at_least(without_nans(x), splat(is_signed ? INT8_MIN : 0));
+    x = is_signed ? at_least(without_nans(x), splat(INT8_MIN)) : (vec)((x > 0) & (ivec)x);
     return at_most(x, splat(is_signed ? INT8_MAX : UINT8_MAX)) + 0x1.8p23f - 0x1.8p23f;
 }
