@@ -7,7 +7,7 @@
 
 enum { BOTH = 1, REVERSE = 2, LENGTHS = 4, STATES = 8, PEEPHOLES = 16, COUPLED = 32 };
 enum { RESETS_FIRST = 64, CLIP = 128, BATCH_FIRST = 256, NO_BIAS = 512, FED_WEIGHTS = 1024 };
-enum { IN_FP16 = 2048, IN_TF32 = 4096 };
+enum { IN_FP16 = 2048, IN_TF32 = 4096, HUGE_STATE = 8192 };
 
 typedef struct problem {
     tb_cell cell;
@@ -56,6 +56,8 @@ static void add_layer(test_case *c, const problem *p) {
     }
     if (p->features & STATES)
         desc.first_hidden = case_input(c, p->dtype, TB_DIMS(directions, p->batch, width));
+    if (p->features & HUGE_STATE)
+        desc.first_hidden = tb_binary(g, TB_MUL, desc.first_hidden, tb_float(g, 1e12));
     if (p->features & STATES && p->cell == TB_LSTM)
         desc.first_cell = case_input(c, p->dtype, TB_DIMS(directions, p->batch, p->units));
     if (p->features & LENGTHS)
@@ -128,6 +130,8 @@ static void wide_layers(void **state) {
     const problem problems[] = {
         {TB_LSTM, TB_F16, BOTH | LENGTHS | STATES, 35, 19, 72, 0, {0}},
         {TB_LSTM, TB_F32, STATES | LENGTHS, 35, 33, 52, 0, {0}},
+        {TB_LSTM, TB_F32, BOTH | STATES | LENGTHS | HUGE_STATE, 3, 64, 100, 0, {0}},
+        {TB_GRU, TB_F32, STATES, 35, 40, 90, 0, {0}},
         {TB_GRU, TB_F32, BOTH | STATES, 35, 1, 130, 0, {0}},
         {TB_RNN, TB_F16, STATES, 35, 150, 100, 0, {0}},
         {TB_LSTM, TB_F32, BOTH | STATES, 2, 3, 700, 0, {0}},

@@ -52,6 +52,19 @@ static tb_value windowed(tb_value x, tb_value y, tb_value optional) {
 }
 
 /* The builder's higher ops. `a` has nine numbers. */
+static tb_value recurrent(tb_value optional, const int64_t *a) {
+    const tb_recurrent_desc desc = {sizeof desc,
+                                    small(3),
+                                    !small(3),
+                                    .first_hidden = small(1) ? 0 : optional,
+                                    .lengths = small(1) ? 0 : tensor(TB_I64, 1),
+                                    .projection = small(3) ? 0 : tensor(TB_F32, 3)};
+    const tb_value one = tensor(TB_F32, 0), x = tb_expand(g, one, 3, a);
+    const int64_t directions = 1 + small(1), rows = desc.cell == TB_RNN ? a[3] : desc.cell + 1;
+    return tb_recurrent(g, small(2), x, tb_expand(g, one, TB_DIMS(directions, rows, a[2])),
+                        tb_expand(g, one, TB_DIMS(directions, rows, a[3])), &desc);
+}
+
 static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, const int64_t *a) {
     tb_resize_desc resize = {sizeof resize, small(4),           !small(3),
                              !small(3),     {a[0], a[1], a[2]}, {(double)a[3], 1.5, 1}};
@@ -64,7 +77,7 @@ static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, c
     tb_value boxes = tb_expand(g, tensor(TB_F32, 0), TB_DIMS(a[4], 4)), one = tb_float(g, 1);
     tb_value pictures = tb_expand(g, tb_int(g, 0), TB_DIMS(a[4]));
     tb_value indices[] = {small(1) ? pictures : 0, small(1) ? pictures : 0, pictures};
-    switch (small(15)) {
+    switch (small(16)) {
     case 0: return tb_resize(g, x, &resize);
     case 1: return tb_grid_sample(g, x, y, small(3), small(3), small(1));
     case 2: return tb_roi_align(g, 3 + small(2), x, boxes, pictures, a[0], a[1], 1, a[2], small(1));
@@ -83,6 +96,7 @@ static tb_value composite(tb_value x, tb_value y, tb_value optional, int axis, c
     case 12: return tb_topk(g, x, a[0], axis, small(1));
     case 13: return tb_searchsorted(g, x, y, small(1));
     case 14: return tb_grouped_matmul(g, x, y, pictures);
+    case 15: return recurrent(optional, a);
     default: return tb_dequantize(g, x, y, optional, small(16), &quant);
     }
 }

@@ -88,7 +88,7 @@ static double estimate(const problem *p, const form *f) {
     const int64_t products = 2 * f->chunks * tbi_ceil_div(gates, 2) * tbi_ceil_div(f->rows, 8);
     const int64_t of_a_warp = f->method == BY_LANES ? f->rows * (f->chunks * (4 * gates + 2) + 12)
                               : f->method == BY_TENSOR ? 8 * products
-                                                       : 24 * products + 8 * gates * f->chunks;
+                                                       : 12 * products;
     const int64_t bytes = 16 * f->rows * row_pieces(p, f);
     const int64_t updating =
         (p->size == 4 ? 500 : 280) + 8 * f->depth_warps + f->rows * f->unit_warps * 5;
@@ -101,12 +101,21 @@ static double estimate(const problem *p, const form *f) {
            TBI_CLOCK;
 }
 
+/* A tensor core takes eight rows, so for fewer of f32 it does not pay. */
+static int method_for(const problem *p, int64_t rows) {
+    const tbi_recurrent_attr *a = p->a;
+    const bool is_bounded = a->cell == TB_LSTM && a->activations[0] == TB_CELL_SIGMOID &&
+                            a->activations[2] == TB_CELL_TANH;
+    if (p->size == 4 && rows < 4)
+        return BY_LANES;
+    if (p->size == 2 || p->target->precision == TB_PRECISION_TF32)
+        return BY_TENSOR;
+    return is_bounded ? BY_SPLITTING : BY_LANES;
+}
+
 static void offer_sequences(const problem *p, form f, tbi_variants *variants) {
-    const bool exact_f32 = p->size == 4 && p->target->precision != TB_PRECISION_TF32;
     for (f.rows = 1; f.rows <= MOST_ROWS; f.rows *= 2) {
-        f.method = p->size == 4 && f.rows < (exact_f32 ? 8 : 4) ? BY_LANES
-                   : exact_f32                                  ? BY_SPLITTING
-                                                                : BY_TENSOR;
+        f.method = method_for(p, f.rows);
         for (f.tiles = 1; f.tiles <= MOST_TILES && f.rows * f.tiles < 2 * p->batch; f.tiles *= 2) {
             for (f.exchange = ALONE; f.exchange <= BY_MEMORY; f.exchange++) {
                 if (!fits(p, &f))
@@ -179,7 +188,8 @@ static tb_status emit_teams(const tbi_job *job, const problem *p, const form *f,
                                    .shared = (uint32_t)shared_bytes(p, f),
                                    .cooperative = f->exchange == BY_MEMORY};
     tbi_gpu_source s;
-    tbi_cuda_begin(&s, job, "recurrent_resident", job->kernel->anchor->dtype);
+    tbi_cuda_begin(&s, job, "recurrent_resident",
+                   f->method == BY_SPLITTING ? TB_F16 : job->kernel->anchor->dtype);
     s.balanced = true;
     if (f->exchange == BY_CLUSTER)
         tbi_gpu_include(&s, "cuda/hopper.cuh");
@@ -193,6 +203,9 @@ static tb_status emit_teams(const tbi_job *job, const problem *p, const form *f,
                    {"THREADS", threads_of(f)}, {"HIDDEN_PITCH", hidden_pitch(p, f)},
                    {"SHARED_BYTES", geometry.shared}, {"TB_MIN_BLOCKS", 1},
                    {"CONSTANT_WEIGHTS", weights->kind == TBI_BUFFER_CONSTANT});
+    tbi_gpu_include(&s, "cuda/recurrent/products.cuh");
+    if (f->exchange == BY_MEMORY)
+        tbi_gpu_include(&s, "cuda/recurrent/mail.cuh");
     tbi_gpu_include(&s, "cuda/recurrent/resident.cu");
     return tbi_gpu_finish(&s, &geometry);
 }

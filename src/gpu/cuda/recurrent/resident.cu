@@ -1,4 +1,5 @@
-/* A recurrent node whose weights stay in registers for all steps. It follows kernels/cell.cl.
+/* A recurrent node whose weights stay in registers for all steps. It follows kernels/cell.cl,
+ * products.cuh and, if it needs that, mail.cuh.
  *
  * A TEAM of blocks has one direction of TILES * ROWS sequences, and takes a tile of ROWS at a time.
  * Each block has OWN units. A warp has all gates of eight of those, and one of DEPTH_WARPS parts of
@@ -16,13 +17,6 @@
 #define ALONE 0
 #define BY_CLUSTER 1
 #define BY_MEMORY 2
-/* METHOD: FMA, tensor cores, or those on each f32 in two parts, which keeps its accuracy */
-enum { BY_LANES, BY_TENSOR, BY_SPLITTING };
-
-constexpr int SIZE = sizeof(element), PIECE = 16 / SIZE, OWN = 8 * UNIT_WARPS;
-constexpr int WEIGHT_PITCH = ceiling(UNITS, PIECE) * PIECE;
-constexpr int ITEMS = ROWS * OWN;
-constexpr int ROW_PIECES = TEAM * OWN / PIECE, TILE_PIECES = ROWS * ROW_PIECES;
 
 /* Shared memory. The pitches keep neighbouring rows in different banks. */
 struct memory {
@@ -32,165 +26,6 @@ struct memory {
     address barriers[2];
 };
 static_assert(sizeof(memory) <= SHARED_BYTES);
-
-/* Products. A lane holds 16 bytes of each chunk of its unit's weights, and reads the same part of
- * the hidden state. A tensor core takes those for other places in the depth, but for both alike. */
-
-typedef uint4 fragments[GATES][CHUNKS];
-
-DEVICE word word_of(uint4 piece, int i) {
-    return i == 0 ? piece.x : i == 1 ? piece.y : i == 2 ? piece.z : piece.w;
-}
-
-/* What a tensor core would otherwise cut off. */
-DEVICE word rounded(word x) {
-    if (OPERAND == KIND_F32 && METHOD == BY_TENSOR)
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(__uint_as_float(x)));
-    return x;
-}
-
-/* The bits of an f32 that tf32 lacks. It is volatile, or the compiler would keep those of all
- * weights from step to step, for which there are no registers. */
-DEVICE word rest_of(word x) {
-    word high;
-    asm volatile("and.b32 %0, %1, 0xffffe000;" : "=r"(high) : "r"(x));
-    return __float_as_uint(__uint_as_float(x) - __uint_as_float(high));
-}
-
-DEVICE void multiply_by_lanes(const fragments &w, const uint4 *hidden, float4 *sums) {
-    const int lane = threadIdx.x % 32;
-    _Pragma("unroll 2") for (int r = 0; r < ROWS; r++) {
-        float s[4] = {};
-        UNROLL for (int c = 0; c < CHUNKS; c++) {
-            const uint4 x = hidden[r * HIDDEN_PITCH + 4 * c];
-            UNROLL for (int i = 0; i < 4; i++) UNROLL for (int g = 0; g < GATES; g++) {
-                s[g] = fmaf(__uint_as_float(word_of(w[g][c], i)), __uint_as_float(word_of(x, i)),
-                            s[g]);
-            }
-        }
-        /* The unit's four lanes trade, so that each ends with the sum of one gate. */
-        const bool odd = lane & 1, upper = lane & 2;
-        const float low = (odd ? s[1] : s[0]) + __shfl_xor_sync(~0u, odd ? s[0] : s[1], 1);
-        const float high = (odd ? s[3] : s[2]) + __shfl_xor_sync(~0u, odd ? s[2] : s[3], 1);
-        ((float *)(sums + r * (OWN + 1)))[lane % 4] =
-            (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, 2);
-    }
-}
-
-/* Two gates make the 16 rows of a tensor core's left operand, and eight sequences its columns. */
-DEVICE void multiply_by_tensor(const fragments &w, const uint4 *hidden, float4 *sums) {
-    constexpr int PAIRS = ceiling(GATES, 2), GROUPS = ceiling(ROWS, 8);
-    /* Each product has to wait for the last one into the same sums. */
-    constexpr int CHAINS = METHOD == BY_SPLITTING || GROUPS == 1 ? 2 : 1;
-    const int lane = threadIdx.x % 32;
-    float s[CHAINS][GROUPS][2][4] = {};
-    UNROLL for (int c = 0; c < CHUNKS; c++) {
-        uint4 x[GROUPS];
-        UNROLL for (int n = 0; n < GROUPS; n++) {
-            x[n] = hidden[(8 * n + lane / 4) % ROWS * HIDDEN_PITCH + 4 * c];
-        }
-        UNROLL for (int half = 0; half < 2; half++) UNROLL for (int p = 0; p < PAIRS; p++) {
-            word a[4], rest[4];
-            UNROLL for (int i = 0; i < 4; i++) {
-                const int g = 2 * p + i % 2;
-                a[i] = g < GATES ? word_of(w[g % GATES][c], 2 * half + i / 2) : 0;
-                rest[i] = METHOD == BY_SPLITTING && g < GATES ? rest_of(a[i]) : 0;
-            }
-            UNROLL for (int n = 0; n < GROUPS; n++) {
-                const word b0 = word_of(x[n], 2 * half), b1 = word_of(x[n], 2 * half + 1);
-                warp_multiply(s[METHOD == BY_SPLITTING ? 0 : half % CHAINS][n][p], a, b0, b1);
-                if constexpr (METHOD == BY_SPLITTING) {
-                    warp_multiply(s[1][n][p], rest, b0, b1);
-                    warp_multiply(s[1][n][p], a, rest_of(b0), rest_of(b1));
-                }
-            }
-        }
-    }
-    UNROLL for (int n = 0; n < GROUPS; n++) UNROLL for (int j = 0; j < 2; j++) {
-        const int r = 8 * n + 2 * (lane % 4) + j;
-        float total[4];
-        UNROLL for (int g = 0; g < 4; g++) {
-            const float other = s[CHAINS - 1][n][g / 2][g % 2 * 2 + j];
-            total[g] = s[0][n][g / 2][g % 2 * 2 + j];
-            /* The rest of an infinity is a NaN. A real NaN shows in the main sum too. */
-            if (CHAINS == 2 && !(METHOD == BY_SPLITTING && isnan(other)))
-                total[g] += other;
-        }
-        if (r < ROWS)
-            sums[r * (OWN + 1)] = make_float4(total[0], total[1], total[2], total[3]);
-    }
-}
-
-/* Exchange BY_MEMORY. A tile has a ring of SLOTS in `mail`, one for each step. A word of all ones
- * has not been written yet, so readers poll the states themselves and need no flag or fence.
- *
- * A writer clears its piece of the slot AHEAD steps on, which all have read by then. It has a fence
- * every FENCED steps, so whoever has seen its later states also sees that slot cleared. */
-constexpr int AHEAD = SLOTS - 4, FENCED = 8, FETCHES = ceiling(TILE_PIECES, THREADS);
-constexpr word UNWRITTEN = ~0u;
-/* With many tiles, the next one's states were sent long ago, and come while this one is multiplied.
- */
-constexpr bool FETCHES_EARLY = TILES > 2;
-
-DEVICE void put_piece(uint4 *to, uint4 p) {
-    asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(p.x),
-                 "r"(p.y), "r"(p.z), "r"(p.w)
-                 : "memory");
-}
-
-struct fetched {
-    uint4 pieces[FETCHES];
-
-    static DEVICE bool has(int i) {
-        return TILE_PIECES % THREADS == 0 || threadIdx.x + i * THREADS < TILE_PIECES;
-    }
-
-    DEVICE void start(const uint4 *slot) {
-        UNROLL for (int i = 0; i < FETCHES; i++) {
-            uint4 &p = pieces[i];
-            if (has(i))
-                asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-                             : "=r"(p.x), "=r"(p.y), "=r"(p.z), "=r"(p.w)
-                             : "l"(slot + threadIdx.x + i * THREADS)
-                             : "memory");
-        }
-    }
-
-    DEVICE bool is_whole() const {
-        word most = 0;
-        UNROLL for (int i = 0; i < FETCHES; i++) {
-            if (has(i))
-                most = max(max(most, max(pieces[i].x, pieces[i].y)), max(pieces[i].z, pieces[i].w));
-        }
-        return most != UNWRITTEN;
-    }
-
-    DEVICE void finish(const uint4 *slot, uint4 (&hidden)[ROWS][HIDDEN_PITCH]) {
-        while (!is_whole())
-            start(slot);
-        UNROLL for (int i = 0; i < FETCHES; i++) {
-            const word place = threadIdx.x + i * THREADS;
-            if (has(i))
-                hidden[place / ROW_PIECES][place % ROW_PIECES] = pieces[i];
-        }
-    }
-};
-
-DEVICE word bits_of(float hidden) {
-    if (OPERAND == KIND_F32)
-        return min(rounded(__float_as_uint(hidden)), UNWRITTEN - 1);
-    return narrow_pair<OPERAND>(hidden, 0);
-}
-
-/* Gives each of PIECE neighbouring lanes the states of all. */
-DEVICE uint4 piece_of(word bits) {
-    if (SIZE == 2)
-        bits |= __shfl_xor_sync(~0u, bits, 1) << 16;
-    constexpr int GAP = PIECE / 4;
-    return make_uint4(__shfl_sync(~0u, bits, 0, PIECE), __shfl_sync(~0u, bits, GAP, PIECE),
-                      __shfl_sync(~0u, bits, 2 * GAP, PIECE),
-                      __shfl_sync(~0u, bits, 3 * GAP, PIECE));
-}
 
 TB_KERNEL(THREADS) {
     TB_POINTERS;
@@ -205,14 +40,19 @@ TB_KERNEL(THREADS) {
     /* What the thread multiplies */
     const int column = warp % UNIT_WARPS * 8 + lane / 4, part = warp / UNIT_WARPS;
     const int first_piece = part * CHUNKS * 4 + lane % 4;
+    const auto weights_of = [&](int gate, int unit) {
+        return weights + ((direction * GATES + gate) * UNITS + unit) * WEIGHT_PITCH;
+    };
     fragments w;
+    gates unscale = {};
     UNROLL for (int g = 0; g < GATES; g++) UNROLL for (int c = 0; c < CHUNKS; c++) {
         const int unit = rank * OWN + column, k = (first_piece + 4 * c) * PIECE;
-        uint4 p = {};
-        if (unit < UNITS && k < UNITS)
-            p = *(const uint4 *)(weights + ((direction * GATES + g) * UNITS + unit) * WEIGHT_PITCH +
-                                 k);
-        w[g][c] = make_uint4(rounded(p.x), rounded(p.y), rounded(p.z), rounded(p.w));
+        w[g][c] = unit < UNITS && k < UNITS ? *(const uint4 *)(weights_of(g, unit) + k) : uint4{};
+    }
+    UNROLL for (int g = 0; g < GATES; g++) {
+        const float scale = METHOD == BY_SPLITTING ? scale_for(w[g]) : 1;
+        UNROLL for (int c = 0; c < CHUNKS; c++) w[g][c] = as_operand(w[g][c], scale);
+        unscale.at[g] = 1 / scale / HIDDEN_SCALE;
     }
     for (int i = thread; i < (int)(sizeof m.hidden / 16); i += THREADS)
         ((uint4 *)m.hidden)[i] = uint4{};
@@ -241,13 +81,11 @@ TB_KERNEL(THREADS) {
 #endif
     /* Sends the state that the tile has after `done` steps. */
     const auto publish = [&](int tile, tb_index done, float hidden) {
-        const word bits = bits_of(hidden);
+        const uint4 p = piece_of(hidden);
 #if EXCHANGE == ALONE
-        if (is_item)
-            ((element *)m.hidden[0][r])[unit] =
-                SIZE == 2 ? (element)bits : (element)__uint_as_float(bits);
+        if (is_item && lane % PIECE == 0)
+            m.hidden[0][r][unit / PIECE] = p;
 #elif EXCHANGE == BY_CLUSTER
-        const uint4 p = piece_of(bits);
         const word to = (word)__cvta_generic_to_shared(&m.hidden[done & 1][r][unit / PIECE]);
         UNROLL for (int first = 0; first < TEAM; first += PIECE) {
             const int other = first + lane % PIECE;
@@ -257,7 +95,6 @@ TB_KERNEL(THREADS) {
                      __uint_as_float(p.w));
         }
 #else
-        const uint4 p = piece_of(bits);
         if (is_item && lane % PIECE == 0) {
             const int place = r * ROW_PIECES + unit / PIECE;
             put_piece(slot_of(tile, done) + place, p);
@@ -326,7 +163,7 @@ TB_KERNEL(THREADS) {
             if (METHOD == BY_LANES)
                 multiply_by_lanes(w, hidden, m.sums[part][0] + column);
             else
-                multiply_by_tensor(w, hidden, m.sums[part][0] + column);
+                multiply_by_tensor(w, unscale, hidden, m.sums[part][0] + column);
             __syncthreads();
             if (!updates)
                 continue;
@@ -339,6 +176,16 @@ TB_KERNEL(THREADS) {
                 recalled = i ? gates{{recalled.at[0] + s.x, recalled.at[1] + s.y,
                                       recalled.at[2] + s.z, recalled.at[3] + s.w}}
                              : gates{{s.x, s.y, s.z, s.w}};
+            }
+            /* Only a first state can be too large to split. Its product is then done plainly. */
+            if (METHOD == BY_SPLITTING && live && !isfinite(recalled.at[0]) &&
+                (done == 0 || (step + 1 == coming_length && (REVERSE || direction)))) {
+                recalled = gates{};
+                _Pragma("unroll 1") for (int k = 0; k < UNITS; k++) {
+                    const float x = FIRST_HIDDEN(direction * BATCH + row_of(tile), k);
+                    UNROLL for (int g = 0; g < GATES; g++) recalled.at[g] +=
+                        x * weights_of(g, unit)[k];
+                }
             }
             const state old = is_item ? m.states[tile][item] : state{};
             const state next = next_state(old, given, recalled, own), now = live ? next : old;
