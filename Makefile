@@ -285,6 +285,7 @@ bench-executorch: setup-frameworks tests
 bench-gpu: $(if $(PREBUILT),,tests)
 	PYTHONPATH=python $(TORCH_PYTHON) bench/gpu.py --json $(BUILD)/bench-gpu.json $(ARGS)
 	PYTHONPATH=python $(TORCH_PYTHON) bench/ops.py
+	PYTHONPATH=python $(TORCH_PYTHON) bench/quantized_gpu.py
 	PYTHONPATH=python $(TORCH_PYTHON) bench/portable.py
 	PYTHONPATH=python $(TORCH_PYTHON) bench/gpu_start.py $(BUILD)/tombac
 	$(TORCH_PYTHON) bench/chart.py $(BUILD)/bench-gpu.json $(BUILD)/bench-gpu.svg

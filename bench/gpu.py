@@ -100,6 +100,11 @@ class Case:
     precision: str = "fp16"
     sustained: bool = False
     other_arguments: tuple[torch.Tensor, ...] = ()
+    tolerance: float | None = None  # if not that of its precision
+    repeats: int = 1  # a run does the row's work so many times
+
+
+Rows = dict[str, Callable[[], Case]]
 
 
 def compiled(function: Callable[..., Any], argument: torch.Tensor) -> Run:
@@ -269,8 +274,8 @@ def cached(queries: int, length: int, precision: str) -> Case:
     return Case(graph, x, expected, peers, precision, other_arguments=(first, lengths))
 
 
-def all_rows(options: argparse.Namespace) -> dict[str, Callable[[], Case]]:
-    rows: dict[str, Callable[[], Case]] = {}
+def all_rows(options: argparse.Namespace) -> Rows:
+    rows: Rows = {}
     for name in options.models:
         for batch in options.batches:
             rows[f"model {name} batch {batch}"] = partial(network, name, batch, "fp16")
@@ -327,29 +332,41 @@ def sustained_microseconds(run: Run) -> list[float]:
     return [1000 * events[0].elapsed_time(events[1]) / repeats]
 
 
+def distance(result: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((result.float() - expected.float()).norm() / expected.float().norm())
+
+
 def ours(case: Case, tune: bool) -> tuple[Run, float, int]:
     """tombac's run, once it has given the right result; its error; its number of kernels."""
     model = tombac.compile(case.source, "cuda", case.precision, tune=tune)
     if isinstance(case.source, Path):  # its batch is open
         model.prepare(case.argument.shape)
-    dtype = case.argument.dtype if case.argument.is_floating_point() else case.expected.dtype
+    is_wide_float = case.argument.is_floating_point() and case.argument.itemsize > 1
+    dtype = case.argument.dtype if is_wide_float else case.expected.dtype
     result = torch.full_like(case.expected, math.nan, dtype=dtype)
     run = partial(model.run, [case.argument, *case.other_arguments], out=[result])
     run()
-    error = float((result.float() - case.expected).norm() / case.expected.norm())
-    if not error < TOLERANCES[case.precision]:
+    error = distance(result, case.expected)
+    if not error < (case.tolerance or TOLERANCES[case.precision]):
         raise RuntimeError(f"tombac's relative L2 error is {error:.3g}")
     return run, error, model.stats()["kernels"]
 
 
-def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any, results: Any) -> None:
+def measure(
+    name: str,
+    make: Callable[[], Case],
+    options: argparse.Namespace,
+    ready: Any,
+    turn: Any,
+    results: Any,
+) -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
     torch.backends.cudnn.allow_tf32 = False
     row: dict[str, Any] = {"row": name}
     try:
         try:
-            case = all_rows(options)[name]()
+            case = make()
             runs = {}
             runs["tombac"], row["error"], row["kernels"] = ours(case, tune=False)
             wanted = {peer: run for peer, run in case.peers.items() if peer not in options.without}
@@ -371,7 +388,9 @@ def measure(name: str, options: argparse.Namespace, ready: Any, turn: Any, resul
             for _ in range(3):
                 for who, run in runs.items():
                     samples[who] += timed(run)
-        row["times"] = {who: statistics.median(times) for who, times in samples.items()}
+        row["times"] = {
+            who: statistics.median(times) / case.repeats for who, times in samples.items()
+        }
     except Exception:
         row["failure"] = traceback.format_exc()
     results.put(row)
@@ -388,28 +407,22 @@ def describe(row: dict[str, Any]) -> str:
     return f"{row['row']:<62}{ratio:>6}  {listed}  ({checked})"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser, rows_of: Callable[[argparse.Namespace], Rows]) -> int:
     parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
-    parser.add_argument(
-        "--models", nargs="+", default=models.NAMES, help="torchvision's names, or bert_base"
-    )
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 64])
     parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="e.g. compile")
     parser.add_argument("--tune", action="store_true", help="also time tombac with tuning")
     parser.add_argument("--json", type=Path, help="write the rows to this file")
     options = parser.parse_args()
-    names = [
-        name for name in all_rows(options) if any(part in name for part in options.rows or [""])
-    ]
+    cases = rows_of(options)
+    names = [name for name in cases if any(part in name for part in options.rows or [""])]
     if not names:
-        parser.error(f"no row matches; the rows are: {', '.join(all_rows(options))}")
+        parser.error(f"no row matches; the rows are: {', '.join(cases)}")
     device = tombac.device("cuda")
 
     context = multiprocessing.get_context("spawn")
     ready, turn, results = context.Barrier(len(names)), context.Lock(), context.Queue()
     workers = [
-        context.Process(target=measure, args=(name, options, ready, turn, results))
+        context.Process(target=measure, args=(name, cases[name], options, ready, turn, results))
         for name in names
     ]
     for worker in workers:
@@ -425,4 +438,9 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument(
+        "--models", nargs="+", default=models.NAMES, help="torchvision's names, or bert_base"
+    )
+    arguments.add_argument("--batches", nargs="+", type=int, default=[1, 64])
+    sys.exit(main(arguments, all_rows))

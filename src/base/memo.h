@@ -6,7 +6,7 @@
 
 #include "base/hash.h"
 
-enum { TBI_MEMO_BYTES = 176 }; /* the most of one result */
+enum { TBI_MEMO_BYTES = 208 }; /* the most of one result */
 
 /* False, with `result` left alone, if there is none. */
 bool tbi_memo_find(tbi_hash key, void *result, size_t bytes);

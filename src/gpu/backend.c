@@ -12,6 +12,7 @@ static const tbi_impl *const impls[] = {
     &tbi_tensor_stem,
     &tbi_tensor_depthwise,
     &tbi_tensor_attention,
+    &tbi_tensor_blocks,
     &tbi_gpu_tiled_matmul,
     &tbi_gpu_few_rows,
     &tbi_gpu_tiled_blocks,
@@ -30,18 +31,17 @@ static const tbi_impl *const impls[] = {
     &tbi_gpu_attention,
     &tbi_gpu_recurrent,
     &tbi_resident_recurrent,
-    &tbi_resident_recurrent,
     NULL,
 };
 
 /* Each is a file of cuda/merges, but for loops/stores.c. */
 extern const tbi_merge tbi_excite_merge, tbi_squeeze_merge, tbi_sum_merge, tbi_chain_merge,
-    tbi_expand_merge, tbi_tile_sums_merge, tbi_stem_pool_merge, tbi_stores_merge;
+    tbi_expand_merge, tbi_tile_sums_merge, tbi_stem_merge, tbi_stores_merge;
 
 static const tbi_merge *const merges[] = {
-    &tbi_excite_merge,    &tbi_squeeze_merge, &tbi_sum_merge,
-    &tbi_chain_merge,     &tbi_expand_merge,  &tbi_tile_sums_merge,
-    &tbi_stem_pool_merge, &tbi_stores_merge,  NULL,
+    &tbi_excite_merge, &tbi_squeeze_merge, &tbi_sum_merge,
+    &tbi_chain_merge,  &tbi_expand_merge,  &tbi_tile_sums_merge,
+    &tbi_stem_merge,   &tbi_stores_merge,  NULL,
 };
 
 static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {

@@ -13,25 +13,36 @@ bool tbi_has_aligned_rows(const tbi_view *view, int64_t width, int64_t unit, tbi
 /* Whether every store writes rows of `columns` neighbours that start on multiples of `unit`. */
 bool tbi_stores_rows(const tbi_kernel *kernel, int64_t columns, int64_t unit);
 
+enum { TBI_MOST_VECTORS = 3 };
+
 /* What an epilogue costs, and which of its loads a template can make early. */
 typedef struct tbi_epilogue_info {
     int64_t columns;
     bool columns_vary; /* in an open source */
     int width;
+    int neighbours;                   /* the columns that a tensor core's thread has side by side */
     const tbi_instr *bias, *residual; /* may be NULL */
-    const tbi_instr *taken;           /* a store that the template makes itself, or NULL */
-    bool still_stored;                /* the template only looks at `taken` */
-    bool transposed;                  /* a warp stores single elements, along a row */
-    int early_chunks;                 /* of the residual, with 32 columns each */
-    double instructions, bytes;       /* for each element */
+    /* After a product of bytes, its loads of an f32 for each column, such as scales. */
+    const tbi_instr *vectors[TBI_MOST_VECTORS];
+    int vector_count;
+    bool float_sums;            /* as in tbi_gpu_epilogue_desc */
+    const tbi_instr *taken;     /* a store that the template makes itself, or NULL */
+    bool still_stored;          /* the template only looks at `taken` */
+    bool transposed;            /* a warp stores single elements, along a row */
+    int early_chunks;           /* of the residual, with 32 columns each */
+    double instructions, bytes; /* for each element */
 } tbi_epilogue_info;
 
 tbi_epilogue_info tbi_study_epilogue(const tbi_job *job, int64_t columns, int width);
-/* The same for the tiles of a tensor core, with `filters` columns in each group. */
-tbi_epilogue_info tbi_study_tile_epilogue(const tbi_job *job, int64_t filters, int64_t groups);
+/* The same with vectors, for a product of bytes. */
+tbi_epilogue_info tbi_study_scaled_epilogue(const tbi_job *job, int64_t columns, int width);
+/* The same for the tiles of a tensor core that multiplies `dtype`, with `filters` columns in each
+ * group. */
+tbi_epilogue_info tbi_study_tile_epilogue(const tbi_job *job, tb_dtype dtype, int64_t filters,
+                                          int64_t groups);
 /* Whether an instruction and the result are terms of one sum, and nothing else reads either. */
 bool tbi_adds_to_result(const tbi_kernel *kernel, const tbi_instr *term);
-/* Whether a load reads whole vectors of floats; if so, `rows` maps a row to its start. */
+/* Whether a load reads whole vectors of floats or bytes; if so, `rows` maps a row to its start. */
 bool tbi_loads_rows(const tbi_kernel *kernel, const tbi_instr *instr,
                     const tbi_epilogue_info *epilogue, tbi_view *rows);
 
@@ -39,10 +50,12 @@ typedef struct tbi_gpu_epilogue_desc {
     const char *name;  /* replaces TB in the macros below; may be NULL */
     int64_t columns;   /* the kernel's index is row * columns + column */
     bool columns_vary; /* in an open source */
-    int width;         /* 1, 2, 4 or 8 neighbouring columns a call; divides `columns` */
-    /* Float LOADs that the template fetches itself, and a float STORE that it makes itself. */
+    int width;         /* 1, 2, 4, 8 or 16 neighbouring columns a call; divides `columns` */
+    bool float_sums;   /* `result` is floats, which hold the anchor's integers exactly */
+    /* LOADs that the template fetches itself, and a STORE that it makes itself. They are of floats.
+     * One LOAD and the STORE may be of bytes instead, which lie four in each float's bits. */
     int given_count;
-    const tbi_instr *given[4];
+    const tbi_instr *given[TBI_MOST_VECTORS + 2];
     const tbi_instr *taken;
     bool still_stored; /* the template only wants to see `taken` */
 } tbi_gpu_epilogue_desc;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/ints.h"
+#include "gpu/bytes.h"
 
 /* The instructions that touch memory. `index` is the instruction's. */
 
@@ -114,8 +115,47 @@ static const char *gather(tbi_gpu_source *s, const tbi_gpu_domain *domain, int i
                         words);
 }
 
-/* STORE: prints the statements that write the values `w<index>`. One of loops/stores.c also has an
- * index, in[1], which moves it as a GATHER's does. That is in range, and the same for all lanes. */
+/* Whether a STORE gets floats, and saturates them itself, several at a time. */
+static bool saturates(const tbi_gpu_source *s, const tbi_gpu_part *part, int index) {
+    const tbi_instr *store = &s->kernel->instrs[index];
+    return tbi_instr_input(s->kernel, store, 0)->op == OP_SATURATE && store->in[1] < 0 &&
+           !part->instead[store->in[0]] && !part->instead[index] && part->domain.width > 1 &&
+           tbi_gpu_converts_words(s, store->dtype);
+}
+
+/* STORE of bytes that are made a word at a time. */
+static void print_byte_store(tbi_gpu_source *s, const tbi_gpu_part *part, int index) {
+    const tbi_gpu_domain *domain = &part->domain;
+    const tbi_instr *store = &s->kernel->instrs[index];
+    const char *vector = tbi_gpu_format(s, "m%d", index);
+    tbi_gpu_print(s, "    %s %s;\n", vector_type(s, domain, index), vector);
+    if (saturates(s, part, index))
+        tbi_gpu_saturate_words(s, store->dtype, vector, tbi_gpu_format(s, "w%d", index),
+                               domain->width);
+    else
+        tbi_gpu_print(s, "    TB_EACH(l, %d) %s.lane[l] = w%d[l];\n", domain->width, vector, index);
+    if (store == part->packed)
+        tbi_gpu_print(s, "    TB_EACH(l, %d) taken[l] = as_float(%s.pair[l]);\n",
+                      (domain->width + 3) / 4, vector);
+    if (store == part->packed && part->packed_only)
+        return;
+    const bool whole = piece_lanes(s, domain, index) > 1;
+    const char *words[] = {vector, tbi_gpu_pointer(s, access_of(s, index)->buffer, true),
+                           whole ? tbi_gpu_offset(s, domain, &access_of(s, index)->view)
+                                 : lane_offset(s, domain, index),
+                           whole ? piece_type(s, domain, index)
+                                 : tbi_gpu_format(s, "%d", domain->width)};
+    tbi_text_add(
+        &s->body,
+        tbi_gpu_fill(s,
+                     whole ? "    TB_WRITE($1 + $2, $3, $0);\n"
+                           : "    TB_EACH(l, $3) *($1 + $2) = $0.pair[l / 4] >> l % 4 * 8;\n",
+                     words));
+}
+
+/* Any other STORE: prints the statements that write the values `w<index>`. One of loops/stores.c
+ * also has an index, in[1], which moves it as a GATHER's does. That is in range, and the same for
+ * all lanes. */
 static void print_store(tbi_gpu_source *s, const tbi_gpu_domain *domain, int index) {
     tb_dtype dtype = s->kernel->instrs[index].dtype;
     const char *pointer = tbi_gpu_pointer(s, access_of(s, index)->buffer, true);
@@ -190,16 +230,28 @@ static bool is_mean(const tbi_kernel *kernel, const tbi_instr *instr) {
     return instr->op == OP_DIV && kernel->instrs[instr->in[0]].op == OP_REDUCE;
 }
 
-/* A value may be approximated if it only flows smoothly into stores of halves. */
-static void find_exact(const tbi_kernel *kernel, bool *exact) {
+/* The graph leaves such a division only where its ties must fall as the model says. */
+static bool divides_by_scale(const tbi_kernel *kernel, const tbi_instr *instr) {
+    return instr->op == OP_DIV && tbi_ops[kernel->instrs[instr->in[1]].op].op_class != TBI_SCALAR;
+}
+
+/* A value may be approximated if it only flows smoothly into stores of halves. In a precision of
+ * halves, so may one that is quantized next. */
+static void find_exact(const tbi_kernel *kernel, tb_precision precision, bool *exact) {
+    const bool in_halves = precision == TB_PRECISION_FP16 || precision == TB_PRECISION_BF16;
+    bool quantizes = false;
     for (int i = kernel->instr_count - 1; i >= 0; i--) {
         const tbi_instr *instr = &kernel->instrs[i];
         bool strict =
             exact[i] || jumps(instr) || (instr->op == OP_STORE && !tbi_is_half(instr->dtype));
+        if (in_halves && instr->op == OP_SATURATE && tbi_is_byte(instr->dtype)) {
+            strict = false;
+            quantizes = true;
+        }
         for (int j = 0; j < 3; j++)
             if (instr->in[j] >= 0)
                 exact[instr->in[j]] |= strict;
-        exact[i] |= is_mean(kernel, instr);
+        exact[i] |= is_mean(kernel, instr) || (quantizes && divides_by_scale(kernel, instr));
     }
 }
 
@@ -243,6 +295,60 @@ static const char *constant_of(tbi_gpu_source *s, int index) {
                     : tbi_gpu_literal(s, dtype, instr->imm);
 }
 
+/* Bytes that become floats are taken from the word that they were loaded in, or from the float
+ * that they were made of. */
+static const char *cast_of(tbi_gpu_source *s, const tbi_gpu_part *part, const tbi_instr *cast) {
+    const int at = cast->in[0];
+    const tbi_instr *source = &s->kernel->instrs[at];
+    const char *value = NULL;
+    if (tbi_is_float(cast->dtype) && tbi_gpu_converts_words(s, source->dtype)) {
+        if (source == part->given_bytes)
+            value = tbi_gpu_lane_of_word(s, source->dtype, part->instead[at]);
+        else if (is_fetched(s->kernel, part, at) && piece_lanes(s, &part->domain, at) > 1)
+            value = tbi_gpu_lane_of_word(s, source->dtype,
+                                         tbi_gpu_format(s, "in->m%d.pair[l / 4]", at));
+        else if (source->op == OP_SATURATE && !part->instead[at])
+            value =
+                tbi_gpu_saturated_float(s, source->dtype, tbi_gpu_format(s, "v%d", source->in[0]));
+    }
+    return value ? tbi_gpu_cast(s, value, TB_F32, cast->dtype)
+                 : tbi_gpu_cast(s, tbi_gpu_format(s, "v%d", at), source->dtype, cast->dtype);
+}
+
+/* Whether the value only becomes an integer of a few bits, through rounding, sums and limits. */
+/* NOLINTNEXTLINE(misc-no-recursion): each call is for a later instruction */
+static bool is_only_quantized(const tbi_kernel *kernel, int index) {
+    const tbi_instr *reader = NULL;
+    for (const tbi_instr *i = kernel->instrs + index; i < kernel->instrs + kernel->instr_count;
+         i++) {
+        if (i->in[1] == index || i->in[2] == index || (i->in[0] == index && reader))
+            return false;
+        reader = i->in[0] == index ? i : reader;
+    }
+    if (!reader || reader->op == OP_SATURATE)
+        return reader && tbi_is_integer(reader->dtype);
+    const bool by_number = reader->in[1] >= 0 && kernel->instrs[reader->in[1]].op == OP_CONSTANT &&
+                           fabs(kernel->instrs[reader->in[1]].imm.f) < 0x1p20;
+    return (reader->op == OP_ROUND ||
+            (by_number &&
+             (reader->op == OP_ADD || reader->op == OP_MINIMUM || reader->op == OP_MAXIMUM))) &&
+           is_only_quantized(kernel, (int)(reader - kernel->instrs));
+}
+
+/* A division by one scale that is quantized next, without the usual branch. NULL for any other. */
+static const char *quantizing_division(tbi_gpu_source *s, int index) {
+    const tbi_instr *instr = &s->kernel->instrs[index], *scale = &s->kernel->instrs[instr->in[1]];
+    if (!s->target->device->has_mma || scale->op != OP_CONSTANT ||
+        tbi_compute_dtype(scale->dtype) != TB_F32 ||
+        !(fabs(scale->imm.f) > 0x1p-60 && fabs(scale->imm.f) < 0x1p60) ||
+        !is_only_quantized(s->kernel, index))
+        return NULL;
+    tbi_gpu_use(s, "divide_by_scale", TB_DTYPE_NONE);
+    return tbi_gpu_format(
+        s, "tb_divide_by_scale(v%d, v%d, %s)", instr->in[0], instr->in[1],
+        tbi_gpu_constant(s, index, TB_F32, (tbi_scalar){.f = 1 / (float)scale->imm.f}));
+}
+
 static const char *value_of(tbi_gpu_source *s, const tbi_gpu_part *part, int index, bool quick,
                             const bool *uniform) {
     const tbi_instr *instr = &s->kernel->instrs[index];
@@ -250,6 +356,9 @@ static const char *value_of(tbi_gpu_source *s, const tbi_gpu_part *part, int ind
     for (int j = 0; j < 3; j++)
         in[j] = tbi_gpu_format(s, "v%d", instr->in[j]);
     tb_dtype from = s->kernel->instrs[instr->in[0] < 0 ? index : instr->in[0]].dtype;
+    const char *quotient = instr->op == OP_DIV ? quantizing_division(s, index) : NULL;
+    if (quotient)
+        return quotient;
     switch (instr->op) {
     case OP_CONSTANT: return constant_of(s, index);
     case OP_PARAM:
@@ -267,9 +376,12 @@ static const char *value_of(tbi_gpu_source *s, const tbi_gpu_part *part, int ind
     case OP_GATHER:
         return tbi_gpu_widen(s, instr->dtype,
                              gather(s, &part->domain, index, uniform[instr->in[0]]));
-    case OP_CAST: return tbi_gpu_cast(s, in[0], from, instr->dtype);
+    case OP_CAST: return cast_of(s, part, instr);
     case OP_BITCAST: return tbi_gpu_format(s, "(%s)%s", tbi_gpu_value_type(s, instr->dtype), in[0]);
-    case OP_SATURATE: return tbi_gpu_saturate(s, in[0], instr->dtype);
+    case OP_SATURATE:
+        return tbi_gpu_converts_words(s, instr->dtype)
+                   ? tbi_gpu_saturated_byte(s, instr->dtype, in[0])
+                   : tbi_gpu_saturate(s, in[0], instr->dtype);
     case OP_WHERE: return tbi_gpu_fill(s, "$0 ? $1 : $2", in);
     case OP_PHILOX:
         tbi_gpu_use(s, "philox", TB_DTYPE_NONE);
@@ -322,7 +434,7 @@ void tbi_gpu_print_compute(tbi_gpu_source *s, const tbi_gpu_part *part, const ch
                            const char *type, const char *parameters, const char *tail) {
     const tbi_kernel *kernel = s->kernel;
     bool exact[TBI_MAX_INSTRS] = {0}, uniform[TBI_MAX_INSTRS] = {0};
-    find_exact(kernel, exact);
+    find_exact(kernel, s->target->precision, exact);
     print_signature(s, part, name);
     tbi_gpu_print(s, "const TB_PRIVATE %s *in%s) {\n", type, parameters);
 
@@ -333,30 +445,41 @@ void tbi_gpu_print_compute(tbi_gpu_source *s, const tbi_gpu_part *part, const ch
             continue;
         const tbi_instr *instr = &kernel->instrs[i];
         const char *value_type = tbi_gpu_value_type(s, instr->dtype), *instead = part->instead[i];
+        if (instr == part->given_bytes)
+            instead = tbi_gpu_format(s, "%s >> l %% 4 * 8", instead);
         if (instr->op != OP_STORE) {
             uniform[i] = is_uniform(s, part, i, uniform);
             tbi_text_printf(&lane, "        %s v%d = %s;\n", value_type, i,
                             instead ? instead : value_of(s, part, i, !exact[i], uniform));
             continue;
         }
+        const bool floats = saturates(s, part, i);
         if (!instead) {
-            tbi_gpu_print(s, "    %s w%d[%d];\n", value_type, i, part->domain.width);
+            tbi_gpu_print(s, "    %s w%d[%d];\n", floats ? "float" : value_type, i,
+                          part->domain.width);
             instead = tbi_gpu_format(s, "w%d[l]", i);
         }
         if (instr->in[1] >= 0) {
             tbi_gpu_print(s, "    tb_index row%d;\n", i);
             tbi_text_printf(&lane, "        row%d = (tb_index)v%d;\n", i, instr->in[1]);
         }
-        tbi_text_printf(&lane, "        %s = v%d;\n", instead, stored_value(kernel, part, instr));
+        tbi_text_printf(&lane, "        %s = v%d;\n", instead,
+                        floats ? tbi_instr_input(kernel, instr, 0)->in[0]
+                               : stored_value(kernel, part, instr));
     }
     tbi_gpu_print(s, "    TB_EACH(l, %d) {\n%s%s    }\n", part->domain.width,
                   tbi_text_string(&lane), tail);
     s->body.failed |= lane.failed;
     tbi_text_free(&lane);
 
-    for (int i = 0; i < kernel->instr_count; i++)
-        if (part->wanted[i] && kernel->instrs[i].op == OP_STORE && !part->instead[i])
+    for (int i = 0; i < kernel->instr_count; i++) {
+        if (!part->wanted[i] || kernel->instrs[i].op != OP_STORE || part->instead[i])
+            continue;
+        if (saturates(s, part, i) || &kernel->instrs[i] == part->packed)
+            print_byte_store(s, part, i);
+        else
             print_store(s, &part->domain, i);
+    }
     tbi_gpu_print(s, "}\n");
 }
 

@@ -9,8 +9,14 @@
 typedef struct tbi_gpu_part {
     tbi_gpu_domain domain;
     bool wanted[TBI_MAX_INSTRS];
-    /* Code that stands for an instruction's value; for a STORE, the variable to assign to. */
+    /* Code that stands for an instruction's value; for a STORE, the variable to assign to. For
+     * `given_bytes`, it is the word that the lane lies in. */
     const char *instead[TBI_MAX_INSTRS];
+    const tbi_instr *given_bytes; /* a LOAD, or NULL */
+    /* A STORE of bytes, or NULL. They go to the array `taken` as well, or only there, four in the
+     * bits of each float. */
+    const tbi_instr *packed;
+    bool packed_only;
 } tbi_gpu_part;
 
 /* Wants whatever the wanted instructions read. */

@@ -14,6 +14,13 @@ int64_t tbi_piece_of(tb_dtype dtype) {
     return 16 / (int64_t)tb_dtype_size(dtype);
 }
 
+/* They are 16 bytes of the likely result. From bytes, a convolution mostly makes bytes again, and a
+ * matmul makes halves. */
+int tbi_neighbours_of(tbi_op op, tb_dtype dtype, int64_t filters) {
+    const bool makes_bytes = op == OP_CONV && filters % 64 == 0;
+    return (int)tbi_min(tbi_piece_of(dtype), makes_bytes ? 16 : 8);
+}
+
 int tbi_weight_terms(const tbi_target *target, tb_dtype dtype) {
     return dtype == TB_F32 && target->precision != TB_PRECISION_TF32 ? 3 : 1;
 }
@@ -41,10 +48,12 @@ bool tbi_find_pitches(const tbi_view *view, tb_dtype dtype, int64_t batch, int64
            *batch_pitch > 0;
 }
 
-tbi_gpu_product tbi_gpu_product_sizes(const tbi_target *target, const tbi_node *node) {
+tbi_gpu_product tbi_gpu_product_sizes(const tbi_target *target, const tbi_node *node,
+                                      tb_dtype dtype) {
     const tbi_attr *a = &node->attr;
     tbi_gpu_product p = {.job.target = target,
-                         .dtype = node->dtype,
+                         .dtype = dtype,
+                         .weight_dtype = dtype,
                          .window = a->conv.window,
                          .batch = 1,
                          .groups = 1,
@@ -85,7 +94,9 @@ tbi_gpu_product tbi_gpu_product_of(tbi_job job) {
     const int64_t merged = node.op == OP_CONV ? tbi_max(node.attr.conv.groups / packed, 1) : 1;
     if (merged > 1)
         node.attr.conv.groups = packed;
-    tbi_gpu_product p = tbi_gpu_product_sizes(job.target, &node);
+    tbi_gpu_product p = tbi_gpu_product_sizes(job.target, &node, tbi_operand_dtype(&job, TBI_DATA));
+    if (p.terms == 1)
+        p.weight_dtype = tbi_operand_dtype(&job, TBI_WEIGHTS);
     p.merged_groups = merged;
     /* A convolution with weights for each image is a batch of one-image convolutions. */
     int64_t matrices = packed / p.groups;
@@ -95,7 +106,7 @@ tbi_gpu_product tbi_gpu_product_of(tbi_job job) {
         p.window.batch = 1;
     }
     p.job = job;
-    p.epilogue = tbi_study_tile_epilogue(&p.job, p.filters, p.groups);
+    p.epilogue = tbi_study_tile_epilogue(&p.job, p.dtype, p.filters, p.groups);
     p.epilogue.columns_vary = p.open_matrices =
         node.op == OP_MATMUL && p.open_axes &&
         job.plan->buffers.items[kernel->operands[TBI_WEIGHTS].buffer].kind != TBI_BUFFER_CONSTANT;
@@ -158,8 +169,8 @@ tbi_hash tbi_product_facts(const tbi_gpu_product *p) {
     return tbi_hash_more(TBI_FACTS(p->dtype, first.batch, p->groups, first.filters, p->block_bytes,
                                    p->terms, first.channel_blocks, p->open_matrices,
                                    p->added.channels, p->open_axes, dtype_of(e->bias),
-                                   dtype_of(e->residual), llrint(100 * e->instructions),
-                                   llrint(e->bytes)),
+                                   dtype_of(e->residual), e->neighbours, e->vector_count,
+                                   llrint(100 * e->instructions), llrint(e->bytes)),
                          &first.window, sizeof first.window);
 }
 

@@ -16,7 +16,7 @@ typedef struct tbi_addend {
 
 typedef struct tbi_gpu_product {
     tbi_job job;
-    tb_dtype dtype;
+    tb_dtype dtype, weight_dtype; /* they differ only if they are bytes */
     tbi_window window;
     int64_t batch;                     /* matrices, each with weights of its own */
     int64_t groups, channels, filters; /* the last two in each group */
@@ -35,14 +35,15 @@ typedef struct tbi_gpu_product {
 } tbi_gpu_product;
 
 /* The sizes alone. They are those of the packed operands once packing has restated the node. */
-tbi_gpu_product tbi_gpu_product_sizes(const tbi_target *target, const tbi_node *node);
+tbi_gpu_product tbi_gpu_product_sizes(const tbi_target *target, const tbi_node *node,
+                                      tb_dtype dtype);
 tbi_gpu_product tbi_gpu_product_of(tbi_job job);
 /* For menus: a product that is `p` but for its open sizes, and a hash of what all those share. */
 enum { TBI_PRODUCT_SAMPLES = 69 };
 tbi_gpu_product tbi_sample_product(const tbi_gpu_product *p, int index);
 tbi_hash tbi_product_facts(const tbi_gpu_product *p);
 static inline tb_dtype tbi_weight_dtype(const tbi_gpu_product *p) {
-    return p->terms > 1 ? TB_BF16 : p->dtype;
+    return p->terms > 1 ? TB_BF16 : p->weight_dtype;
 }
 
 /* To move every byte once. */
@@ -50,6 +51,9 @@ double tbi_product_memory_seconds(const tbi_gpu_product *p);
 
 /* Elements in the 16 bytes that rows are aligned to. */
 int64_t tbi_piece_of(tb_dtype dtype);
+/* The columns that packing gives each thread of a tensor core side by side, with `filters` in a
+ * group. */
+int tbi_neighbours_of(tbi_op op, tb_dtype dtype, int64_t filters);
 /* Matrix units have no f32, so unless tf32 will do, an f32 weight is three bf16 terms. */
 int tbi_weight_terms(const tbi_target *target, tb_dtype dtype);
 /* The widest block of channels that adds little padding. */

@@ -23,6 +23,11 @@ static inline int tbi_power_dividing(int64_t n, int64_t most) {
     return (int)((n | most) & -(n | most));
 }
 
+/* Whether the device has CUDA's instructions that convert and multiply fp8. */
+static inline bool tbi_has_fp8(const tbi_properties *device) {
+    return device->has_mma && device->arch >= 89;
+}
+
 /* Bytes that a kernel may declare with TB_SHARED. */
 static inline int64_t tbi_gpu_shared_bytes(const tbi_target *target) {
     return tbi_min(target->device->max_shared, 48 << 10) - 256;

@@ -14,6 +14,11 @@ static inline const char *tbi_gpu_or_empty(const char *text) {
     return text ? text : "";
 }
 
+/* Whether these are the bytes of quantized values. */
+static inline bool tbi_is_byte(tb_dtype dtype) {
+    return dtype == TB_U8 || dtype == TB_I8 || tbi_is_fp8(dtype);
+}
+
 /* `pattern` with $0, $1, ... replaced by `words`. */
 const char *tbi_gpu_fill(tbi_gpu_source *s, const char *pattern, const char *const *words);
 

@@ -12,6 +12,11 @@ typedef struct tbi_job {
     const tbi_kernel *kernel;
 } tbi_job;
 
+/* Of the anchor's operand in this role, as it lies in memory. */
+static inline tb_dtype tbi_operand_dtype(const tbi_job *job, int role) {
+    return job->plan->buffers.items[job->kernel->operands[role].buffer].dtype;
+}
+
 /* One way to run a kernel. Each kind's own struct starts with this. */
 typedef struct tbi_variant {
     /* Generates it. `problem` is what tbi_emit_fastest was given, and `variant` the whole struct.

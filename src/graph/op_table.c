@@ -5,11 +5,13 @@ static const tbi_operand_role product_roles[] = {[TBI_DATA] = {"data", true},
                                                  [TBI_WEIGHTS] = {"weights", true},
                                                  [TBI_WEIGHT_FACTORS] = {"weight factors"},
                                                  [TBI_ADDEND] = {"addend"}};
-static const tbi_operand_role block_roles[TBI_MAX_ROLES] = {[TBI_DATA] = {"data", true},
-                                                            [TBI_CODES] = {"codes"},
-                                                            [TBI_SCALES] = {"scales"},
-                                                            [TBI_OFFSETS] = {"offsets"},
-                                                            [TBI_SUPER_SCALES] = {"super-scales"}};
+static const tbi_operand_role block_roles[TBI_MAX_ROLES] = {
+    [TBI_DATA] = {"data", true},
+    [TBI_CODES] = {"codes"},
+    [TBI_SCALES] = {"scales"},
+    [TBI_OFFSETS] = {"offsets"},
+    [TBI_SUPER_SCALES] = {"super-scales"},
+    [TBI_FILTER_SCALES] = {"filter scales"}};
 static const tbi_operand_role rnn_roles[] = {
     [TBI_DATA] = {"inputs", true},          [TBI_WEIGHTS] = {"recurrence", true},
     [TBI_FIRST_HIDDEN] = {"first hidden"},  [TBI_FIRST_CELL] = {"first cell"},

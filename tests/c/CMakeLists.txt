@@ -54,8 +54,8 @@ foreach(program IN LISTS programs)
     endif()
 endforeach()
 foreach(name algorithms bf16x6 cached_attention composites elementwise images known_cases moves open_sizes products
-        quantized random_graphs recurrent reductions rewrites tensor_attention tensor_cores
-        tensor_no_data tiles transposed_conv windows)
+        quantized random_graphs recurrent reductions rewrites tensor_attention tensor_blocks tensor_bytes
+        tensor_cores tensor_no_data tiles transposed_conv windows)
     set_tests_properties(test_${name} test_${name}_full PROPERTIES LABELS conformance)
 endforeach()
 set_tests_properties(test_gpu_kernels test_gpu_kernels_full PROPERTIES LABELS kernels)

@@ -5,7 +5,33 @@
 #include "base/ints.h"
 #include "cpu/loop/copy.h"
 
-enum { LONG_ROW_BYTES = 1024 };
+enum { LONG_ROW_BYTES = 1024, TINY_PIECE = 16, SHORT_TABLE = 128, LONGEST_TABLE = 1024 };
+
+static int64_t offset_along(const tbi_map_axis *axes, int count, int64_t index) {
+    int64_t offset = 0;
+    for (int i = 0; i < count; index /= axes[i++].size)
+        offset += index % axes[i].size * axes[i].stride;
+    return offset;
+}
+
+/* A table is worth making if it is gone through many times. */
+static void add_table(tbi_arena *arena, tbi_map *map) {
+    const tbi_map_axis *axes = map->axes;
+    if (!axes || map->padded || map->rank < 3 || axes[2].span > TINY_PIECE)
+        return;
+    int count = 2;
+    while (count + 1 < map->rank && axes[count].span < SHORT_TABLE &&
+           axes[count + 1].span <= LONGEST_TABLE)
+        count++;
+    const int64_t length = axes[count].span,
+                  all = axes[map->rank - 1].span * axes[map->rank - 1].size;
+    int64_t *table =
+        length > TINY_PIECE && all >= 8 * length ? TBI_NEW(arena, int64_t, length) : NULL;
+    for (int64_t i = 0; table && i < length; i++)
+        table[i] = offset_along(axes, count, i);
+    map->table = table;
+    map->tabled = count;
+}
 
 tbi_map tbi_map_of(tbi_arena *arena, const tbi_access *access, int element_size, bool padded) {
     const tbi_view *view = &access->view;
@@ -28,13 +54,15 @@ tbi_map tbi_map_of(tbi_arena *arena, const tbi_access *access, int element_size,
             axes[++last] = (tbi_map_axis){size, stride, inner->span * inner->size, first, end};
         }
     }
-    return (tbi_map){.rank = last + 1,
-                     .element_size = element_size,
-                     .padded = padded,
-                     .offset = view->offset,
-                     .extent = access->extent,
-                     .step = access->step,
-                     .axes = tbi_arena_copy(arena, axes, (size_t)(last + 1) * sizeof *axes)};
+    tbi_map map = {.rank = last + 1,
+                   .element_size = element_size,
+                   .padded = padded,
+                   .offset = view->offset,
+                   .extent = access->extent,
+                   .step = access->step,
+                   .axes = tbi_arena_copy(arena, axes, (size_t)(last + 1) * sizeof *axes)};
+    add_table(arena, &map);
+    return map;
 }
 
 /* A part of a tile over which the map is affine. */
@@ -141,8 +169,33 @@ static bool clip(const tbi_map *map, piece *p) {
     return p->rows > 0 && p->columns > 0;
 }
 
+/* `count` elements from the linear index `start` on. It is inlined for each size. */
+static inline __attribute__((always_inline)) void load_run(int size, const tbi_map *map,
+                                                           const char *buffer, int64_t start,
+                                                           int64_t count, char *out) {
+    const tbi_map_axis *rest = map->axes + map->tabled;
+    for (int64_t round = start / rest->span, at = start % rest->span; count; round++, at = 0) {
+        const int64_t base = map->offset + offset_along(rest, map->rank - map->tabled, round);
+        const int64_t length = tbi_min(count, rest->span - at), *table = map->table + at;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < length; i++)
+            memcpy(out + i * size, buffer + (base + table[i]) * size, (size_t)size);
+        out += length * size;
+        count -= length;
+    }
+}
+
 void tbi_map_load(const tbi_map *map, void *buffer, const tbi_tile *tile, const void *fill,
                   void *values) {
+    if (map->table && (tile->rows == 1 || tile->columns == tile->pitch)) {
+        const int64_t count = tile->rows * tile->columns;
+        switch (map->element_size) {
+        case 1: load_run(1, map, buffer, tile->start, count, values); return;
+        case 2: load_run(2, map, buffer, tile->start, count, values); return;
+        case 4: load_run(4, map, buffer, tile->start, count, values); return;
+        default: load_run(8, map, buffer, tile->start, count, values); return;
+        }
+    }
     if (map->padded)
         tbi_fill(map->element_size, tile->rows * tile->columns, values, fill);
     piece p, inside;

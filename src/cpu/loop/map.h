@@ -21,6 +21,10 @@ typedef struct tbi_map {
     bool padded;
     int64_t offset, extent, step;
     const tbi_map_axis *axes;
+    /* Where the fastest axes are tiny, as in packed weights, loads go by a table of the offsets
+     * along the first `tabled` axes. Else it is NULL. */
+    const int64_t *table;
+    int tabled;
 } tbi_map;
 
 /* The axes go into `arena`, which the caller must check. */

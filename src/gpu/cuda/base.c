@@ -1,18 +1,29 @@
 #include "gpu/cuda/base.h"
 
+#include "gpu/sizing.h"
+
 bool tbi_suits_tensor_cores(const tbi_target *target, tb_dtype dtype) {
     /* Six products of bf16 beat one of f32 only where tensor cores are that much faster. */
     bool takes_f32 = target->precision == TB_PRECISION_TF32 || target->device->has_wgmma;
     return target->device->has_mma && (tbi_is_half(dtype) || (dtype == TB_F32 && takes_f32));
 }
 
+bool tbi_takes_bytes(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
+    return tbi_is_narrow_product(graph, node) &&
+           (node->dtype == TB_I32 ? target->device->has_mma : tbi_has_fp8(target->device));
+}
+
 int tbi_cuda_kind(tb_dtype dtype) {
-    return dtype == TB_F16 ? 1 : dtype == TB_BF16 ? 2 : 0;
+    static const int kinds[TBI_DTYPE_COUNT] = {
+        [TB_F16] = 1, [TB_BF16] = 2, [TB_U8] = 3, [TB_I8] = 4, [TB_F8_E4M3] = 5, [TB_F8_E5M2] = 6};
+    return kinds[dtype];
 }
 
 void tbi_cuda_begin(tbi_gpu_source *s, const tbi_job *job, const char *name, tb_dtype dtype) {
     tbi_gpu_begin(s, job->target, job->plan, job->kernel, name ? name : "kernel");
     tbi_gpu_define(s, "OPERAND", tbi_cuda_kind(dtype));
+    if (tbi_is_fp8(dtype))
+        tbi_gpu_define(s, "WEIGHT_KIND", tbi_cuda_kind(tbi_operand_dtype(job, TBI_WEIGHTS)));
     tbi_gpu_include(s, "cuda/base.cuh");
 }
 
@@ -32,6 +43,13 @@ void tbi_define_order(tbi_gpu_source *s) {
     const tbi_step *before = plan->steps.count ? &plan->steps.items[plan->steps.count - 1] : NULL;
     s->backwards = before && !before->backwards && can_turn(plan, s->kernel);
     tbi_gpu_define_size(s, "BACKWARDS", s->backwards);
+}
+
+int64_t tbi_panel_of(const tbi_target *target, int64_t tiles, int64_t tile_bytes) {
+    int64_t panel = tbi_min(tiles, tbi_max(1, target->device->cache / 3 / tile_bytes));
+    while (tiles % panel)
+        panel--;
+    return panel;
 }
 
 int64_t tbi_shared_share(const tbi_target *target, int blocks_a_core) {

@@ -7,10 +7,18 @@
 #include "gpu/variants.h"
 
 extern const tbi_impl tbi_tensor_matmul, tbi_tensor_conv, tbi_tensor_stem, tbi_tensor_depthwise,
-    tbi_tensor_attention;
+    tbi_tensor_attention, tbi_tensor_blocks;
 
 /* Whether tensor cores may multiply operands of this dtype. */
 bool tbi_suits_tensor_cores(const tbi_target *target, tb_dtype dtype);
+/* Whether the node is a product of int8 or fp8 that these kernels can compute on this GPU. */
+bool tbi_takes_bytes(const tbi_target *target, const tb_graph *graph, const tbi_node *node);
+
+/* Kernels of little depth multiply integers as f16. That is exact, since their sums stay under
+ * 2^24. */
+static inline tb_dtype tbi_halves_for(tb_dtype dtype) {
+    return tbi_is_integer(dtype) ? TB_F16 : dtype;
+}
 
 /* Starts a source with base.cuh, for operands of `dtype`. */
 void tbi_cuda_begin(tbi_gpu_source *s, const tbi_job *job, const char *name, tb_dtype dtype);
@@ -19,6 +27,10 @@ int tbi_cuda_kind(tb_dtype dtype);
 /* Defines CONSTANT_WEIGHTS, and BACKWARDS: whether to start at the end, where the kernel before
  * has just written and the cache still holds its results. */
 void tbi_define_order(tbi_gpu_source *s);
+
+/* Tiles of columns are taken a panel at a time: the most that divide `tiles`, and whose weights
+ * stay in the cache together. */
+int64_t tbi_panel_of(const tbi_target *target, int64_t tiles, int64_t tile_bytes);
 
 /* The most shared memory that each of so many blocks on a core can have. */
 int64_t tbi_shared_share(const tbi_target *target, int blocks_a_core);

@@ -41,7 +41,7 @@ void tbi_add_hopper(tbi_gpu_source *s, int consumers, int blocks_a_core) {
     TEN(X, 7) TEN(X, 8) TEN(X, 9) TEN(X, 10) TEN(X, 11) TEN(X, 12)
 /* clang-format on */
 #define OPERAND(i) "%" #i ","
-#define SUM(i) "\"+f\"(d[" #i "]),"
+#define SUM(i) "SUM_REGISTER(d[" #i "]),"
 static const char operands[] = EACH_REGISTER(OPERAND), sums[] = EACH_REGISTER(SUM);
 
 /* The first `count` items of such a list. They grow with their numbers. */
@@ -51,18 +51,31 @@ static void add_list(tbi_text *text, const char *list, int count) {
         text, list, (size_t)(count * first + tbi_max(count - 10, 0) + tbi_max(count - 100, 0) - 1));
 }
 
+static const char *ptx_type(tb_dtype dtype) {
+    static const char *const names[TBI_DTYPE_COUNT] = {
+        [TB_F32] = "tf32", [TB_I8] = "s8", [TB_F8_E4M3] = "e4m3", [TB_F8_E5M2] = "e5m2"};
+    return names[dtype] ? names[dtype] : tb_dtype_name(dtype);
+}
+
 /* wgmma names each of its registers, so no template can spell it for every width. */
-void tbi_define_multiply(tbi_gpu_source *s, tb_dtype dtype, int columns, tbi_multiply_form form) {
+void tbi_define_multiply(tbi_gpu_source *s, tb_dtype left, tb_dtype right, int columns,
+                         tbi_multiply_form form) {
     tbi_text *text = &s->body;
-    const char *type = dtype == TB_F32 ? "tf32" : tb_dtype_name(dtype);
+    const bool integer = tbi_is_integer(left);
     bool held = form != TBI_FROM_MEMORY;
     int count = columns / 2;
+    if (left == TB_U8)
+        tbi_text_add(
+            text,
+            "#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 4\n"
+            "#error products of uint8 by int8 need NVRTC 12.4 or later on this GPU\n#endif\n");
     tbi_text_printf(text,
-                    "DEVICE void group_multiply(float (&d)[%d], %s, address b, int adds) {\n"
+                    "DEVICE void group_multiply(sum (&d)[%d], %s, address b, int adds) {\n"
                     "    asm volatile(\"{\\n.reg .pred p;\\nsetp.ne.b32 p, %%%d, 0;\\n\"\n"
-                    "        \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
+                    "        \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {",
                     count, held ? "const word (&a)[4]" : "address a", count, columns,
-                    dtype == TB_F32 ? 8 : 16, type, type);
+                    32 / (int)tb_dtype_size(left), integer ? "s32" : "f32", ptx_type(left),
+                    ptx_type(right));
     add_list(text, operands, count);
     if (held)
         tbi_text_printf(text, "}, {%%%d,%%%d,%%%d,%%%d}", count + 2, count + 3, count + 4,
@@ -70,8 +83,8 @@ void tbi_define_multiply(tbi_gpu_source *s, tb_dtype dtype, int columns, tbi_mul
     else
         tbi_text_printf(text, "}, %%%d", count + 2);
     static const char *const transposes[] = {", 0, 0", ", 0", ", 1"};
-    tbi_text_printf(text, ", %%%d, p, 1, 1%s;\\n}\"\n        :", count + 1,
-                    dtype == TB_F32 ? "" : transposes[form]);
+    tbi_text_printf(text, ", %%%d, p%s%s;\\n}\"\n        :", count + 1, integer ? "" : ", 1, 1",
+                    tbi_is_half(left) ? transposes[form] : "");
     tbi_text_add(text, " ");
     add_list(text, sums, count);
     tbi_text_printf(text, "\n        : \"r\"(adds), \"l\"(b), %s);\n}\n",

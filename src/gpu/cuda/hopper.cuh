@@ -89,6 +89,15 @@ DEVICE void prefetch_map(const tb_tensor_map &map) {
 #define BULK_COPY(rank, mode) \
     "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
 
+/* A run of whole 16-byte pieces. */
+DEVICE void copy_bytes(word to, const void *from, int bytes, word barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(to),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+}
+
 DEVICE void copy_box(word to, const tb_tensor_map &map, word barrier, int x, int y, int z) {
     asm volatile(BULK_COPY("3d", "") " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map),
                  "r"(barrier), "r"(x), "r"(y), "r"(z)
@@ -155,13 +164,17 @@ template <int PENDING> DEVICE void await_products() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-/* Keeps the compiler from moving uses of the sums across the asynchronous products. */
-template <int COUNT> DEVICE void pin(float (&sums)[COUNT]) {
-    UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i])::"memory");
+/* Keeps the compiler from moving uses of registers across the asynchronous products. */
+DEVICE void pin(sum &value) {
+    asm volatile("" : SUM_REGISTER(value)::"memory");
 }
 
-template <int ROWS, int COUNT> DEVICE void pin(float (&sums)[ROWS][COUNT]) {
-    UNROLL for (int i = 0; i < ROWS; i++) pin(sums[i]);
+DEVICE void pin(word &value) {
+    asm volatile("" : "+r"(value)::"memory");
+}
+
+template <typename T, int COUNT> DEVICE void pin(T (&values)[COUNT]) {
+    UNROLL for (int i = 0; i < COUNT; i++) pin(values[i]);
 }
 
 /* A ring of COUNT buffers, each with a barrier for "full" and one for "empty". */

@@ -19,8 +19,10 @@ typedef enum tbi_multiply_form {
     TBI_FROM_REGISTERS_TRANSPOSED /* and the right one has its columns side by side */
 } tbi_multiply_form;
 
-/* Defines group_multiply(sums, a, b, adds) for 64 rows of `columns`. */
-void tbi_define_multiply(tbi_gpu_source *s, tb_dtype dtype, int columns, tbi_multiply_form form);
+/* Defines group_multiply(sums, a, b, adds) for 64 rows of `columns`. Only bytes may differ in their
+ * dtypes. */
+void tbi_define_multiply(tbi_gpu_source *s, tb_dtype left, tb_dtype right, int columns,
+                         tbi_multiply_form form);
 
 /* A map of rows of `width` elements, copied `rows` at a time in blocks of `block_bytes`. */
 tbi_tensor_map tbi_map_of_rows(tb_dtype dtype, int64_t width, int block_bytes, int64_t rows);

@@ -106,6 +106,48 @@ TB_INLINE uint tb_pack_bf16(float low, float high) {
     return pair;
 }
 #endif
+//- int8_words
+/* tb_pack saturates two floats to two bytes, and moves `upper` above them. From sm_86 on, that is
+ * one instruction. tb_lane adds a byte to the bits of 1.5 * 2^23, which is quicker than converting.
+ */
+#define TB_INT8(name, type)                                            \
+    TB_INLINE uint tb_pack_##name(float low, float high, uint upper) { \
+        asm("cvt.pack.sat." type ".s32.b32 %0, %1, %2, %0;"            \
+            : "+r"(upper)                                              \
+            : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));    \
+        return upper;                                                  \
+    }
+TB_INT8(u8, "u8")
+TB_INT8(i8, "s8")
+TB_INLINE float tb_lane_u8(uint bytes, int lane) {
+    return as_float(__dp4a(bytes, 1u << 8 * lane, 0x4b400000u)) - 12582912.0f;
+}
+TB_INLINE float tb_lane_i8(uint bytes, int lane) {
+    return as_float(__dp4a((int)bytes, 1 << 8 * lane, 0x4b400000)) - 12582912.0f;
+}
+TB_INLINE float tb_round_u8(float x) {
+    asm("{\n.reg .b32 code;\ncvt.rni.sat.u8.f32 code, %0;\ncvt.rn.f32.s32 %0, code;\n}" : "+f"(x));
+    return x;
+}
+//- fp8_words
+#define TB_FP8(name, type)                                                            \
+    TB_INLINE uint tb_pack_##name(float low, float high, uint upper) {                \
+        asm("{\n.reg .b16 a, b, c;\ncvt.rn.satfinite." type "x2.f32 a, %1, %2;\n"     \
+            "mov.b32 {b, c}, %0;\nmov.b32 %0, {a, b};\n}"                             \
+            : "+r"(upper)                                                             \
+            : "f"(high), "f"(low));                                                   \
+        return upper;                                                                 \
+    }                                                                                 \
+    TB_INLINE float tb_lane_##name(uint bytes, int lane) {                            \
+        float x;                                                                      \
+        asm("cvt.rn.f16x2." type "x2 %0, %1;"                                         \
+            : "=r"(bytes)                                                             \
+            : "h"((ushort)(bytes >> lane / 2 * 16)));                                 \
+        asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((ushort)(bytes >> lane % 2 * 16))); \
+        return x;                                                                     \
+    }
+TB_FP8(f8e4m3, "e4m3")
+TB_FP8(f8e5m2, "e5m2")
 //- extremes_f32
 #if __CUDA_ARCH__ >= 800
 #define TB_NATIVE_EXTREMES

@@ -155,6 +155,13 @@ TB_INLINE double tb_max_f64(double a, double b) {
 TB_INLINE double tb_min_f64(double a, double b) {
     return a < b || isnan(a) ? a : b;
 }
+//- divide_by_scale
+/* The same as x / scale wherever that is near an integer of a few bits, and with no branch: one
+ * step from the rounded reciprocal gives the rounded quotient. */
+TB_INLINE float tb_divide_by_scale(float x, float scale, float reciprocal) {
+    float first = x * reciprocal;
+    return fabs(first) < 0x1p24f ? fma(fma(-first, scale, x), reciprocal, first) : first;
+}
 //- quick_activations quick extremes_f32
 /* For results that end as halves: each is within a fifth of a half's rounding. */
 TB_INLINE float tb_quick_exp(float x) {

@@ -108,6 +108,12 @@ tb_value case_constant(test_case *c, tb_dtype dtype, double scale, int rank, con
                        random_elements(c, dtype, scale, count_of(rank, shape)));
 }
 
+tb_value case_constant_integers(test_case *c, tb_dtype dtype, int64_t first, int64_t last, int rank,
+                                const int64_t *shape) {
+    return tb_constant(c->graph, dtype, rank, shape,
+                       random_integers(c, dtype, first, last, count_of(rank, shape)));
+}
+
 void case_check(test_case *c, tb_value value, tolerance allowed, const char *format, ...) {
     char name[160];
     va_list args;

@@ -91,6 +91,9 @@ tb_value case_numbers(test_case *c, tb_dtype dtype, const double *numbers, int r
                       const int64_t *shape);
 /* A constant like case_input, with floats multiplied by `scale`. */
 tb_value case_constant(test_case *c, tb_dtype dtype, double scale, int rank, const int64_t *shape);
+/* A constant like case_integers. */
+tb_value case_constant_integers(test_case *c, tb_dtype dtype, int64_t first, int64_t last, int rank,
+                                const int64_t *shape);
 
 /* Makes `value` an output to compare, under a name that is new in this case. */
 void case_check(test_case *c, tb_value value, tolerance allowed, const char *format, ...)

@@ -186,8 +186,9 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
     tbi_gpu_define_divisor(&s, is_uneven(job), "GROUP", is_uneven(job) ? group_of(job) : 1);
     tbi_gpu_define_size(&s, "MATRICES", a->attention.batch * a->attention.heads);
     tbi_gpu_define_size(&s, "BLOCKS", t->blocks);
-    tbi_define_multiply(&s, node->dtype, t->tile_k, TBI_FROM_MEMORY);
-    tbi_define_multiply(&s, node->dtype, (int)tbi_round_up(a->attention.value_depth, 16),
+    tbi_define_multiply(&s, node->dtype, node->dtype, t->tile_k, TBI_FROM_MEMORY);
+    tbi_define_multiply(&s, node->dtype, node->dtype,
+                        (int)tbi_round_up(a->attention.value_depth, 16),
                         TBI_FROM_REGISTERS_TRANSPOSED);
     tbi_add_hopper(&s, consumers, t->blocks_a_core);
     return tbi_make_spread_step(&s, "cuda/attention/wgmma.cu", &t->variant, t->blocks,

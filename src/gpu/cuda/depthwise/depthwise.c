@@ -10,7 +10,9 @@ static double depthwise_cost(const tbi_target *target, const tb_graph *graph,
                              const tbi_node *node) {
     const tbi_window *w = &node->attr.conv.window;
     int64_t inputs = tbi_node_of(graph, node->inputs[TBI_DATA])->count;
-    bool takes = target->device->has_mma && tbi_compute_dtype(node->dtype) == TB_F32 &&
+    const tb_dtype dtype = tbi_node_of(graph, node->inputs[TBI_DATA])->dtype;
+    bool takes = target->device->has_mma &&
+                 (tbi_compute_dtype(dtype) == TB_F32 || tbi_takes_bytes(target, graph, node)) &&
                  node->attr.conv.groups == w->channels && node->attr.conv.filters == w->channels &&
                  w->channels > 1 && w->in[0] * w->out[0] * w->size[0] == 1 && w->pad[0] == 0 &&
                  w->size[1] * w->size[2] <= 81 && node->count < 1 << 30 &&
@@ -19,7 +21,7 @@ static double depthwise_cost(const tbi_target *target, const tb_graph *graph,
         takes &= w->dilation[i] == 1 && w->stride[i] <= tbi_min(w->size[i], 4) &&
                  w->size[i] <= 31 && llabs(w->pad[i]) < 1024;
     /* Under the roofline, so that it is preferred to tensor cores multiplying mostly zeros. */
-    double bytes = (double)(node->count + inputs) * (double)tb_dtype_size(node->dtype);
+    double bytes = (double)(node->count + inputs) * (double)tb_dtype_size(dtype);
     return takes ? tbi_roofline(target, 0, 1, bytes) / 2 : -1;
 }
 
@@ -32,6 +34,10 @@ static void pack_depthwise(const tbi_target *target, tb_graph *g, tbi_attr *attr
     operands[TBI_DATA] = tbi_dense(g, operands[TBI_DATA]);
     operands[TBI_WEIGHTS] =
         tbi_dense(g, tbi_cast(g, tbi_permute(g, taps, (const int64_t[]){1, 0}), TB_F32));
+}
+
+static tb_dtype dtype_of(const tbi_depthwise *d) {
+    return tbi_operand_dtype(&d->job, TBI_DATA);
 }
 
 tbi_depthwise tbi_depthwise_of(tbi_job job) {
@@ -63,8 +69,8 @@ tbi_depthwise tbi_sample_depthwise(const tbi_depthwise *d, int index) {
 
 tbi_hash tbi_depthwise_facts(const tbi_depthwise *d) {
     const tbi_window first = tbi_sample_depthwise(d, 0).window;
-    return tbi_hash_more(TBI_FACTS(d->job.kernel->anchor->dtype, tbi_has_open_side(d, 1),
-                                   tbi_has_open_side(d, 2), llrint(100 * d->epilogue.instructions),
+    return tbi_hash_more(TBI_FACTS(dtype_of(d), tbi_has_open_side(d, 1), tbi_has_open_side(d, 2),
+                                   llrint(100 * d->epilogue.instructions),
                                    llrint(d->epilogue.bytes)),
                          &first, sizeof first);
 }
@@ -75,7 +81,7 @@ int64_t tbi_slide_span(const tbi_window *w, const tbi_slide *v, int axis) {
 
 double tbi_slide_registers(const tbi_depthwise *d, const tbi_slide *v) {
     const tbi_window *w = &d->window;
-    const double size = (double)tb_dtype_size(d->job.kernel->anchor->dtype);
+    const double size = (double)tb_dtype_size(dtype_of(d));
     const double span_h = (double)tbi_slide_span(w, v, 1), span_w = (double)tbi_slide_span(w, v, 2);
     const double open_rows = fmin(v->tile_h, ceil((double)w->size[1] / (double)w->stride[1]));
     return ((double)tbi_window_taps(w) + open_rows * v->tile_w + 1 + (size < 4 ? span_w / 2 : 0)) *
@@ -97,13 +103,17 @@ static double live_share(const tbi_depthwise *d, int tile, int axis) {
 }
 
 double tbi_slide_instructions(const tbi_depthwise *d, const tbi_slide *v) {
-    const double size = (double)tb_dtype_size(d->job.kernel->anchor->dtype);
+    const double size = (double)tb_dtype_size(dtype_of(d));
     const double taps = (double)tbi_window_taps(&d->window), pixels = v->tile_h * v->tile_w;
     const double span =
         (double)(tbi_slide_span(&d->window, v, 1) * tbi_slide_span(&d->window, v, 2));
     const double live = live_share(d, v->tile_h, 1) * live_share(d, v->tile_w, 2);
     return pixels * (v->width * (live * taps + d->epilogue.instructions) + 3) + taps + 20 +
-           span * (2 + ceil(v->width * size / 4) / 2 + (size < 4 ? 0.3 * v->width : 0));
+           span * (2 + ceil(v->width * size / 4) / 2 +
+                   (size == 1   ? 2
+                    : size == 2 ? 0.3
+                                : 0) *
+                       v->width);
 }
 
 void tbi_add_slide(tbi_gpu_source *s, const tbi_depthwise *d, const tbi_slide *v) {
@@ -111,6 +121,7 @@ void tbi_add_slide(tbi_gpu_source *s, const tbi_depthwise *d, const tbi_slide *v
     epilogue.residual = NULL;
     epilogue.taken = d->epilogue.taken;
     epilogue.still_stored = true;
+    epilogue.float_sums = tbi_is_integer(dtype_of(d));
     tbi_gpu_operand(s, "weights", TBI_WEIGHTS);
     if (d->totals >= 0)
         tbi_gpu_buffer(s, "totals", d->totals, 0, true);
@@ -124,14 +135,15 @@ void tbi_add_slide(tbi_gpu_source *s, const tbi_depthwise *d, const tbi_slide *v
     tbi_gpu_define_divisor(s, tbi_has_open_side(d, 2), "TILES", tiles_h * tiles_w);
     TBI_GPU_DEFINE(s, {"OPEN_H", tbi_has_open_side(d, 1)}, {"OPEN_W", tbi_has_open_side(d, 2)},
                    {"FILTERS", d->window.channels}, {"TILE_H", v->tile_h}, {"TILE_W", v->tile_w},
-                   {"AHEAD", v->ahead}, {"SUMMED", d->totals >= 0});
+                   {"AHEAD", v->ahead}, {"SUMMED", d->totals >= 0},
+                   {"FILL", d->job.kernel->anchor->attr.conv.fill});
     tbi_gpu_include(s, "cuda/depthwise/slide.cuh");
 }
 
 /* Threads that share a tile: about a warp, over whole 32-byte sectors if the channels allow. */
-static int64_t slab_of(const tbi_node *node, int width) {
-    int64_t vectors = node->attr.conv.filters / width,
-            bytes = width * (int64_t)tb_dtype_size(node->dtype);
+static int64_t slab_of(const tbi_depthwise *d, int width) {
+    int64_t vectors = d->window.channels / width,
+            bytes = width * (int64_t)tb_dtype_size(dtype_of(d));
     for (int64_t slab = tbi_min(vectors, 32); slab * bytes >= 96; slab--)
         if (vectors % slab == 0 && slab * bytes % 32 == 0)
             return slab;
@@ -146,9 +158,8 @@ static int64_t tasks_of(const tbi_window *w, const tbi_slide *v) {
 /* Negative if it would not fit the registers, or be too long to compile quickly. */
 static double estimate(const tbi_depthwise *d, const tbi_slide *v) {
     const tbi_job *job = &d->job;
-    const tbi_node *node = job->kernel->anchor;
     const tbi_window *w = &d->window;
-    const double size = (double)tb_dtype_size(node->dtype), cores = job->target->device->cores;
+    const double size = (double)tb_dtype_size(dtype_of(d)), cores = job->target->device->cores;
     const double taps = (double)tbi_window_taps(w), registers = tbi_slide_registers(d, v);
     const double span_h = (double)tbi_slide_span(w, v, 1), span_w = (double)tbi_slide_span(w, v, 2);
     if (registers > 232 || v->tile_h * v->tile_w * v->width * taps > 5600 || v->ahead > span_h)
@@ -172,16 +183,15 @@ static double estimate(const tbi_depthwise *d, const tbi_slide *v) {
 static tb_status make_step(const void *problem, const void *variant, tbi_step *step) {
     const tbi_depthwise *d = problem;
     const tbi_slide *v = variant;
-    const tbi_node *node = d->job.kernel->anchor;
     const char *name = tbi_arena_printf(&d->job.plan->arena, "depthwise_%dx%dx%d_ahead%d",
                                         v->tile_h, v->tile_w, v->width, v->ahead);
     tbi_gpu_source s;
-    tbi_cuda_begin(&s, &d->job, name, node->dtype);
+    tbi_cuda_begin(&s, &d->job, name, dtype_of(d));
     tbi_gpu_open(&s);
     tbi_gpu_operand(&s, "activations", TBI_DATA);
     tbi_add_slide(&s, d, v);
     tbi_gpu_define_size(&s, "IMAGES", d->window.batch);
-    TBI_GPU_DEFINE(&s, {"SLAB", slab_of(node, v->width)}, {"THREADS", THREADS});
+    TBI_GPU_DEFINE(&s, {"SLAB", slab_of(d, v->width)}, {"THREADS", THREADS});
     tbi_gpu_include(&s, "cuda/depthwise/depthwise.cu");
     tbi_geometry geometry = {.grid = {(uint32_t)tbi_ceil_div(tasks_of(&d->window, v), THREADS)},
                              .block = {THREADS}};
@@ -192,8 +202,7 @@ static tbi_variants list_all(const void *problem) {
     const tbi_depthwise *d = problem;
     static const int heights[] = {1, 2, 4, 7, 8, 14}, widths[] = {1, 2, 4, 7};
     const tbi_window *w = &d->window;
-    const int64_t widest = tbi_min(w->channels & -w->channels,
-                                   16 / (int64_t)tb_dtype_size(d->job.kernel->anchor->dtype));
+    const int64_t widest = tbi_min(w->channels & -w->channels, dtype_of(d) == TB_F32 ? 4 : 8);
     tbi_variants variants = {0};
     for (int width = 1; width <= widest; width *= 2) {
         for (int i = 0; i < TBI_COUNT(heights) * TBI_COUNT(widths); i++) {
@@ -236,5 +245,10 @@ static tb_status emit_depthwise(const tbi_target *target, tbi_plan *plan,
     return tbi_emit_fastest(&d.job, &d, tbi_list_depthwise(&d));
 }
 
-const tbi_impl tbi_tensor_depthwise = {"tensor_depthwise", OP_CONV,        true,
-                                       depthwise_cost,     pack_depthwise, emit_depthwise};
+const tbi_impl tbi_tensor_depthwise = {.name = "tensor_depthwise",
+                                       .op = OP_CONV,
+                                       .epilogue = true,
+                                       .narrow = true,
+                                       .cost = depthwise_cost,
+                                       .pack = pack_depthwise,
+                                       .emit = emit_depthwise};

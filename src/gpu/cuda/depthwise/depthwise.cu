@@ -16,7 +16,7 @@ DEVICE void load_row(packed<OPERAND, WIDTH> (&row)[SPAN_W], const T *corner, int
     UNROLL for (int x = 0; x < SPAN_W; x++) {
         bool beside = may_miss(OPEN_W, x, PAD_W, (TILES_W - 1) * TILE_W * STRIDE_W, IN_W) &&
                       (word)(left + x) >= IN_W;
-        row[x].load_or_zero(corner + (y * IN_W + x) * FILTERS, inside && !beside);
+        row[x].load_or_fill(corner + (y * IN_W + x) * FILTERS, inside && !beside, FILL);
     }
 }
 

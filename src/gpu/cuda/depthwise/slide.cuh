@@ -1,7 +1,9 @@
 /* One thread's share of a depthwise convolution. It keeps the weights of WIDTH channels in
  * registers and walks down a tile of TILE_H by TILE_W results. It reads each input row once, AHEAD
- * rows before it needs it, and adds it into every result row that it touches.
+ * rows before it needs it, and adds it into every result row that it touches. Integers are
+ * added as floats too, which hold every sum of 81 taps exactly.
  *
+ *   FILL            what a tap outside the picture reads
  *   SUMMED          it also stores the sum of its results, for the pooling that follows
  *   OPEN_H, OPEN_W  that side is an argument, so any place of a tile may lie outside */
 constexpr int SPAN_W = (TILE_W - 1) * STRIDE_W + SIZE_W, SPAN_H = (TILE_H - 1) * STRIDE_H + SIZE_H;
@@ -17,9 +19,9 @@ constexpr int SPAN_W = (TILE_W - 1) * STRIDE_W + SIZE_W, SPAN_H = (TILE_H - 1) *
 #define BIASES weights
 #endif
 
-/* Whether a place in the span is padding for every tile, as where one tile is the whole picture. */
+/* Whether a place in the span is a zero for every tile, as where one tile is the whole picture. */
 __host__ __device__ constexpr bool is_padding(bool open, int i, int tiles, int pad, int size) {
-    return !open && tiles == 1 && (i < pad || i - pad >= size);
+    return !FILL && !open && tiles == 1 && (i < pad || i - pad >= size);
 }
 
 struct slider {

@@ -63,8 +63,9 @@ static bool fit(const expansion *e, patch *t) {
     const double runs = (double)runs_of(w, t), rows = (double)side_of(w, t, 1);
     const double rounds = ceil(rows * t->warps_w / t->warps), shared = (double)shared_bytes(w, t);
     const double blocks = ceil((double)blocks_of(w, t) / target->device->cores);
-    const double first_registers = t->chunks * (8 * steps + 10) + 6 * runs + 28 +
-                                   fmin(rounds, ceil(16 / steps / runs) + 1) * 2 * steps * runs;
+    const double first_registers =
+        t->chunks * (8 * steps + (tbi_is_integer(e->product.dtype) ? 16 : 10)) + 6 * runs + 28 +
+        fmin(rounds, ceil(16 / steps / runs) + 1) * 2 * steps * runs;
     const double slide_registers = tbi_slide_registers(d, &t->slide) +
                                    (double)tbi_slide_span(w, &t->slide, 2) + 3 * t->slide.width;
     t->early_taps = first_registers + taps * t->slide.width <= (blocks > 2 ? slide_registers : 180);
@@ -129,8 +130,8 @@ static void find_relu(expansion *e) {
         e->limit = limit;
         value = k->instrs[value].in[0];
     }
-    e->rectified =
-        k->instrs[value].op == OP_RELU || (is_bound(k, value, OP_MAXIMUM, &floor) && !floor);
+    e->rectified = (k->instrs[value].op == OP_RELU && tbi_is_float(e->link->dtype)) ||
+                   (is_bound(k, value, OP_MAXIMUM, &floor) && !floor);
     e->unbounded = e->rectified ? k->instrs[value].in[0] : value;
 }
 
@@ -145,14 +146,16 @@ static tb_status make_expansion(const void *problem, const void *variant, tbi_st
                                     "expand_%dx%dx%d_tiles%dx%dx%d_beside%d", t->slide.tile_h,
                                     t->slide.tile_w, t->slide.width, t->down, t->across, t->chunks,
                                     t->warps_w),
-                   p->dtype);
+                   tbi_halves_for(p->dtype));
     tbi_gpu_open(&s);
     tbi_gpu_turn_to(&s, e->first);
     tbi_gpu_operand(&s, "activations", TBI_DATA);
     tbi_gpu_buffer(&s, "first_weights", e->weights, 0, false);
-    tbi_epilogue_info hidden = tbi_study_epilogue(
+    const bool integer = tbi_is_integer(p->dtype);
+    tbi_epilogue_info hidden = (integer ? tbi_study_scaled_epilogue : tbi_study_epilogue)(
         &(tbi_job){.plan = e->product.job.plan, .kernel = e->first}, p->filters, 4);
     hidden.residual = NULL;
+    hidden.float_sums = integer;
     hidden.taken = e->first->instrs + (e->link - p->job.kernel->instrs);
     tbi_add_hidden_epilogue(&s, &hidden);
     tbi_gpu_turn_to(&s, e->depthwise.job.kernel);
@@ -162,10 +165,12 @@ static tb_status make_expansion(const void *problem, const void *variant, tbi_st
     tbi_gpu_define_divisor(&s, tbi_has_open_side(&e->depthwise, 2), "PATCHES_W",
                            patches_of(w, t, 2));
     TBI_GPU_DEFINE(&s, {"DEPTH", p->channels}, {"INPUT_PITCH", p->pitch}, {"PIECE", piece_of(p)},
-                   {"RECTIFIED", e->rectified}, {"LIMIT", e->limit}, {"WARPS_W", t->warps_w},
-                   {"RUNS", runs_of(w, t)}, {"TB_MIN_BLOCKS", t->resident}, {"CHUNKS", t->chunks},
-                   {"DOWN", t->down}, {"ACROSS", t->across}, {"WARPS", t->warps},
-                   {"EARLY_TAPS", t->early_taps}, {"SHARED_BYTES", shared_bytes(w, t)});
+                   {"INPUT_KIND", tbi_cuda_kind(p->dtype)},
+                   {"HIDDEN_KIND", tbi_cuda_kind(e->link->dtype)}, {"RECTIFIED", e->rectified},
+                   {"LIMIT", e->limit}, {"WARPS_W", t->warps_w}, {"RUNS", runs_of(w, t)},
+                   {"TB_MIN_BLOCKS", t->resident}, {"CHUNKS", t->chunks}, {"DOWN", t->down},
+                   {"ACROSS", t->across}, {"WARPS", t->warps}, {"EARLY_TAPS", t->early_taps},
+                   {"SHARED_BYTES", shared_bytes(w, t)});
     tbi_gpu_include(&s, "cuda/merges/expand.cu");
     tbi_geometry geometry = {.grid = {(uint32_t)blocks_of(w, t)},
                              .block = {32 * (uint32_t)t->warps},
@@ -234,8 +239,9 @@ static tbi_variants list_patches(const expansion *e) {
 static bool match(tbi_unit *unit, const tbi_kernel *first) {
     expansion e = {0};
     const tbi_gpu_product *p = &e.product;
-    if (!tbi_match_product(unit, first, &e.product) || p->filters % 4 || !tbi_is_half(p->dtype) ||
-        !tbi_is_pointwise(&p->window) || p->added.blocks || p->channels > MOST_DEPTH)
+    if (!tbi_match_product(unit, first, &e.product) || p->filters % 4 ||
+        !tbi_is_half(tbi_halves_for(p->dtype)) || !tbi_is_pointwise(&p->window) ||
+        p->added.blocks || p->channels > MOST_DEPTH)
         return false;
     const tbi_kernel *next = tbi_take_reader(unit);
     if (!next || !next->anchor || next->anchor->impl != &tbi_tensor_depthwise ||
@@ -245,7 +251,9 @@ static bool match(tbi_unit *unit, const tbi_kernel *first) {
     e.depthwise = tbi_depthwise_of(tbi_job_in(unit, next));
     e.link = tbi_link_between(&p->job, next);
     /* Patches overlap, so the first kernel must leave nothing else behind. */
-    if (!e.link || !tbi_only_instr(first, OP_STORE) || first->fault >= 0 ||
+    if (!e.link ||
+        (e.link->dtype != p->dtype && !(tbi_is_int8(p->dtype) && tbi_is_int8(e.link->dtype))) ||
+        !tbi_only_instr(first, OP_STORE) || first->fault >= 0 ||
         !tbi_is_private(p->job.plan, next->operands[TBI_DATA].buffer) ||
         p->rows / e.depthwise.window.batch * p->pitch > INT32_MAX)
         return false;

@@ -5,7 +5,9 @@
  * straight into registers. Then DOWN by ACROSS groups of threads each slide over one tile of it.
  *
  * The weights are the left operand, so a warp takes a run of eight pixels at a time, and keeps to
- * the same columns of the patch. Pixels in the padding are made from a neighbour, and cleared. */
+ * the same columns of the patch. Pixels in the padding are made from a neighbour, and replaced.
+ *
+ * Integers, of INPUT_KIND and HIDDEN_KIND, are widened to f16 on their way. */
 
 constexpr int LANES = 32 * CHUNKS / WIDTH, THREADS = 32 * WARPS;
 constexpr int STEPS = ceiling(DEPTH, 16), LOADS = 4 * STEPS / PIECE;
@@ -28,13 +30,22 @@ DEVICE word place_of(word x, word channel) {
 
 /* Rounding keeps the order of numbers, so it may come before a ReLU and its limit, which then cost
  * half an instruction each or none. */
-DEVICE word narrow_hidden(float low, float high) {
+DEVICE word narrow_hidden(const float *taken, int i) {
+    if (HIDDEN_KIND != OPERAND)
+        return widen_byte_pair<HIDDEN_KIND>(__float_as_uint(taken[0]), i);
+    const float low = taken[2 * i], high = taken[2 * i + 1];
     word pair = narrow_pair<OPERAND>(low, high);
     if (RECTIFIED)
         asm("cvt.rn.relu." PAIR ".f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     if (LIMIT)
         asm("min.NaN." PAIR " %0, %0, %1;" : "+r"(pair) : "r"(narrow_pair<OPERAND>(LIMIT, LIMIT)));
     return pair;
+}
+
+/* Pair i of a load. */
+DEVICE word pair_of(const packed<INPUT_KIND, PIECE> &channels, int i) {
+    return INPUT_KIND == OPERAND ? channels.raw[i]
+                                 : widen_byte_pair<INPUT_KIND>(channels.raw[i / 2], i % 2);
 }
 
 DEVICE int within(int at, int size) {
@@ -71,8 +82,8 @@ TB_KERNEL(THREADS) {
     /* Of each run, a thread loads one pixel, and gets the results of two that lie four apart. */
     const int left = first_x * STRIDE_W - PAD_W, own_x = warp % WARPS_W * 8 * RUNS;
     const int top = first_y * STRIDE_H - PAD_H, own_y = warp / WARPS_W;
-    const unsigned short *picture = activations + (long long)image * IN_H * IN_W * INPUT_PITCH;
-    packed<OPERAND, PIECE> pixels[ROUNDS][RUNS][LOADS];
+    const auto *picture = activations + (long long)image * IN_H * IN_W * INPUT_PITCH;
+    packed<INPUT_KIND, PIECE> pixels[ROUNDS][RUNS][LOADS];
     auto fetch_round = [&](int round) {
         const word line = within(top + own_y + round * WARPS_H, IN_H) * (IN_W * INPUT_PITCH);
         UNROLL for (int i = 0; i < RUNS * LOADS; i++) {
@@ -85,6 +96,13 @@ TB_KERNEL(THREADS) {
     };
     TB_PROLOGUE;
     UNROLL for (int round = 0; round < ROUNDS_AHEAD; round++) fetch_round(round);
+    const word fill = FILL ? narrow_pair<OPERAND>(FILL, FILL) : 0;
+    packed<KIND_F32, 4> vectors[CHUNKS][HIDDEN_VECTORS + 1];
+#if HIDDEN_VECTORS
+    const float *const all_vectors[] = {HIDDEN_VECTOR_LIST};
+    UNROLL for (int i = 0; i < CHUNKS * HIDDEN_VECTORS; i++) vectors[i % CHUNKS][i / CHUNKS].load(
+        all_vectors[i / CHUNKS] + columns[i % CHUNKS]);
+#endif
     UNROLL for (int round = 0; round < ROUNDS; round++) {
         const int y = own_y + round * WARPS_H;
         if (round + ROUNDS_AHEAD < ROUNDS)
@@ -98,15 +116,20 @@ TB_KERNEL(THREADS) {
             UNROLL for (int j = 0; HIDDEN_BIAS_ADDS && j < 8; j++) sums[j] =
                 hidden_biases[c][j / 2];
             UNROLL for (int j = 0; j < 2 * STEPS; j++) {
-                const word *b = pixels[round][run][j / 2 * 4 / PIECE].raw + j / 2 * 2 % (PIECE / 2);
-                warp_multiply(sums + j % 2 * 4, filters[c][j / 2][j % 2].raw, b[0], b[1]);
+                const auto &b = pixels[round][run][j / 2 * 4 / PIECE];
+                const int at = j / 2 * 2 % (PIECE / 2);
+                warp_multiply(sums + j % 2 * 4, filters[c][j / 2][j % 2].raw, pair_of(b, at),
+                              pair_of(b, at + 1));
             }
             UNROLL for (int p = 0; p < 2; p++) {
                 const int x = own_x + 8 * run + lane % 4 + 4 * p;
-                float result[4], given[4], taken[4];
+                float result[4], given[4 * HIDDEN_VECTORS + 4], taken[4];
                 UNROLL for (int j = 0; j < 4; j++) {
                     result[j] = sums[2 * j + p];
-                    given[j] = HIDDEN_BIAS && !HIDDEN_BIAS_ADDS ? hidden_biases[c][j] : -0.0f;
+                    UNROLL for (int v = 0; v < HIDDEN_VECTORS; v++) given[4 * v + j] =
+                        vectors[c][v][j];
+                    given[4 * HIDDEN_VECTORS + j] =
+                        HIDDEN_BIAS && !HIDDEN_BIAS_ADDS ? hidden_biases[c][j] : -0.0f;
                 }
                 HIDDEN_EPILOGUE((image * IN_H + within(top + y, IN_H)) * IN_W +
                                     within(left + x, IN_W),
@@ -114,8 +137,8 @@ TB_KERNEL(THREADS) {
                 const word kept = kept_y & ((word)(left + x) < IN_W ? ~0u : 0);
                 *(uint2 *)(shared_memory + 64 * PATCH_W * y +
                            place_of(x, 32 * c + lane / 4 * 4)) = {
-                    narrow_hidden(taken[0], taken[1]) & kept,
-                    narrow_hidden(taken[2], taken[3]) & kept};
+                    narrow_hidden(taken, 0) & kept | fill & ~kept,
+                    narrow_hidden(taken, 1) & kept | fill & ~kept};
             }
         }
     }

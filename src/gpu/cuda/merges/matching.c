@@ -1,5 +1,6 @@
 #include "gpu/cuda/merges/matching.h"
 
+#include "gpu/cuda/product/product.h"
 #include "gpu/cuda/product/tma.h"
 
 /* Every merge asks about each of the plan's own kernels. */
@@ -28,13 +29,15 @@ bool tbi_match_product(const tbi_unit *unit, const tbi_kernel *kernel, tbi_gpu_p
 
 static bool match_on_hopper(const tbi_unit *unit, const tbi_kernel *kernel, tbi_gpu_product *p) {
     return unit->schedule->target->device->has_wgmma && tbi_match_product(unit, kernel, p) &&
-           p->epilogue.width == tbi_piece_of(p->dtype) && tbi_copies_can_follow(&p->window, 0);
+           p->epilogue.width == p->epilogue.neighbours && tbi_sums_suit_wgmma(p) &&
+           !tbi_sums_in_runs(p) && tbi_copies_can_follow(&p->window, 0);
 }
 
 bool tbi_match_hopper_pair(tbi_unit *unit, const tbi_kernel *first, tbi_gpu_product *p,
                            tbi_gpu_product *q) {
     return match_on_hopper(unit, first, p) && match_on_hopper(unit, tbi_take_reader(unit), q) &&
-           q->dtype == p->dtype && q->rows == p->rows;
+           tbi_lie_alike(q->dtype, p->dtype) &&
+           q->job.kernel->anchor->dtype == first->anchor->dtype && q->rows == p->rows;
 }
 
 const tbi_instr *tbi_store_behind(const tbi_plan *plan, const tbi_kernel *kernel,
@@ -48,7 +51,9 @@ const tbi_instr *tbi_store_behind(const tbi_plan *plan, const tbi_kernel *kernel
 const tbi_instr *tbi_link_between(const tbi_job *job, const tbi_kernel *next) {
     const tbi_kernel *kernel = job->kernel;
     const tbi_instr *store = tbi_store_behind(job->plan, kernel, &next->operands[TBI_DATA]);
-    return store && (!kernel->anchor || store->dtype == kernel->anchor->dtype) &&
+    return store &&
+                   (!kernel->anchor || store->dtype == kernel->anchor->dtype ||
+                    tbi_is_byte(store->dtype)) &&
                    !tbi_touches_results(next, kernel) && !tbi_touches_results(kernel, next)
                ? store
                : NULL;

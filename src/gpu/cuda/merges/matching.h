@@ -10,6 +10,12 @@ static inline tbi_job tbi_job_in(const tbi_unit *unit, const tbi_kernel *kernel)
     return (tbi_job){unit->schedule->target, unit->schedule->plan, kernel};
 }
 
+/* Whether one template can move both dtypes: they are equal, or bytes that its generated code
+ * reads. */
+static inline bool tbi_lie_alike(tb_dtype a, tb_dtype b) {
+    return a == b || (tbi_is_byte(a) && tbi_is_byte(b));
+}
+
 /* Whether `kernel`, which may be NULL, is a tensor-core product with one tap and one constant
  * matrix of weights. If so, it fills `p`. */
 bool tbi_match_product(const tbi_unit *unit, const tbi_kernel *kernel, tbi_gpu_product *p);

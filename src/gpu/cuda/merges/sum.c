@@ -1,5 +1,6 @@
 /* Merges the sum of two pointwise products, as where a residual block has a convolution in its
- * shortcut. That is one product over the channels of both, so it needs no template of its own. */
+ * shortcut. That is one product over the channels of both, so it needs no template of its own.
+ * Products of bytes cannot be added so, since each has its own scales. */
 #include "gpu/cuda/merges/matching.h"
 #include "gpu/cuda/product/packing.h"
 
@@ -23,7 +24,8 @@ static const tbi_instr *store_of_biased(const tbi_gpu_product *p) {
 
 static bool match(tbi_unit *unit, const tbi_kernel *first) {
     sum m;
-    if (!tbi_match_hopper_pair(unit, first, &m.first, &m.second) || m.first.added.blocks)
+    if (!tbi_match_hopper_pair(unit, first, &m.first, &m.second) || m.first.added.blocks ||
+        tbi_is_byte(m.first.dtype))
         return false;
     const tbi_plan *plan = unit->schedule->plan;
     const tbi_kernel *second = m.second.job.kernel;

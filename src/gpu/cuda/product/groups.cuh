@@ -13,7 +13,7 @@ DEVICE float convolve_plainly(const T *data, const T *weights, word row, int gro
     constexpr int ALL_TAPS = SIZE_D * SIZE_H * SIZE_W;
     const int first = filter / (FILTERS / MERGED_GROUPS) * OWN_CHANNELS;
     const long long image = row / (OUT_W * OUT_H * OUT_D);
-    float sum = 0;
+    float total = 0;
     _Pragma("unroll 1") for (word tap = 0; tap < ALL_TAPS; tap++) {
         const word x = row % OUT_W * STRIDE_W - PAD_W + tap % SIZE_W * DILATION_W;
         const word y = row / OUT_W % OUT_H * STRIDE_H - PAD_H + tap / SIZE_W % SIZE_H * DILATION_H;
@@ -27,10 +27,10 @@ DEVICE float convolve_plainly(const T *data, const T *weights, word row, int gro
             const long long step = (group * CHANNEL_BLOCKS + channel / IN_BLOCK) * ALL_TAPS + tap;
             const T weight =
                 weights[(step * PACKED_FILTERS + packed_filter) * IN_BLOCK + channel % IN_BLOCK];
-            sum = fmaf(widen(pixel[channel]), widen(weight), sum);
+            total = fmaf(widen(pixel[channel]), widen<WEIGHT_KIND>(weight), total);
         }
     }
-    return sum;
+    return total;
 }
 
 /* `sums`, `rows` and the columns are those of cuda/epilogue.cuh. The loops stay rolled, which keeps
@@ -47,15 +47,15 @@ DEVICE void mend_groups(float (&sums)[FRAGMENTS][SUMS], const int (&rows)[2 * FR
         int row = 0;
         UNROLL for (int i = 0; i < 2 * FRAGMENTS; i++) row = i == r ? rows[i] : row;
         _Pragma("unroll 1") for (int n = 0; n < SUMS / 2; n++) {
-            const int filter = group_column + column_offset(n / 8, n % 8);
+            const int filter = group_column + column_offset(n / SHARE, n % SHARE);
             if (filter >= FILTERS)
                 continue;
-            const float sum = convolve_plainly(
+            const float total = convolve_plainly(
                 data, weights, row, (column - group_column) / FILTERS, filter,
                 group_column - NEIGHBOURS * member + n / 2 * 8 + 2 * member + n % 2);
             UNROLL for (int i = 0; i < FRAGMENTS * SUMS; i++) {
-                float &own = SUM_OF(sums, i / (SUMS / 2), i % (SUMS / 2) / 8, i % 8);
-                own = i == r * (SUMS / 2) + n ? sum : own;
+                float &own = SUM_OF(sums, i / (SUMS / 2), i % (SUMS / 2) / SHARE, i % SHARE);
+                own = i == r * (SUMS / 2) + n ? total : own;
             }
         }
     }

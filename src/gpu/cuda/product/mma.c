@@ -63,9 +63,10 @@ static int sums_of(const tbi_tiling *t) {
 void tbi_adapt_mma(const tbi_gpu_product *p, tbi_tiling *t) {
     const int threads = 32 * t->teams * t->team, budget = sums_of(t) > 64 ? 248 : 168;
     t->epilogue = p->epilogue;
-    int registers =
-        budget - tbi_fit_early_loads(&t->epilogue, budget - sums_of(t) - WORKING_REGISTERS,
-                                     t->fragments, t->tile_n / t->teams);
+    int registers = budget - tbi_fit_early_loads(&t->epilogue,
+                                                 budget - sums_of(t) - WORKING_REGISTERS -
+                                                     tbi_vector_registers(&t->epilogue),
+                                                 t->fragments, t->tile_n / t->teams);
     int resident = (int)tbi_min(tbi_min(CORE_REGISTERS / (registers * threads), 16),
                                 (p->job.target->device->max_shared + 1024) / (t->shared + 1024));
     t->blocks = (int)blocks_of(p, t);
@@ -74,10 +75,12 @@ void tbi_adapt_mma(const tbi_gpu_product *p, tbi_tiling *t) {
 
 static void consider(const tbi_gpu_product *p, tbi_tiling t, int stages, tbi_variants *tilings) {
     const int64_t steps = p->channel_blocks * p->taps;
-    if (t.tile_n / t.teams % 32 || sums_of(&t) > 128 || (stages > 3 && steps < stages))
+    if (t.tile_n / t.teams % tbi_max(32, 4 * p->epilogue.neighbours) || sums_of(&t) > 128 ||
+        (stages > 3 && steps < stages))
         return;
     t.a_stages = p->open_matrices ? stages : (int)tbi_min(stages, steps);
-    t.shared = t.a_stages * (tile_m_of(&t) + t.tile_n) * p->block_bytes;
+    t.shared = t.a_stages * (tile_m_of(&t) + t.tile_n) * p->block_bytes +
+               tbi_vector_bytes(&p->epilogue, t.team, t.tile_n);
     if (t.shared > p->job.target->device->max_shared)
         return;
     t.blocks_a_core = 1;

@@ -3,13 +3,17 @@
  * up to three axes. */
 
 constexpr int CHUNKS = TILE_N / 32 / WARPS_N, TILE_M = 16 * FRAGMENTS * WARPS_M;
-constexpr int THREADS = 32 * WARPS_M * WARPS_N, ELEMENT = OPERAND == KIND_F32 ? 4 : 2;
+constexpr int THREADS = 32 * WARPS_M * WARPS_N, ELEMENT = size_of(OPERAND);
 constexpr int TAPS = SIZE_D * SIZE_H * SIZE_W;
 #define STEPS (CHANNEL_BLOCKS * TAPS)
 constexpr bool WHOLE_TILES = TB_WHOLE(GRID_ROWS, TILE_M);
 constexpr int PIECES = BLOCK_BYTES / 16, ROWS_AT_ONCE = THREADS / PIECES;
 constexpr int A_COPIES = ceiling(TILE_M, ROWS_AT_ONCE),
               STAGE_BYTES = (TILE_M + TILE_N) * BLOCK_BYTES;
+
+#if OPERAND >= KIND_E4M3 && __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 4
+#error this product of fp8 needs NVRTC 12.4 or later
+#endif
 
 /* Where a row's 16-byte piece lies in a stage: eight rows' pieces fall into different banks. */
 DEVICE word place(int row, int piece) {
@@ -73,7 +77,7 @@ DEVICE void load_operands(word (&r)[4], word from) {
     }
 }
 
-DEVICE void multiply(float (&sums)[FRAGMENTS][16 * CHUNKS], word stage) {
+DEVICE void multiply(sum (&sums)[FRAGMENTS][16 * CHUNKS], word stage) {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int a_row = warp / WARPS_N * 16 * FRAGMENTS + lane % 16;
     const int b_row = TILE_M + warp % WARPS_N * 32 * CHUNKS + lane / 16 * 8 + lane % 8;
@@ -113,6 +117,7 @@ TB_KERNEL(THREADS) {
     SET_COLUMNS(group, first_column + warp % WARPS_N * 32 * CHUNKS);
 
     FETCH_BIASES;
+    FETCH_VECTORS;
     if (!CONSTANT_WEIGHTS)
         TB_PROLOGUE;
     UNROLL for (int step = 0; step < AHEAD; step++) {
@@ -127,7 +132,7 @@ TB_KERNEL(THREADS) {
     }
     FETCH_RESIDUALS;
 
-    float sums[FRAGMENTS][16 * CHUNKS] = {};
+    sum sums[FRAGMENTS][16 * CHUNKS] = {};
     _Pragma("unroll 1") for (word step = 0; step < STEPS; step++) {
         await_copies<AHEAD - 1>();
         __syncthreads();

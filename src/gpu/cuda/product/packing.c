@@ -1,12 +1,11 @@
 #include "gpu/cuda/product/packing.h"
 
-#include "base/ints.h"
+#include "gpu/cuda/base.h"
 
 /* Below this, a pass over the activations costs no more than the launch that would replace it. */
 enum { GATED_ELEMENTS = 2 << 20 };
 
-/* Pads the last axis to whole 16-byte pieces, and copies rows that do not lie regularly. */
-static tb_value pack_activations(tb_graph *g, tb_value x, int64_t batch, int64_t *channels) {
+tb_value tbi_pack_activations(tb_graph *g, tb_value x, int64_t batch, int64_t *channels) {
     const tbi_node *node = tbi_node_of(g, x);
     *channels = tbi_round_up(*channels, tbi_piece_of(node->dtype));
     x = tbi_pad_to(g, x, node->shape.rank - 1, *channels);
@@ -41,7 +40,8 @@ static tb_value split_weights(tb_graph *g, tb_value w) {
 }
 
 /* From [matrices, filters, taps, channels]; cuda/epilogue.cuh says why the filters are permuted. */
-static tb_value pack_weights(tb_graph *g, tb_value w, int64_t padded_channels, int terms) {
+static tb_value pack_weights(tb_graph *g, tbi_op op, tb_value w, int64_t padded_channels,
+                             int terms) {
     const tbi_node *node = tbi_node_of(g, w);
     if (!w)
         return w;
@@ -52,7 +52,7 @@ static tb_value pack_weights(tb_graph *g, tb_value w, int64_t padded_channels, i
     const int64_t before[4] = {0},
                   after[] = {0, 32 * chunks - dims[1], 0, block * blocks - dims[3]};
     w = tbi_pad(g, w, before, after, (tbi_scalar){0});
-    int64_t piece = tbi_piece_of(node->dtype);
+    int64_t piece = tbi_neighbours_of(op, node->dtype, dims[1]);
     w = tbi_reshape(
         g, w, TBI_SHAPE(dims[0], chunks * 8 / piece, 4, piece / 2, 2, dims[2], blocks, block));
     w = tbi_permute(g, w, (const int64_t[]){0, 6, 5, 1, 3, 2, 4, 7});
@@ -69,9 +69,11 @@ tb_value tbi_weights_of(const tbi_gpu_product *p) {
 
 tb_value tbi_plain_weights(const tbi_gpu_product *p) {
     tb_graph *g = p->job.plan->graph;
-    const int64_t block = p->block_bytes / 2;
-    tb_value w = tbi_reshape(g, tbi_weights_of(p),
-                             TBI_SHAPE(p->channel_blocks, p->packed_filters / 32, 4, 4, 2, block));
+    const int64_t block = p->block_bytes / (int64_t)tb_dtype_size(p->dtype),
+                  own = p->epilogue.neighbours;
+    tb_value w = tbi_reshape(
+        g, tbi_weights_of(p),
+        TBI_SHAPE(p->channel_blocks, p->packed_filters / 4 / own, own / 2, 4, 2, block));
     return tbi_reshape(g, tbi_permute(g, w, (const int64_t[]){1, 3, 2, 4, 0, 5}),
                        TBI_SHAPE(p->packed_filters, p->channel_blocks * block));
 }
@@ -79,7 +81,7 @@ tb_value tbi_plain_weights(const tbi_gpu_product *p) {
 int tbi_left_operand(const tbi_gpu_product *p, int64_t piece) {
     tb_graph *g = p->job.plan->graph;
     const int64_t depth = tbi_round_up(p->channels, 16), filters = tbi_round_up(p->filters, 64);
-    tb_value w = tbi_plain_weights(p);
+    tb_value w = tbi_cast(g, tbi_plain_weights(p), tbi_halves_for(p->dtype));
     w = tbi_pad_to(g, tbi_slice(g, w, 1, 0, depth, 1), 0, filters);
     w = tbi_reshape(g, w, TBI_SHAPE(filters / 32, 8, 2, 2, depth / piece / 4, 4, piece / 4, 2, 2));
     w = tbi_permute(g, w, (const int64_t[]){0, 4, 6, 2, 1, 5, 7, 3, 8});
@@ -89,10 +91,10 @@ int tbi_left_operand(const tbi_gpu_product *p, int64_t piece) {
 void tbi_pack_matmul(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_value *operands) {
     int terms = tbi_weight_terms(target, tbi_node_of(g, operands[TBI_DATA])->dtype);
     int64_t batch = attr->matmul.batch, k = attr->matmul.k;
-    operands[TBI_DATA] = pack_activations(g, operands[TBI_DATA], batch, &attr->matmul.k);
+    operands[TBI_DATA] = tbi_pack_activations(g, operands[TBI_DATA], batch, &attr->matmul.k);
     tb_value b = tbi_reshape(g, operands[TBI_WEIGHTS], TBI_SHAPE(batch, k, 1, attr->matmul.n));
-    operands[TBI_WEIGHTS] =
-        pack_weights(g, tbi_permute(g, b, (const int64_t[]){0, 3, 2, 1}), attr->matmul.k, terms);
+    operands[TBI_WEIGHTS] = pack_weights(
+        g, OP_MATMUL, tbi_permute(g, b, (const int64_t[]){0, 3, 2, 1}), attr->matmul.k, terms);
 }
 
 int64_t tbi_groups_to_merge(const tbi_attr *attr, tb_dtype dtype) {
@@ -227,10 +229,27 @@ static tb_value gate_weights(tb_graph *g, tb_value packed, tb_value gate, int64_
                          tbi_expand(g, gate, &shape), TB_NO_VALUE);
 }
 
+/* Copies pad only with zeros, so any other padding is written out. */
+static void write_padding(tb_graph *g, tbi_attr *attr, tb_value *data) {
+    tbi_window *w = &attr->conv.window;
+    int64_t before[5] = {0}, after[5] = {0};
+    *data = tbi_reshape(g, *data, TBI_SHAPE(w->batch, w->in[0], w->in[1], w->in[2], w->channels));
+    for (int i = 0; i < 3; i++) {
+        before[1 + i] = tbi_max(w->pad[i], 0);
+        after[1 + i] = tbi_max(tbi_window_overhang(w, i), 0);
+        w->in[i] += before[1 + i] + after[1 + i];
+        w->pad[i] -= before[1 + i];
+    }
+    *data = tbi_pad(g, *data, before, after, (tbi_scalar){.i = attr->conv.fill});
+    attr->conv.fill = 0;
+}
+
 void tbi_pack_conv(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_value *operands) {
     tbi_window *w = &attr->conv.window;
     tb_dtype dtype = tbi_node_of(g, operands[TBI_DATA])->dtype;
     int terms = tbi_weight_terms(target, dtype);
+    if (attr->conv.fill)
+        write_padding(g, attr, &operands[TBI_DATA]);
     if (cuts_patches(attr, dtype))
         gather_patches(g, w, operands);
     else if (is_thin(attr, dtype))
@@ -249,9 +268,9 @@ void tbi_pack_conv(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_val
                  w->batch * pixels * w->channels >= GATED_ELEMENTS &&
                  is_gated(g, operands[TBI_DATA], w, parts);
     operands[TBI_DATA] =
-        gated ? parts[0] : pack_activations(g, operands[TBI_DATA], 1, &w->channels);
+        gated ? parts[0] : tbi_pack_activations(g, operands[TBI_DATA], 1, &w->channels);
     operands[TBI_WEIGHTS] =
-        pack_weights(g, weights, w->channels / groups * tbi_max(merged, 1), terms);
+        pack_weights(g, OP_CONV, weights, w->channels / groups * tbi_max(merged, 1), terms);
     if (gated)
         operands[TBI_WEIGHTS] = gate_weights(g, operands[TBI_WEIGHTS], parts[1], w->batch);
 }

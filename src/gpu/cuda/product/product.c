@@ -7,6 +7,9 @@
 #include "gpu/cuda/product/packing.h"
 #include "gpu/cuda/product/tma.h"
 
+/* The most terms of fp8 that wgmma adds by itself. */
+enum { MOST_PLAIN_DEPTH = 1024 };
+
 /* The kernels count rows, tiles and positions in 32 bits. */
 static bool fits_indices(const tbi_gpu_product *p) {
     const tbi_window *w = &p->window;
@@ -55,10 +58,11 @@ static double bf16x6_cost(const tbi_target *target, const tb_graph *graph, const
 }
 
 static double product_cost(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
-    if (!tbi_suits_tensor_cores(target, node->dtype))
+    const tb_dtype dtype = tbi_node_of(graph, node->inputs[TBI_DATA])->dtype;
+    if (!tbi_suits_tensor_cores(target, dtype) && !tbi_takes_bytes(target, graph, node))
         return -1;
-    tbi_gpu_product p = tbi_gpu_product_sizes(target, node);
-    int64_t merged = node->op == OP_CONV ? tbi_groups_to_merge(&node->attr, node->dtype) : 1;
+    tbi_gpu_product p = tbi_gpu_product_sizes(target, node, dtype);
+    int64_t merged = node->op == OP_CONV ? tbi_groups_to_merge(&node->attr, dtype) : 1;
     if (!merged || !fits_indices(&p))
         return -1;
     if (p.terms > 1)
@@ -74,7 +78,8 @@ static double product_cost(const tbi_target *target, const tb_graph *graph, cons
 }
 
 bool tbi_suits_columns(const tbi_gpu_product *p, int tile_n) {
-    return 8 * tbi_round_up(p->filters, tile_n) <= 9 * p->packed_filters;
+    return tile_n % (4 * p->epilogue.neighbours) == 0 &&
+           8 * tbi_round_up(p->filters, tile_n) <= 9 * p->packed_filters;
 }
 
 void tbi_define_rows(tbi_gpu_source *s, const tbi_gpu_product *p, const int64_t *grid) {
@@ -90,8 +95,11 @@ void tbi_define_rows(tbi_gpu_source *s, const tbi_gpu_product *p, const int64_t 
 }
 
 /* How many of the model's groups are one of the product's; 0 if no filter meets a foreign channel.
- * Only Hopper's copies read past the end of a group, which bf16x6.cuh allows for by itself. */
+ * Only Hopper's copies read past the end of a group, which bf16x6.cuh allows for by itself.
+ * Integers need no care, since none is infinite. */
 static int64_t merged_groups(const tbi_gpu_product *p, const tbi_tiling *t) {
+    if (tbi_is_integer(p->dtype))
+        return 0;
     if (p->merged_groups > 1)
         return p->merged_groups;
     return t->hopper && p->groups > 1 && p->terms == 1 &&
@@ -119,10 +127,24 @@ void tbi_product_begin(tbi_gpu_source *s, const tbi_gpu_product *p, const tbi_ti
     }
 }
 
+bool tbi_sums_suit_wgmma(const tbi_gpu_product *p) {
+    const tbi_kernel *k = p->job.kernel;
+    const tb_precision precision = p->job.target->precision;
+    bool needs_f32 = precision == TB_PRECISION_FP32;
+    for (int i = 0; precision == TB_PRECISION_DEFAULT && i < k->instr_count; i++)
+        needs_f32 |= k->instrs[i].op == OP_STORE && tb_dtype_size(k->instrs[i].dtype) >= 4;
+    return !tbi_is_fp8(p->dtype) || !needs_f32;
+}
+
+bool tbi_sums_in_runs(const tbi_gpu_product *p) {
+    return tbi_is_fp8(p->dtype) && (p->open_matrices || p->channels * p->taps > MOST_PLAIN_DEPTH);
+}
+
 static tbi_variants list_all(const void *problem) {
     const tbi_gpu_product *p = problem;
     tbi_variants tilings = {0};
-    tbi_list_wgmma(p, &tilings);
+    if (tbi_sums_suit_wgmma(p))
+        tbi_list_wgmma(p, &tilings);
     if (!p->added.blocks && p->terms == 1)
         tbi_list_mma(p, &tilings);
     return tilings;
@@ -143,7 +165,9 @@ static bool adapt(const void *problem, void *variant) {
 
 tbi_variants tbi_list_tilings(const tbi_gpu_product *p) {
     TBI_MENU_HOST(host, tbi_tiling, TBI_PRODUCT_SAMPLES, sample, list_all, adapt);
-    return tbi_list_choices(p->job.target, &host, tbi_product_facts(p), p);
+    return tbi_list_choices(p->job.target, &host,
+                            tbi_hash_join(tbi_product_facts(p), TBI_FACTS(tbi_sums_suit_wgmma(p))),
+                            p);
 }
 
 static tb_status emit_product(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
@@ -151,7 +175,17 @@ static tb_status emit_product(const tbi_target *target, tbi_plan *plan, const tb
     return tbi_emit_fastest(&p.job, &p, tbi_list_tilings(&p));
 }
 
-const tbi_impl tbi_tensor_matmul = {"tensor_matmul", OP_MATMUL,       true,
-                                    product_cost,    tbi_pack_matmul, emit_product};
-const tbi_impl tbi_tensor_conv = {"tensor_conv", OP_CONV,       true,
-                                  product_cost,  tbi_pack_conv, emit_product};
+const tbi_impl tbi_tensor_matmul = {.name = "tensor_matmul",
+                                    .op = OP_MATMUL,
+                                    .epilogue = true,
+                                    .narrow = true,
+                                    .cost = product_cost,
+                                    .pack = tbi_pack_matmul,
+                                    .emit = emit_product};
+const tbi_impl tbi_tensor_conv = {.name = "tensor_conv",
+                                  .op = OP_CONV,
+                                  .epilogue = true,
+                                  .narrow = true,
+                                  .cost = product_cost,
+                                  .pack = tbi_pack_conv,
+                                  .emit = emit_product};

@@ -28,6 +28,11 @@ void tbi_define_rows(tbi_gpu_source *s, const tbi_gpu_product *p, const int64_t 
 void tbi_product_begin(tbi_gpu_source *s, const tbi_gpu_product *p, const tbi_tiling *t,
                        const char *name, const int64_t *grid);
 
+/* wgmma keeps only some 14 bits of a sum of fp8, and cuts the rest off. That does not suit a result
+ * that should be as good as f32. It would also lose the later terms of a deep sum, which is
+ * therefore made in short runs. */
+bool tbi_sums_suit_wgmma(const tbi_gpu_product *p);
+bool tbi_sums_in_runs(const tbi_gpu_product *p);
 void tbi_list_wgmma(const tbi_gpu_product *p, tbi_variants *tilings);
 void tbi_list_mma(const tbi_gpu_product *p, tbi_variants *tilings);
 /* As `adapt` in gpu/menu.h. */

@@ -3,7 +3,7 @@
  *   IM2COL        rows are the pixels of a grid with so many axes; else they lie at one pitch
  *   ADDED_BLOCKS  the last blocks come from a second tensor, whose product is added to this one */
 
-constexpr int BLOCK = BLOCK_BYTES / (OPERAND == KIND_F32 ? 4 : 2);
+constexpr int BLOCK = BLOCK_BYTES / size_of(OPERAND);
 /* Weights are one matrix, or for bf16x6.cuh three matrices of bf16 terms. */
 constexpr int B_ROW_BYTES = TERMS > 1 ? 2 * BLOCK : BLOCK_BYTES;
 #define OWN_BLOCKS (CHANNEL_BLOCKS - ADDED_BLOCKS)

@@ -8,13 +8,15 @@
 enum {
     MAX_STAGES = 24,
     BARRIER_BYTES = 2048,
+    RUN_DEPTH = 512,       /* see tbi_sums_in_runs */
     WORKING_REGISTERS = 40 /* what a consumer needs beside its sums and early loads */
 };
 
 /* What follows from a tiling. */
 typedef struct layout {
     int64_t grid[3];
-    int64_t tile_m, a_rows, a_bytes, b_bytes, inbox;
+    int64_t tile_m, a_rows, a_bytes, b_bytes;
+    int64_t extra_bytes;  /* beside the rings: the inbox of a split, and the epilogue's vectors */
     int64_t loads, steps; /* of activations and of weights, for one block's share of a tile */
     int64_t tiles_n, tiles;
     int consumers, cluster;
@@ -37,8 +39,9 @@ static layout layout_of(const tbi_gpu_product *p, const tbi_tiling *t) {
         l.a_rows += (w->size[i] - 1) * w->dilation[i] * (i == 1 ? l.grid[2] : 1);
     l.a_bytes = tbi_round_up(l.a_rows * p->block_bytes, 1024);
     l.b_bytes = (int64_t)t->tile_n * p->block_bytes * (p->terms > 1 ? 3 : 2) / 2;
+    l.extra_bytes = tbi_vector_bytes(&p->epilogue, (int64_t)4 * l.consumers, t->tile_n);
     if (t->split > 1)
-        l.inbox = tbi_round_up(l.tile_m / 8, t->split) * t->tile_n * 32;
+        l.extra_bytes += tbi_round_up(l.tile_m / 8, t->split) * t->tile_n * 32;
     l.loads = tbi_ceil_div(loads_of(p, t), t->split);
     l.steps = l.loads * taps_a_load(w, t->halo);
     l.tiles_n = p->groups * tbi_ceil_div(p->filters, t->tile_n);
@@ -55,8 +58,9 @@ static bool has_enough_stages(const tbi_tiling *t, const layout *l, int64_t turn
 
 /* Shares the memory out between the rings. */
 static bool fit_stages(const tbi_gpu_product *p, const layout *l, int64_t turns, tbi_tiling *t) {
-    int64_t room = tbi_shared_share(p->job.target, t->blocks_a_core) - BARRIER_BYTES - l->inbox, a,
-            b;
+    int64_t room =
+                tbi_shared_share(p->job.target, t->blocks_a_core) - BARRIER_BYTES - l->extra_bytes,
+            a, b;
     if (t->resident) {
         b = l->steps;
         a = (room - b * l->b_bytes) / l->a_bytes;
@@ -70,7 +74,7 @@ static bool fit_stages(const tbi_gpu_product *p, const layout *l, int64_t turns,
     t->a_stages = (int)tbi_min(tbi_min(a, MAX_STAGES), l->loads * turns);
     t->b_stages = (int)tbi_min(tbi_min(b, (int64_t)3 * MAX_STAGES), l->steps * turns);
     t->shared =
-        (int)(t->a_stages * l->a_bytes + t->b_stages * l->b_bytes + l->inbox + BARRIER_BYTES);
+        (int)(t->a_stages * l->a_bytes + t->b_stages * l->b_bytes + l->extra_bytes + BARRIER_BYTES);
     return has_enough_stages(t, l, turns);
 }
 
@@ -147,15 +151,6 @@ static double estimate_bf16x6(const tbi_gpu_product *p, const tbi_tiling *t, con
     return 1.04e-6 + tbi_overlapped(clocks / TBI_CLOCK, tbi_product_memory_seconds(p));
 }
 
-/* The most tiles of columns whose weights stay in the cache together. */
-static int panel_of(const tbi_gpu_product *p, const tbi_tiling *t, const layout *l) {
-    int64_t most = tbi_max(1, p->job.target->device->cache / 3 / (l->steps * l->b_bytes));
-    int64_t panel = t->resident ? l->tiles_n : tbi_min(l->tiles_n, most);
-    while (l->tiles_n % panel)
-        panel--;
-    return (int)panel;
-}
-
 /* The sums of one block of channels, and its split activations. */
 static int bf16x6_registers(const tbi_gpu_product *p, const tbi_tiling *t) {
     return p->terms > 1 ? t->tile_n / 2 + 24 * p->block_bytes / 64 - 8 : 0;
@@ -184,7 +179,8 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
     tbi_gpu_define(&s, "SPLIT", t->split);
     tbi_gpu_define(&s, "TEAMS", t->teams);
     tbi_gpu_define(&s, "TEAM", t->team);
-    const int64_t panel = panel_of(p, t, &l);
+    const int64_t panel =
+        t->resident ? l.tiles_n : tbi_panel_of(p->job.target, l.tiles_n, l.steps * l.b_bytes);
     tbi_gpu_define_divisor(&s, p->open_matrices, "PANEL", panel);
     tbi_gpu_define_divisor(&s, p->open_matrices, "PANELS", l.tiles_n / panel);
     tbi_gpu_define_divisor(&s, p->open_matrices, "TILES_N", l.tiles_n);
@@ -196,9 +192,10 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
     tbi_gpu_define(&s, "ONE_TURN", t->turns == 1);
     tbi_gpu_define(&s, "REFILLS",
                    !t->resident || t->a_stages < t->turns * l.loads || (s.open && t->turns > 1));
+    tbi_gpu_define(&s, "RUN_STEPS", tbi_sums_in_runs(p) ? RUN_DEPTH / p->block_bytes : 0);
     tbi_gpu_define(&s, "LATE_LOADS", t->late_loads);
     tbi_gpu_define(&s, "TERM_BYTES", l.b_bytes / p->terms);
-    tbi_define_multiply(&s, tbi_weight_dtype(p), t->tile_n,
+    tbi_define_multiply(&s, p->terms > 1 ? TB_BF16 : p->dtype, tbi_weight_dtype(p), t->tile_n,
                         p->terms > 1 ? TBI_FROM_REGISTERS : TBI_FROM_MEMORY);
     if (p->terms > 1)
         tbi_gpu_include(&s, "cuda/product/bf16x6.cuh");
@@ -209,8 +206,10 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
 }
 
 static int spare_registers(const tbi_gpu_product *p, const tbi_tiling *t) {
+    const int for_run = tbi_sums_in_runs(p) ? t->tile_n / 2 : 0;
     return tbi_hopper_registers(t->teams * t->team, t->blocks_a_core) -
-           t->fragments * t->tile_n / 2 - WORKING_REGISTERS - bf16x6_registers(p, t);
+           t->fragments * t->tile_n / 2 - WORKING_REGISTERS - bf16x6_registers(p, t) -
+           (int)tbi_max(for_run, tbi_vector_registers(&p->epilogue));
 }
 
 /* The clusters that share out the tiles. Zero if resident weights cannot stay with their blocks. */
@@ -226,12 +225,17 @@ static void complete(const tbi_gpu_product *p, tbi_tiling *t, const layout *l, i
     t->blocks = (int)tbi_min(l->tiles, workers) * l->cluster;
     t->epilogue = p->epilogue;
     tbi_fit_early_loads(&t->epilogue, spare_registers(p, t), t->fragments, t->tile_n);
-    t->late_loads =
-        p->terms > 1 && (t->epilogue.bias != p->epilogue.bias ||
-                         (p->epilogue.residual && t->epilogue.early_chunks < t->tile_n / 32));
+    t->late_loads = (p->terms > 1 || tbi_sums_in_runs(p)) &&
+                    (t->epilogue.bias != p->epilogue.bias ||
+                     (p->epilogue.residual && t->epilogue.early_chunks < t->tile_n / 32));
     if (t->late_loads) {
         t->epilogue = p->epilogue;
         t->epilogue.early_chunks = t->tile_n / 32;
+        if (p->terms == 1)
+            tbi_fit_early_loads(&t->epilogue,
+                                spare_registers(p, t) + t->tile_n / 2 -
+                                    tbi_vector_registers(&p->epilogue),
+                                1, t->tile_n);
     }
     t->variant.seconds =
         (p->terms > 1 ? estimate_bf16x6 : estimate)(p, t, l, tbi_ceil_div(l->tiles, workers));
@@ -255,7 +259,8 @@ bool tbi_adapt_wgmma(const tbi_gpu_product *p, tbi_tiling *t) {
 static void consider(const tbi_gpu_product *p, tbi_tiling t, tbi_variants *tilings) {
     const layout l = layout_of(p, &t);
     const int64_t workers = workers_of(p, &t, &l);
-    if (spare_registers(p, &t) < 0 || (p->terms > 1 && (t.fragments > 1 || t.tile_n > 128)) ||
+    if (spare_registers(p, &t) < 0 || (tbi_sums_in_runs(p) && t.fragments > 1) ||
+        (p->terms > 1 && (t.fragments > 1 || t.tile_n > 128)) ||
         !tbi_hopper_can_multiply(l.consumers, t.blocks_a_core, t.tile_n) || workers == 0 ||
         l.a_rows > (tbi_is_pointwise(&p->window) ? 256 : 1024) || t.split > loads_of(p, &t))
         return;

@@ -14,7 +14,8 @@
  *   REFILLS   some stage of a ring is used twice
  *   OPEN_MATRICES  the depth and the columns are arguments too, and there is one group
  *   TERMS     3 if f32 is multiplied as bf16 terms, by bf16x6.cuh
- *   LATE_LOADS  the epilogue's loads wait for the registers that those products free */
+ *   RUN_STEPS  if not 0, wgmma sums only so many steps of fp8 at a time, which are then added in
+ * f32 LATE_LOADS  the epilogue's loads wait for the registers that those products free */
 
 constexpr int CONSUMERS = TEAMS * TEAM, CHUNKS = TILE_N / 32, TILE_M = 64 * FRAGMENTS * TEAM;
 constexpr int CLUSTER = PAIRED ? 2 : SPLIT;
@@ -123,7 +124,7 @@ DEVICE void release(word a_empty, word b_empty, bool a_too, int lane) {
 }
 
 /* The products of the block's tile number `turn`. */
-DEVICE void multiply(float (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) {
+DEVICE void multiply(sum (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) {
     ring<A_STAGES> a(at.shared + A_RING, turn * LOADS % (2 * A_STAGES));
     ring<B_STAGES> b(at.shared + B_RING, RESIDENT ? 0 : turn * STEPS % (2 * B_STAGES));
     const word own_rows = at.shared + (word)at.warp / 4 % TEAM * 64 * FRAGMENTS * BLOCK_BYTES;
@@ -133,8 +134,7 @@ DEVICE void multiply(float (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) 
         barrier_wait(at.shared + TURNS + 8 * (turn % TEAMS),
                      (turn / TEAMS % 2) ^ (turn % TEAMS == 0));
     word a_before = 0, b_before = 0, tap = 0;
-    UNROLL for (int i = 0; TERMS > 1 && i < TILE_N / 2; i++) sums[0][i] = 0;
-    _Pragma("unroll 1") for (int step = 0; step < steps; step++) {
+    auto take_step = [&](sum(&into)[FRAGMENTS][TILE_N / 2], int step, bool adds) {
         const word shift = tap / SIZE_W * DILATION_H * GRID_W + tap % SIZE_W * DILATION_W;
         const word rows = own_rows + a.stage * A_BYTES + shift * BLOCK_BYTES;
         const word weights = at.shared + B_AT + b.stage * B_BYTES;
@@ -150,15 +150,15 @@ DEVICE void multiply(float (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) 
         /* Past a group's channels lie those of the next group. */
         const int block = (first_load(at.rank) * TAPS_A_LOAD + step) / TAPS;
         const int channels = GROUPS > 1 ? least(CHANNELS - block * BLOCK, BLOCK) : BLOCK;
-        multiply_block(sums[0], rows, weights, channels, at.warp, at.lane);
+        multiply_block(into[0], rows, weights, channels, at.warp, at.lane);
         if (REFILLS)
             release(a.empty(), b.empty(), tap + 1 == TAPS_A_LOAD, at.lane);
 #else
         begin_products();
         UNROLL for (int k = 0; k < BLOCK_BYTES / 32; k++) {
             UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-                group_multiply(sums[f], from_a + 2 * k + f * 4 * BLOCK_BYTES, from_b + 2 * k,
-                               step || k);
+                group_multiply(into[f], from_a + 2 * k + f * 4 * BLOCK_BYTES, from_b + 2 * k,
+                               adds || k);
             }
         }
         commit_products();
@@ -175,7 +175,20 @@ DEVICE void multiply(float (&sums)[FRAGMENTS][TILE_N / 2], word turn, place at) 
             a_before = a.empty();
             a.advance();
         }
+    };
+    UNROLL for (int i = 0; (TERMS > 1 || RUN_STEPS) && i < TILE_N / 2; i++) sums[0][i] = 0;
+#if RUN_STEPS
+    _Pragma("unroll 1") for (int first = 0; first < steps; first += RUN_STEPS) {
+        sum run[1][TILE_N / 2];
+        _Pragma("unroll 1") for (int step = first; step < least(first + RUN_STEPS, steps); step++)
+            take_step(run, step, step > first);
+        await_products<0>();
+        pin(run);
+        UNROLL for (int i = 0; i < TILE_N / 2; i++) sums[0][i] += run[0][i];
     }
+#else
+    _Pragma("unroll 1") for (int step = 0; step < steps; step++) take_step(sums, step, step);
+#endif
     if (TEAMS > 1 && at.lane == 0)
         barrier_arrive(at.shared + TURNS + 8 * ((turn + 1) % TEAMS));
     if (TERMS > 1)
@@ -191,16 +204,19 @@ DEVICE word unit_of(int r, place at) {
 }
 
 /* Sends each unit to its owner, which adds the shares in the order of the ranks. */
-DEVICE void exchange(float (&sums)[FRAGMENTS][TILE_N / 2], place at) {
+DEVICE void exchange(sum (&sums)[FRAGMENTS][TILE_N / 2], place at) {
+    struct __align__(16) four {
+        sum lanes[4];
+    };
     const int lane_at = INBOX_AT + at.lane * 16;
     UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {
         int owner = unit_of(r, at) % SPLIT, slot = unit_of(r, at) / SPLIT * SPLIT + at.rank;
         word to = in_block(at.shared + lane_at + slot * UNIT_BYTES, owner);
         word barrier = in_block(at.shared + INBOX_FULL, owner);
         UNROLL for (int i = 0; i < 8 * CHUNKS; i += 4) {
-            send(to + 128 * i, barrier, SUM_OF(sums, r, i / 8, i % 8),
-                 SUM_OF(sums, r, i / 8, i % 8 + 1), SUM_OF(sums, r, i / 8, i % 8 + 2),
-                 SUM_OF(sums, r, i / 8, i % 8 + 3));
+            float bits[4];
+            UNROLL for (int l = 0; l < 4; l++) bits[l] = bit_cast<float>(SUM_OF(sums, r, 0, i + l));
+            send(to + 128 * i, barrier, bits[0], bits[1], bits[2], bits[3]);
         }
     }
     UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {
@@ -209,16 +225,12 @@ DEVICE void exchange(float (&sums)[FRAGMENTS][TILE_N / 2], place at) {
         barrier_wait(at.shared + INBOX_FULL, 0);
         const char *inbox = shared_memory + lane_at + unit_of(r, at) / SPLIT * SPLIT * UNIT_BYTES;
         UNROLL for (int i = 0; i < 8 * CHUNKS; i += 4) {
-            float4 total = *(const float4 *)(inbox + 128 * i);
+            four total = *(const four *)(inbox + 128 * i);
             UNROLL for (int from = 1; from < SPLIT; from++) {
-                float4 share = *(const float4 *)(inbox + from * UNIT_BYTES + 128 * i);
-                total = {total.x + share.x, total.y + share.y, total.z + share.z,
-                         total.w + share.w};
+                const four share = *(const four *)(inbox + from * UNIT_BYTES + 128 * i);
+                UNROLL for (int l = 0; l < 4; l++) total.lanes[l] += share.lanes[l];
             }
-            SUM_OF(sums, r, i / 8, i % 8) = total.x;
-            SUM_OF(sums, r, i / 8, i % 8 + 1) = total.y;
-            SUM_OF(sums, r, i / 8, i % 8 + 2) = total.z;
-            SUM_OF(sums, r, i / 8, i % 8 + 3) = total.w;
+            UNROLL for (int l = 0; l < 4; l++) SUM_OF(sums, r, 0, i + l) = total.lanes[l];
         }
     }
 }
@@ -279,7 +291,7 @@ TB_KERNEL(THREADS) {
     } else {
         RAISE_REGISTERS;
         const int member = (word)warp / 4 % TEAM;
-        float sums[FRAGMENTS][TILE_N / 2];
+        sum sums[FRAGMENTS][TILE_N / 2];
         DECLARE_EPILOGUE;
         _Pragma("unroll 1") for (word turn = (word)warp / (4 * TEAM);; turn += TEAMS) {
             word index = blockIdx.x / CLUSTER + turn * WORKERS;
@@ -294,6 +306,9 @@ TB_KERNEL(THREADS) {
                               : result_row(t.batch, t.row + row);
             }
             SET_COLUMNS(t.group, t.first_column);
+            if (!RESIDENT || turn < TEAMS) {
+                FETCH_VECTORS;
+            }
             if (!LATE_LOADS && (!RESIDENT || turn < TEAMS)) {
                 FETCH_BIASES;
             }

@@ -27,7 +27,7 @@ constexpr int ACROSS = least(LINE, THREADS), DOWN = THREADS / ACROSS;
 constexpr int COPIES = ceiling(PATCH_H, DOWN) * PLANES,
               AT_ONCE = ceiling(COPIES, ceiling(COPIES, 42));
 
-template <typename T> DEVICE void copy_patch(const T *image, int left, int top) {
+template <typename T> DEVICE void copy_patch(TB_PARAMS const T *image, int left, int top) {
     const int first_y = threadIdx.x / ACROSS;
     for (word along = threadIdx.x % ACROSS; along < LINE && first_y < DOWN; along += ACROSS) {
         const int x = along / (PIXEL / PLANES), channel = along % (PIXEL / PLANES);
@@ -37,19 +37,21 @@ template <typename T> DEVICE void copy_patch(const T *image, int left, int top) 
         auto *to = (unsigned short *)(shared_memory + PATCH_AT) + first_y * PATCH_PITCH +
                    x * PIXEL + channel;
         UNROLL for (int first = 0; first < COPIES; first += AT_ONCE) {
-            packed<INPUT_KIND, 1> values[AT_ONCE];
+            input_element values[AT_ONCE];
             UNROLL for (int i = first; i < least(first + AT_ONCE, COPIES); i++) {
                 const int y = i / PLANES * DOWN, plane = i % PLANES;
-                values[i - first].load_or_zero(from + y * Y_PITCH + plane * CHANNEL_PITCH,
-                                               inside && plane < CHANNELS &&
-                                                   (word)(top + first_y + y) < IN_H);
+                values[i - first].load(from + y * Y_PITCH + plane * CHANNEL_PITCH,
+                                       inside && plane < CHANNELS &&
+                                           (word)(top + first_y + y) < IN_H);
             }
             UNROLL for (int i = first; i < least(first + AT_ONCE, COPIES); i++) {
                 const int y = i / PLANES * DOWN, plane = i % PLANES;
                 const auto &value = values[i - first];
                 if (y + DOWN <= PATCH_H || first_y + y < PATCH_H)
                     to[y * PATCH_PITCH + plane] =
-                        INPUT_KIND == OPERAND ? value.raw[0] : narrow_pair<OPERAND>(value[0], 0);
+                        INPUT_KIND == OPERAND && !QUANTIZED
+                            ? value.stored.raw[0]
+                            : narrow_pair<OPERAND>(value.value(TB_ARGS 0), 0);
             }
         }
     }
@@ -69,9 +71,9 @@ DEVICE word window_pair(const word *pixel, int first) {
 /* The epilogue's results for a thread's row r and chunk c go to shared memory. */
 DEVICE void hold(const float (&values)[8], int r, int c) {
     const int pixel = (threadIdx.x / 32 * 2 * FRAGMENTS + r) * 8 + threadIdx.x % 32 / 4;
-    *(uint4 *)(shared_memory + pixel * HELD_PITCH + 64 * c + threadIdx.x % 4 * 16) = {
-        narrow_pair<OPERAND>(values[0], values[1]), narrow_pair<OPERAND>(values[2], values[3]),
-        narrow_pair<OPERAND>(values[4], values[5]), narrow_pair<OPERAND>(values[6], values[7])};
+    *(uint4 *)(shared_memory + pixel * HELD_PITCH + 64 * c +
+               threadIdx.x % 4 * 16) = {pair_to_pool(values, 0), pair_to_pool(values, 1),
+                                        pair_to_pool(values, 2), pair_to_pool(values, 3)};
 }
 
 #undef CALL_EPILOGUE
@@ -82,7 +84,7 @@ DEVICE void hold(const float (&values)[8], int r, int c) {
         hold(taken, r, c);                              \
     } while (0)
 
-DEVICE void store_maxima(unsigned short *image, int first_x, int first_y) {
+template <typename T> DEVICE void store_maxima(T *image, int first_x, int first_y) {
     constexpr word PIECES = TILE_N / 8;
     for (word i = threadIdx.x; i < POOLS_H * POOLS_W * PIECES; i += THREADS) {
         const int x = i / PIECES % POOLS_W, y = i / (PIECES * POOLS_W);
@@ -102,8 +104,11 @@ DEVICE void store_maxima(unsigned short *image, int first_x, int first_y) {
             most = {greater_pair(most.x, held.x), greater_pair(most.y, held.y),
                     greater_pair(most.z, held.z), greater_pair(most.w, held.w)};
         }
-        *(uint4 *)(image + ((long long)(first_y + y) * POOL_OUT_W + first_x + x) * FILTERS +
-                   column) = most;
+        T *to = image + ((long long)(first_y + y) * POOL_OUT_W + first_x + x) * FILTERS + column;
+        if (POOLS_BYTES)
+            *(uint2 *)to = {pooled_bytes(most.x, most.y), pooled_bytes(most.z, most.w)};
+        else
+            *(uint4 *)to = most;
     }
 }
 #endif
@@ -119,7 +124,7 @@ TB_KERNEL(THREADS) {
     SET_COLUMNS(0, blockIdx.y * TILE_N);
     FETCH_BIASES;
     TB_PROLOGUE;
-    copy_patch(activations + (long long)image * IMAGE_PITCH, left * STRIDE_W - PAD_W,
+    copy_patch(TB_ARGS activations + (long long)image * IMAGE_PITCH, left * STRIDE_W - PAD_W,
                top * STRIDE_H - PAD_H);
     UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) {
         int x = left + r % 2 * 8 + lane / 4, y = top + first_row + r / 2;

@@ -30,7 +30,7 @@ static int64_t patch_bytes(const tbi_window *w, int64_t tile_h) {
 static tb_value picture_of(tb_graph *g, tb_value x, const tbi_window *w) {
     tbi_view view;
     const tbi_node *source = tbi_node_of(g, tbi_source(g, x, &view));
-    if (source->op == OP_CAST &&
+    if (source->op == OP_CAST && tbi_is_half(source->dtype) &&
         tbi_compute_dtype(tbi_node_of(g, source->inputs[0])->dtype) == TB_F32)
         x = tbi_view_of(g, source->inputs[0], &view);
     x = tbi_reshape(g, x, TBI_SHAPE(w->batch, w->in[1], w->in[2], w->channels));
@@ -46,11 +46,13 @@ static double stem_cost(const tbi_target *target, const tb_graph *graph, const t
     const tbi_window *w = &node->attr.conv.window;
     int64_t filters = node->attr.conv.filters,
             inputs = tbi_node_of(graph, node->inputs[TBI_DATA])->count;
-    if (!target->device->has_mma || !tbi_is_half(node->dtype) || node->attr.conv.groups != 1 ||
-        w->channels > MOST_CHANNELS || w->in[0] * w->out[0] * w->size[0] != 1 || w->pad[0] ||
-        w->out[1] < 4 || w->size[1] > 11 || w->size[2] > 11 || w->dilation[2] != 1 ||
-        patch_bytes(w, 16) > 32768 || llabs(w->pad[1]) > 1024 || llabs(w->pad[2]) > 1024 ||
-        inputs / w->batch > 1 << 26 || node->count / filters > 1 << 30 || filters > 4096)
+    const bool integer = node->dtype == TB_I32 && tbi_takes_bytes(target, graph, node);
+    if (!target->device->has_mma || !(integer || tbi_is_half(node->dtype)) ||
+        node->attr.conv.groups != 1 || w->channels > MOST_CHANNELS ||
+        w->in[0] * w->out[0] * w->size[0] != 1 || w->pad[0] || w->out[1] < 4 || w->size[1] > 11 ||
+        w->size[2] > 11 || w->dilation[2] != 1 || patch_bytes(w, 16) > 32768 ||
+        llabs(w->pad[1]) > 1024 || llabs(w->pad[2]) > 1024 || inputs / w->batch > 1 << 26 ||
+        node->count / filters > 1 << 30 || filters > 4096)
         return -1;
     /* Half the roofline, since the general kernel would need a padded copy of the input first. */
     double flops = 2.0 * (double)node->count * (double)(w->size[1] * run_of(w));
@@ -66,6 +68,8 @@ static void pack_stem(const tbi_target *target, tb_graph *g, tbi_attr *attr, tb_
     int64_t steps = tbi_ceil_div(w->size[1] * run_of(w), 16);
     tb_value k = tbi_reshape(g, operands[TBI_WEIGHTS],
                              TBI_SHAPE(filters, w->size[1], w->size[2], w->channels));
+    if (tbi_node_of(g, k)->dtype == TB_I8)
+        k = tbi_cast(g, k, TB_F16);
     k = tbi_reshape(g, tbi_pad_to(g, k, 3, pixel_of(w)),
                     TBI_SHAPE(filters, w->size[1], w->size[2] * pixel_of(w)));
     k = tbi_reshape(g, tbi_pad_to(g, k, 2, run_of(w)), TBI_SHAPE(filters, w->size[1] * run_of(w)));
@@ -111,18 +115,35 @@ void tbi_stem_begin(tbi_gpu_source *s, const tbi_stem *p, const char *name,
     const tbi_access *x = &p->job.kernel->operands[TBI_DATA];
     epilogue.residual = NULL;
     epilogue.taken = p->pooled ? tbi_only_instr(p->job.kernel, OP_STORE) : NULL;
-    tbi_cuda_begin(s, &p->job, name, node->dtype);
+    epilogue.float_sums = node->dtype == TB_I32;
+    tbi_cuda_begin(s, &p->job, name, tbi_halves_for(node->dtype));
     tbi_gpu_open(s);
-    tbi_gpu_operand(s, "activations", TBI_DATA);
+    const int picture = p->quantizing ? p->picture : x->buffer;
+    const tb_dtype dtype = s->plan->buffers.items[picture].dtype;
+    tbi_gpu_buffer(s, "activations", picture, x->view.offset * (int64_t)tb_dtype_size(dtype),
+                   false);
+    if (p->quantizing) {
+        tbi_gpu_turn_to(s, p->quantizing);
+        tbi_add_hidden_epilogue(
+            s, &(tbi_epilogue_info){.columns = 1,
+                                    .width = 1,
+                                    .float_sums = true,
+                                    .taken = tbi_only_instr(p->quantizing, OP_STORE)});
+        tbi_gpu_turn_to(s, p->job.kernel);
+    }
     if (p->pooled)
         tbi_gpu_buffer(s, "pooled", p->pooled->buffer, 0, true);
     tbi_add_epilogue(s, &epilogue);
     tbi_define_order(s);
     tbi_gpu_define_window(s, "", &node->attr.conv.window);
     tbi_gpu_define_window(s, "POOL_", &p->pool);
-    TBI_GPU_DEFINE(s, {"INPUT_KIND", tbi_cuda_kind(p->job.plan->buffers.items[x->buffer].dtype)},
-                   {"CHANNELS", node->attr.conv.window.channels},
-                   {"FILTERS", node->attr.conv.filters});
+    TBI_GPU_DEFINE(
+        s, {"INPUT_KIND", tbi_cuda_kind(dtype)},
+        {"QUANTIZED", p->quantizing ? tbi_cuda_kind(tbi_operand_dtype(&p->job, TBI_DATA)) : 0},
+        {"CHANNELS", node->attr.conv.window.channels}, {"FILTERS", node->attr.conv.filters},
+        {"FILL", node->attr.conv.fill},
+        {"POOLED_KIND", epilogue.taken ? tbi_cuda_kind(epilogue.taken->dtype) : 0});
+    tbi_gpu_include(s, "cuda/stem/pixels.cuh");
     static const char *const pitches[] = {"IMAGE_PITCH", "Y_PITCH", "X_PITCH", "CHANNEL_PITCH"};
     /* Pitches within one pixel, or from one to the next, do not follow the picture's sides. */
     for (int i = 0; i < 4; i++)
@@ -139,7 +160,8 @@ static tb_status make_stem(const void *problem, const void *variant, tbi_step *s
     const tbi_window *w = &attr->conv.window;
     int64_t filters = attr->conv.filters, tile_n = tile_n_of(filters);
     int64_t shared = shared_bytes(p, (int64_t)v->warps * v->fragments);
-    tbi_epilogue_info epilogue = tbi_study_tile_epilogue(job, filters, 1);
+    tbi_epilogue_info epilogue =
+        tbi_study_tile_epilogue(job, tbi_halves_for(job->kernel->anchor->dtype), filters, 1);
     if (v->fragments > 1)
         epilogue.bias = NULL;
 
@@ -215,13 +237,24 @@ tb_status tbi_emit_stem(const tbi_stem *p) {
     return tbi_emit_fastest(&p->job, p, variants);
 }
 
-static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
-    const tbi_window *w = &kernel->anchor->attr.conv.window;
+tbi_stem tbi_stem_of(tbi_job job) {
+    const tbi_window *w = &job.kernel->anchor->attr.conv.window;
     const tbi_window no_pool = {.batch = w->batch,
                                 .out = {1, w->out[1], w->out[2]},
                                 .size = {1, 1, 1},
                                 .stride = {1, 1, 1}};
-    return tbi_emit_stem(&(tbi_stem){.job = {target, plan, kernel}, .pool = no_pool});
+    return (tbi_stem){.job = job, .pool = no_pool};
 }
 
-const tbi_impl tbi_tensor_stem = {"tensor_stem", OP_CONV, true, stem_cost, pack_stem, emit_stem};
+static tb_status emit_stem(const tbi_target *target, tbi_plan *plan, const tbi_kernel *kernel) {
+    const tbi_stem stem = tbi_stem_of((tbi_job){target, plan, kernel});
+    return tbi_emit_stem(&stem);
+}
+
+const tbi_impl tbi_tensor_stem = {.name = "tensor_stem",
+                                  .op = OP_CONV,
+                                  .epilogue = true,
+                                  .narrow = true,
+                                  .cost = stem_cost,
+                                  .pack = pack_stem,
+                                  .emit = emit_stem};

@@ -8,7 +8,11 @@ typedef struct tbi_stem {
     tbi_job job;
     const tbi_access *pooled; /* where the pool's results go, or NULL */
     tbi_window pool;          /* without a pool, one that changes nothing */
-    int wgmma_weights;        /* their buffer, if wgmma.cu suits */
+    /* The loop that quantizes the picture, with its load as a RESULT, or NULL; and what that read.
+     */
+    const tbi_kernel *quantizing;
+    int picture;
+    int wgmma_weights; /* their buffer, if wgmma.cu suits */
 } tbi_stem;
 
 typedef struct tbi_stem_tiling {
@@ -21,6 +25,8 @@ static inline bool tbi_has_open_sides(const tbi_stem *p) {
     return tbi_open_axes(p->job.target, p->job.kernel->anchor);
 }
 
+/* Of a kernel by itself. */
+tbi_stem tbi_stem_of(tbi_job job);
 tb_status tbi_emit_stem(const tbi_stem *p);
 /* The constant weights, as [filters, height, width, channels]. */
 tb_value tbi_stem_weights(const tbi_stem *p);

@@ -53,7 +53,9 @@ static double estimate(const tbi_stem *p, const tbi_stem_tiling *t) {
 }
 
 static tbi_epilogue_info epilogue_of(const tbi_stem *p) {
-    return tbi_study_epilogue(&p->job, p->job.kernel->anchor->attr.conv.filters, 2);
+    const tbi_node *conv = p->job.kernel->anchor;
+    return (conv->dtype == TB_I32 ? tbi_study_scaled_epilogue
+                                  : tbi_study_epilogue)(&p->job, conv->attr.conv.filters, 2);
 }
 
 /* Whether the kernel stores a NaN wherever its anchor's result is one. */
@@ -85,10 +87,12 @@ static bool keeps_nan(const tbi_kernel *kernel) {
 static bool suits(const tbi_stem *p) {
     const tbi_window *w = window_of(p);
     const tbi_kernel *kernel = p->job.kernel;
-    /* The epilogue is not told the row, so it may only read a bias. */
-    bool can = p->job.target->device->has_wgmma && p->pooled && keeps_nan(kernel) &&
-               w->dilation[1] == 1 && steps_of(w) <= 16 &&
-               kernel->access_count == 1 + (epilogue_of(p).bias != NULL) &&
+    const tbi_epilogue_info epilogue = epilogue_of(p);
+    /* The epilogue is not told the row, so it may only read values of columns. */
+    bool can = p->job.target->device->has_wgmma && p->pooled &&
+               (kernel->anchor->dtype == TB_I32 || keeps_nan(kernel)) && w->dilation[1] == 1 &&
+               steps_of(w) <= 16 &&
+               kernel->access_count == 1 + (epilogue.bias != NULL) + epilogue.vector_count &&
                tbi_plan_constant(p->job.plan, kernel->operands[TBI_WEIGHTS].buffer);
     for (int i = 1; i < 3; i++)
         can &= w->stride[i] == 2 && p->pool.size[i] > 1;
@@ -112,6 +116,7 @@ void tbi_pack_stem_wgmma(tbi_stem *p) {
 static tb_status make_step(const void *problem, const void *variant, tbi_step *step) {
     const tbi_stem *p = problem;
     const tbi_stem_tiling *t = variant;
+    const tb_dtype dtype = tbi_halves_for(p->job.kernel->anchor->dtype);
     tbi_gpu_source s;
     tbi_stem_begin(
         &s, p,
@@ -121,8 +126,7 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
     TBI_GPU_DEFINE(&s, {"POOLS_H", t->pools_h}, {"POOLS_W", t->pools_w},
                    {"TILE_W", side_of(p, t, 2)}, {"TB_MIN_BLOCKS", resident_of(p, t)},
                    {"SHARED_BYTES", shared_bytes(p, t)});
-    tbi_define_multiply(&s, p->job.kernel->anchor->dtype, (int)side_of(p, t, 2),
-                        TBI_FROM_REGISTERS);
+    tbi_define_multiply(&s, dtype, dtype, (int)side_of(p, t, 2), TBI_FROM_REGISTERS);
     tbi_gpu_include(&s, "cuda/hopper.cuh");
     tbi_gpu_include(&s, "cuda/stem/wgmma.cu");
     /* compute-sanitizer does not know that the windows overlap, and takes wgmma to read further. */

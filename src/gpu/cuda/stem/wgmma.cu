@@ -17,23 +17,22 @@ constexpr int PATCH_H = 2 * (TILE_H - 1) + SIZE_H, PATCH_W = 2 * (TILE_W - 1) + 
 constexpr int ROWS_AT_ONCE = ceiling(PATCH_H, ceiling(PATCH_H *CHANNELS, 72));
 static_assert(8 * PATCH_H * PATCH_W <= SHARED_BYTES, "the host's patch is smaller");
 
-template <typename T> DEVICE void copy_patch(const T *image, int left, int top) {
+template <typename T> DEVICE void copy_patch(TB_PARAMS const T *image, int left, int top) {
     _Pragma("unroll 1") for (int x = threadIdx.x; x < PATCH_W; x += THREADS) {
         const T *from = image + ((left + x) * X_PITCH + top * Y_PITCH);
         UNROLL for (int first = 0; first < PATCH_H; first += ROWS_AT_ONCE) {
-            packed<INPUT_KIND, 1> values[ROWS_AT_ONCE][4] = {};
+            input_element values[ROWS_AT_ONCE][4] = {};
             UNROLL for (int y = first; y < least(first + ROWS_AT_ONCE, PATCH_H); y++) {
                 UNROLL for (int c = 0; c < CHANNELS; c++) {
-                    values[y - first][c].load_or_zero(from + y * Y_PITCH + c * CHANNEL_PITCH,
-                                                      (word)(left + x) < IN_W &&
-                                                          (word)(top + y) < IN_H);
+                    values[y - first][c].load(from + y * Y_PITCH + c * CHANNEL_PITCH,
+                                              (word)(left + x) < IN_W && (word)(top + y) < IN_H);
                 }
             }
             UNROLL for (int y = first; y < least(first + ROWS_AT_ONCE, PATCH_H); y++) {
                 const auto *pixel = values[y - first];
                 *(uint2 *)(shared_memory + 8 * (y * PATCH_W + x)) = {
-                    narrow_pair<OPERAND>(pixel[0][0], pixel[1][0]),
-                    narrow_pair<OPERAND>(pixel[2][0], pixel[3][0])};
+                    narrow_pair<OPERAND>(pixel[0].value(TB_ARGS 0), pixel[1].value(TB_ARGS 0)),
+                    narrow_pair<OPERAND>(pixel[2].value(TB_ARGS 0), pixel[3].value(TB_ARGS 0))};
             }
         }
     }
@@ -85,8 +84,8 @@ DEVICE void mend_pools(TB_PARAMS unsigned short *image, const unsigned short *we
 
 /* Stores the pools of one row, given the maxima of its columns from `left` on, and raises
  * `greatest` to them. */
-DEVICE void store_pools(unsigned short *row, word (&columns)[2 * RUNS], int left, int pools,
-                        word &greatest) {
+template <typename T>
+DEVICE void store_pools(T *row, word (&columns)[2 * RUNS], int left, int pools, word &greatest) {
     const int member = threadIdx.x % 4;
     UNROLL for (int i = 0; i < 2 * RUNS; i++) {
         /* Only the first and the last tile have columns outside. */
@@ -101,8 +100,11 @@ DEVICE void store_pools(unsigned short *row, word (&columns)[2 * RUNS], int left
                                                         : columns[least(2 * run + 2, 2 * RUNS - 1)];
             most = greater_pair(most, __shfl_sync(~0u, even, member + 1, 4));
         }
-        if (4 * run + member < pools)
-            *(word *)(row + (4 * run + member) * FILTERS) = most;
+        T *to = row + (4 * run + member) * FILTERS;
+        if (4 * run + member < pools && POOLS_BYTES)
+            *(unsigned short *)to = pooled_bytes(most, most);
+        else if (4 * run + member < pools)
+            *(word *)to = most;
         greatest = greater_pair(greatest, most);
     }
 }
@@ -116,14 +118,20 @@ TB_KERNEL(THREADS) {
     packed<OPERAND, 8> filters[STEPS];
     UNROLL for (int step = 0; step < STEPS; step++) filters[step].load(
         weights + 8 * ((blockIdx.y * STEPS + step) * THREADS + threadIdx.x));
-    float given[2];
+    float given[2 * EARLY_VECTORS + 2];
 #if EARLY_BIAS
     packed<EARLY_BIAS_KIND, 2> biases;
     biases.load_or_zero(bias + column, column < FILTERS);
-    UNROLL for (int i = 0; i < 2; i++) given[i] = biases[i];
+    UNROLL for (int i = 0; i < 2; i++) given[2 * EARLY_VECTORS + i] = biases[i];
 #endif
     TB_PROLOGUE;
-    copy_patch(activations + (long long)image * IMAGE_PITCH, 2 * left - PAD_W, 2 * top - PAD_H);
+#if EARLY_VECTORS
+    const float *const vectors[] = {EARLY_VECTOR_LIST};
+    UNROLL for (int i = 0; i < 2 * EARLY_VECTORS; i++) given[i] =
+        column < FILTERS ? vectors[i / 2][column + i % 2] : 0;
+#endif
+    copy_patch(TB_ARGS activations + (long long)image * IMAGE_PITCH, 2 * left - PAD_W,
+               2 * top - PAD_H);
     __syncthreads();
 
     /* Each word is this thread's two filters. */
@@ -146,7 +154,7 @@ TB_KERNEL(THREADS) {
             UNROLL for (int i = 0; i < 2 * RUNS; i++) {
                 float result[] = {sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]}, taken[2];
                 TB_EPILOGUE(0, column, result, given, taken);
-                newest[i] = narrow_pair<OPERAND>(taken[0], taken[1]);
+                newest[i] = pair_to_pool(taken, 0);
             }
         }
         UNROLL for (int i = 0; i < 2 * RUNS; i++) columns[i] = greater_pair(columns[i], newest[i]);
@@ -162,7 +170,9 @@ TB_KERNEL(THREADS) {
         UNROLL for (int i = 0; i < 2 * RUNS; i++) columns[i] =
             POOL_SIZE_H == 3 ? newest[i] : LOWEST_PAIR;
     }
+#if POOLED_KIND == OPERAND
     if (__builtin_expect(has_nan(greatest), false))
         mend_pools(TB_ARGS pooled + (long long)image * POOL_OUT_H * POOL_OUT_W * FILTERS, weights,
                    given, column, first_x, first_y);
+#endif
 }
