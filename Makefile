@@ -242,9 +242,12 @@ format: setup-lint
 bench-cpu: setup-bench setup-frameworks tests
 	PYTHONPATH=python $(PYTHON) bench/cpu.py --exporter $(TORCH_PYTHON) $(ARGS)
 
-.PHONY: bench-quantized
+.PHONY: bench-quantized bench-blocks
 bench-quantized: setup-bench setup-frameworks tests
 	PYTHONPATH=python $(PYTHON) bench/quantized_cpu.py --exporter $(TORCH_PYTHON) $(ARGS)
+
+bench-blocks: tests
+	PYTHONPATH=python $(PYTHON) bench/blocks_cpu.py $(ARGS)
 
 bench-cpu-ops: setup-frameworks tests
 	$(BUILD)/bench_cpu_peak
