@@ -1,5 +1,6 @@
 /* RNN, GRU and LSTM. tests/python/test_onnx_ops.py holds them against ONNX Runtime. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "graph/recurrent.h"
@@ -160,6 +161,7 @@ static void threads(void **state) {
 
 static void long_sequence(void **state) {
     (void)state;
+    unsetenv("TOMBAC_TILING");
     test_case *c = case_begin("recurrent of 10,000 steps");
     c->most_kernels = 12;
     add_layer(c, &(problem){TB_GRU, TB_F32, BOTH, 10000, 1, 2, 0, {0}});
