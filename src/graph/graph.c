@@ -197,7 +197,8 @@ static bool is_countable(const tbi_shape *shape) {
 /* `added` lies in the graph's arena. */
 static inline tb_value append(tb_graph *graph, tbi_node *added) {
     bool constant = added->op != OP_INPUT && added->op != OP_PARAM && added->op != OP_VARIABLE &&
-                    tbi_ops[added->op].op_class != TBI_CONTROL;
+                    tbi_ops[added->op].op_class != TBI_CONTROL &&
+                    !(added->op == OP_PAD && added->attr.pad.in_each_run);
     bool cheap = constant && !added->impl; /* the reference cannot read packed operands */
     for (int i = 0; i < added->input_count; i++) {
         const tbi_node *input = tbi_node_of(graph, added->inputs[i]);

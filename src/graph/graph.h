@@ -88,6 +88,7 @@ typedef union tbi_attr {
     struct {
         int64_t before[TBI_MAX_RANK];
         tbi_scalar fill;
+        int64_t in_each_run; /* set by a pass: it is no constant, even if its operand is one */
     } pad;
     struct {
         int64_t axes, op; /* a bit an axis; a tb_reduce_op */

@@ -84,6 +84,34 @@ static tb_value swap_for_few_rows(tb_graph *g, const tbi_node *node) {
     return same_as(g, node, tbi_permute(g, product, turn));
 }
 
+/* A small table that is padded to a length of the input, as relative positions are, is no weight:
+ * as one it would be packed for each length, and on a GPU its size would be compiled in. This gives
+ * the same views of a pad that each run computes, or TB_NO_VALUE if `value` is no such table. */
+static tb_value padded_in_each_run(tb_graph *g, tb_value value) {
+    enum { LARGEST_TABLE = 1 << 14 };
+    tbi_node node = *tbi_node_of(g, value);
+    if (node.op == OP_PAD && tbi_node_of(g, node.inputs[0])->count <= LARGEST_TABLE) {
+        node.attr.pad.in_each_run = true;
+        return tbi_add_node(g, &node);
+    }
+    const tb_value under = node.op == OP_VIEW || node.op == OP_COPY
+                               ? padded_in_each_run(g, node.inputs[0])
+                               : TB_NO_VALUE;
+    node.inputs = &under;
+    return under ? tbi_add_node(g, &node) : TB_NO_VALUE;
+}
+
+static tb_value simpler_matmul(tbi_rewriter *r, const tbi_node *node) {
+    tb_graph *g = r->graph;
+    const tb_value attention = tbi_match_attention(r, node), weights = node->inputs[TBI_WEIGHTS];
+    if (attention)
+        return attention;
+    const tb_value table = tbi_sizes_vary(r->target) && tbi_node_of(g, weights)->constant
+                               ? padded_in_each_run(g, weights)
+                               : TB_NO_VALUE;
+    return table ? tbi_matmul(g, node->inputs[TBI_DATA], table) : swap_for_few_rows(g, node);
+}
+
 static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
     tb_graph *g = r->graph;
     const tb_value *in = node->inputs;
@@ -103,10 +131,7 @@ static tb_value simpler(tbi_rewriter *r, const tbi_node *node) {
     case OP_CONCAT: return tbi_simplify_concat(r, node);
     case OP_CONV: return absorb_padding(g, node);
     case OP_GATHER: return tbi_gather_before_widening(g, node);
-    case OP_MATMUL: {
-        tb_value attention = tbi_match_attention(r, node);
-        return attention ? attention : swap_for_few_rows(g, node);
-    }
+    case OP_MATMUL: return simpler_matmul(r, node);
     case OP_ATTENTION: return tbi_simplify_attention(g, node);
     default: return TB_NO_VALUE;
     }

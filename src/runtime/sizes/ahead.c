@@ -16,6 +16,9 @@ enum { FIRST_DUE_WAIT = 3, LAST_DUE_WAIT = 6 };
 enum { MOST_BATCH = 64, MOST_LENGTH = 1024, MOST_ROWS = 65536, REACH = 4 };
 /* Drawing ends once so many shapes in a row have needed nothing new. */
 enum { QUIET_DRAWS = 1000, MOST_DRAWS = 5000 };
+/* Of the kernels for the sizes that have varied. Those that do not stay loaded come from the disk.
+ */
+enum { MOST_KERNELS = 4 * TBI_IDLE_FUNCTIONS };
 
 /* An open axis of an input. */
 typedef struct open_axis {
@@ -70,10 +73,17 @@ static bool has_varied(const struct tbi_waits *waits, const open_axis *axis) {
     return varied;
 }
 
-/* A batch may vary at any time, and so may a picture's height if its width does. Other lengths that
- * have kept still, such as that of an encoder's result, are likely to stay so. */
-static bool may_vary(const struct tbi_waits *waits, const open_axis *axis) {
-    bool may = axis->is_batch;
+static bool has_still_batch(const struct tbi_waits *waits) {
+    bool has = false;
+    for (int i = 0; i < waits->axes.count; i++)
+        has |= waits->axes.items[i].is_batch && !has_varied(waits, &waits->axes.items[i]);
+    return has;
+}
+
+/* A picture's height may vary if its width does. Other lengths that have kept still, such as that
+ * of an encoder's result, are likely to stay so. */
+static bool may_vary(const struct tbi_waits *waits, const open_axis *axis, bool any_batch) {
+    bool may = axis->is_batch && (any_batch || has_varied(waits, axis));
     for (const open_axis *a = waits->axes.items; a < waits->axes.items + waits->axes.count; a++)
         may |= a->input == axis->input && !a->is_batch && has_varied(waits, a);
     return may;
@@ -106,7 +116,7 @@ static int64_t most_of(const struct tbi_waits *waits, const open_axis *axis) {
 }
 
 /* Decides which axes are drawn, which follow others, and which keep their size. */
-static void relate_axes(struct tbi_waits *waits) {
+static void relate_axes(struct tbi_waits *waits, bool any_batch) {
     if (!waits->axes.count)
         return;
     open_axis *const first = waits->axes.items, *const end = first + waits->axes.count;
@@ -117,7 +127,7 @@ static void relate_axes(struct tbi_waits *waits) {
         bool follows = false;
         for (const open_axis *a = first; a < axis && !follows; a++)
             follows = a->input != axis->input && follow(waits, axis, a, NULL);
-        if (!follows && may_vary(waits, axis))
+        if (!follows && may_vary(waits, axis, any_batch))
             axis->most = most_of(waits, axis);
     }
     for (open_axis *sum = first; sum < end; sum++)
@@ -278,9 +288,15 @@ tb_status tbi_model_note_wait(tb_model *model, const tbi_query *query, const tbi
     }
     if (++waits->count < FIRST_DUE_WAIT || !(waits->axes.count || fetched->sizes.count))
         return TB_OK;
-    relate_axes(waits);
-    tbi_survey survey = {.model = model, .most_kernels = TBI_IDLE_FUNCTIONS, .ties = {query->ties}};
+    tbi_survey survey = {.model = model, .most_kernels = MOST_KERNELS, .ties = {query->ties}};
+    relate_axes(waits, false);
     survey_shapes(&survey, query, fetched, graph);
+    /* A batch that has kept still may vary at any time, but gets only the room that is left. */
+    if (has_still_batch(waits) && survey.jobs.count < TBI_IDLE_FUNCTIONS) {
+        survey.most_kernels = TBI_IDLE_FUNCTIONS;
+        relate_axes(waits, true);
+        survey_shapes(&survey, query, fetched, graph);
+    }
     /* A kernel that fails here fails again in the run that needs it, which then reports it. */
     (void)tbi_survey_compile(&survey);
     tbi_survey_free(&survey);

@@ -56,7 +56,7 @@ static tb_status note_step(tbi_survey *s, const tbi_step *step) {
     if (tbi_hash_table_find(&s->sources, key) >= 0 ||
         (saved && tbi_saved_table_find(&saved->code, key)))
         return TB_OK;
-    if (s->jobs.count == s->most_kernels)
+    if (s->jobs.count >= s->most_kernels)
         return tbi_fail(TB_ERROR_UNSUPPORTED, "these shapes need more than %d kernels%s%s",
                         s->most_kernels,
                         step->open ? "" : ", since each size has its own kernel for ",
