@@ -30,7 +30,7 @@ static inline int rank_of(context *c, tb_value x) {
 }
 
 static inline const tbi_node *settled(context *c, tb_value x) {
-    if (tbi_is_cut(graph_of(c), x))
+    if (tbi_node_of(graph_of(c), x)->op == OP_CUT)
         tbi_settle(graph_of(c), "shape", x);
     return tbi_node_of(graph_of(c), x);
 }

@@ -148,7 +148,7 @@ static bool may_hold_counts(const tb_graph *graph, const tbi_node *node) {
 
 tb_value tbi_fold_sizes(tb_graph *graph, tb_value value) {
     const tbi_node *node = tbi_node_of(graph, value);
-    tbi_size sizes[TBI_MOST_TRACED];
+    tbi_size sizes[TBI_MOST_TRACED] = {0};
     if (!may_hold_counts(graph, node) || !tbi_trace_sizes(graph, value, sizes))
         return value;
     int64_t elements[TBI_MOST_TRACED];
@@ -162,7 +162,7 @@ tb_value tbi_fold_sizes(tb_graph *graph, tb_value value) {
 
 void tbi_note_fetched(tb_graph *graph, tb_value value, const void *elements) {
     const tbi_node *node = tbi_node_of(graph, value);
-    tbi_size sizes[TBI_MOST_TRACED];
+    tbi_size sizes[TBI_MOST_TRACED] = {0};
     if (!may_hold_counts(graph, node) || !tbi_trace_sizes(graph, value, sizes))
         return;
     for (int64_t i = 0; i < node->count; i++) {
