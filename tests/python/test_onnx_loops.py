@@ -170,6 +170,9 @@ def test_rows_that_only_the_data_counts(device):
     ]
     compiled = assert_agrees(parsed(STACKS_UNTIL), device, *runs)
     assert "= loop" not in compiled.describe("graph"), "the last plan runs a loop again"
+    plans = compiled.stats()["plans"]
+    assert compiled(x, np.float32(7), np.int64(2**62))[1].shape == (7, 2**14)
+    assert compiled.stats()["plans"] == plans
     assert compiled(x, np.float32(0), np.int64(9))[1].shape == (0, 2**14)
 
 

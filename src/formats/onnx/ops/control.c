@@ -283,10 +283,21 @@ static onnx_value with_rows(onnx_call *c, onnx_value sequence, tb_value rows) {
     return sequence;
 }
 
+/* Whether the number of trips can stay on the device, as the size of what the loop has stacked. The
+ * loop must be over for that, so it is fetched whether it has filled its room. */
+static bool can_leave_count(onnx_call *c, const looping *l, const rolled *r) {
+    bool can = l->kept && !tb_value_is_constant(c->graph, r->made);
+    for (int i = 0; i < l->carried; i++)
+        can &= !l->values[i].items;
+    return can &&
+           (r->room < 0 || tbi_onnx_fetch_int(c, binary(c, TB_LT, r->made, whole(c, r->room))));
+}
+
 /* Says whether the loop is over. */
 static bool take_results(onnx_call *c, looping *l, const rolled *r) {
     tb_graph *g = c->graph;
-    const int64_t made = stacks_rows(l) ? tbi_onnx_fetch_int(c, r->made) : 0;
+    const bool stays_open = can_leave_count(c, l, r);
+    const int64_t made = stacks_rows(l) && !stays_open ? tbi_onnx_fetch_int(c, r->made) : 0;
     for (int i = 0; i < l->carried; i++) {
         const tb_value result = r->results[i] < 0 ? TB_NO_VALUE : tb_result(g, r->results[i]);
         if (result && l->values[i].items)
@@ -294,12 +305,16 @@ static bool take_results(onnx_call *c, looping *l, const rolled *r) {
         else if (result)
             l->values[i].tensor = result;
     }
-    for (int i = 0; i < l->kept; i++)
-        remember(c, &l->histories[i], slice(c, tb_result(g, r->first_kept + i), 0, 0, made));
+    for (int i = 0; i < l->kept; i++) {
+        const tb_value rows = tb_result(g, r->first_kept + i);
+        remember(c, &l->histories[i],
+                 stays_open ? tb_truncate(g, rows, r->made, 0) : slice(c, rows, 0, 0, made));
+    }
     if (r->condition >= 0)
         l->condition = reshape(c, tb_result(g, r->condition), shape_of(c, l->condition));
     l->done += made;
-    return made != r->room || (l->limit && l->done >= tbi_onnx_fetch_int(c, l->limit));
+    return stays_open || made != r->room ||
+           (l->limit && l->done >= tbi_onnx_fetch_int(c, l->limit));
 }
 
 static bool is_short_and_constant(onnx_call *c, const rolled *r) {
