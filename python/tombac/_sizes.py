@@ -40,7 +40,10 @@ def _compute(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     if not sizes:
         return function(*operands)
     has_floats = any(isinstance(example_of(x), float) for x in operands)
-    if not all(map(_can_record, operands)) or has_floats and name in ("//", "%"):
+    fits = all(map(_can_record, operands))
+    if not fits and not has_floats and name in ("<", "<=", ">", ">="):
+        return function(*map(example_of, operands))  # any size is on one side of such a number
+    if not fits or has_floats and name in ("//", "%"):
         return function(*(x.pin() if isinstance(x, Size) else x for x in operands))
     size = Size(sizes[0].recorder, None, name, operands, any(x.is_data for x in sizes))
     if any(x.is_counted for x in sizes):

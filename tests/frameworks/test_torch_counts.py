@@ -64,3 +64,19 @@ def test_what_a_fetched_size_came_from_is_not_computed_again(tmp_path):
     for run in model, reopened(model, tmp_path):
         check(run, stretching, 2 * torch.eye(40, 256))
         assert "matmul" not in run.describe("graph")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torch_compile_takes_a_graph_whose_counts_stay_on_the_device(compile_, home, dynamic):
+    layer = torch.nn.Linear(4, 3).to(home)
+
+    def picking(x):
+        rows = layer(x[x[:, 0] > 0])
+        return rows.T, rows.sum(0), (rows > 0).nonzero(), rows.shape[0]
+
+    compiled = compile_(picking, fullgraph=True, dynamic=dynamic)
+    capturing = torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+    with torch.no_grad(), capturing:
+        for shift in 0, -9, 9:
+            x = torch.randn(20, 4, device=home) + shift
+            torch.testing.assert_close(compiled(x), picking(x), atol=1e-4, rtol=1e-5)

@@ -12,6 +12,7 @@ from tombac._errors import ArgumentError, UnsupportedError
 from tombac._model import make_options
 from tombac._torch import fx, private
 from tombac._torch.aliases import remove_idle_dropouts, split_off_views
+from tombac._torch.counted import CountedSegment, stays_on_device
 from tombac._torch.partition import partition
 from tombac._torch.recurrent import keeping_whole
 from tombac._torch.rules import RULES
@@ -65,7 +66,8 @@ def _home(module: Any) -> str:
 
 def _compile_aten(settings: Mapping[str, Any], module: Any, examples: Sequence[Any]) -> Any:
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
-    reasons = {node: why for node in calls if (why := fx.refusal(node, can_fetch=False))}
+    has_counts = stays_on_device(module.graph)
+    reasons = {node: why for node in calls if (why := fx.refusal(node, can_fetch=has_counts))}
     if reasons:
         names = ", ".join(dict.fromkeys(reasons.values()))
         if settings["strict"]:
@@ -80,7 +82,7 @@ def _compile_aten(settings: Mapping[str, Any], module: Any, examples: Sequence[A
     frozen = weights if settings["freeze"] else set(filter(_is_literal, weights))
     left = {*reasons, *split_off_views(module.graph)}
     segment = functools.partial(
-        Segment,
+        CountedSegment if has_counts else Segment,
         weights=weights,
         frozen=frozen,
         updates=_updates(module),

@@ -311,7 +311,7 @@ def _control_refusal(node: Any, can_fetch: bool) -> str | None:
     return f"{rule_name(node.target)} (a size or a number in it depends on data)"
 
 
-def _stand_in(graph: tombac.Graph, name: str, example: Any) -> Any:
+def stand_in(graph: tombac.Graph | tombac.OpenGraph, name: str, example: Any) -> Any:
     if isinstance(example, list | tuple):
         return [None] * len(example)
     if not isinstance(example, torch.Tensor):
@@ -359,7 +359,7 @@ def refusal(node: Any, can_fetch: bool) -> str | None:
         return None if can_fetch else f"{node.target} (its result's size depends on data)"
     graph = tombac.Graph()
     try:
-        values = {x.name: _stand_in(graph, x.name, x.meta.get("val")) for x in sources_of(node)}
+        values = {x.name: stand_in(graph, x.name, x.meta.get("val")) for x in sources_of(node)}
         with building(graph):
             result = to_step(node).apply(values)
         if isinstance(example, list | tuple):
