@@ -257,6 +257,14 @@ bench-cpu-ops: setup-frameworks tests
 bench-sizes: setup-frameworks tests
 	PYTHONPATH=python $(TORCH_PYTHON) bench/sizes_cpu.py $(ARGS)
 
+# For example: make bench-detectors ARGS="--models yolo --sides 320 1024"
+.PHONY: bench-detectors bench-detectors-gpu
+bench-detectors: setup-frameworks tests
+	PYTHONPATH=python $(TORCH_PYTHON) bench/dynamic_cpu.py $(ARGS)
+
+bench-detectors-gpu: $(if $(PREBUILT),,tests)
+	PYTHONPATH=python $(TORCH_PYTHON) bench/dynamic_gpu.py $(ARGS)
+
 # Only the model's file is wanted of silero-vad.
 .PHONY: bench-recurrent
 bench-recurrent: setup-bench tests
