@@ -93,9 +93,10 @@ static tb_string typed_text(const char *text, size_t length) {
 
 void generate_text(const options *o) {
     enum { LONGEST_PROMPT = (1 << 26) + 4 }; /* just past what the tokenizer takes */
-    size_t length = o->text.prompt ? strlen(o->text.prompt) : 0;
-    char *file = o->text.prompt ? NULL : read_file(o->text.prompt_file, LONGEST_PROMPT, &length);
-    const tb_string text = typed_text(file ? file : o->text.prompt, length);
+    const char *given = o->text.prompt;
+    size_t length = given ? strlen(given) : 0;
+    char *file = given ? NULL : read_file(o->text.prompt_file, LONGEST_PROMPT, &length);
+    const tb_string text = typed_text(given ? given : file, length);
     speaker s;
     open_speaker(&s, o);
     tb_tokens prompt;
