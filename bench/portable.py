@@ -56,8 +56,7 @@ def serve(way: Way, cases: list[tuple[Path, int]], pipe: Connection) -> None:
                 model.run([x], out=outputs)
             return 1e3 * start.elapsed_time(tombac.Event(device).record()) / repeats
 
-    while True:
-        case = pipe.recv()
+    for case in iter(pipe.recv, None):
         pipe.send(microseconds(case, 1 + int(1e6 * TURN_SECONDS / microseconds(case, 1))))
 
 
@@ -93,6 +92,8 @@ def report(ways: list[Way], cases: list[tuple[Path, int]], pipes: list[Connectio
             for way, time in zip(ways, medians, strict=True)
         )
         print(f"{path.stem} batch {batch}: {listed}")
+    for pipe in pipes:
+        pipe.send(None)
 
 
 def main() -> None:

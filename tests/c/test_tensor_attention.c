@@ -1,5 +1,5 @@
-/* The attention kernels, each under many tilings. Other devices decompose attention, so they get
- * only the first case of each kind. */
+/* The attention kernels, each under many tilings. Devices other than CUDA get only the first case
+ * of each kind. */
 #include <math.h>
 
 #include "support/tilings.h"

@@ -25,7 +25,7 @@ typedef struct tiling {
     tbi_variant variant;
     tbi_tiles tiles;
     tbi_block block;
-    int tiles_m, keys, part;
+    int tiles_m, keys, part, part_keys, value_columns;
     int64_t splits;
 } tiling;
 
@@ -116,7 +116,8 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
         define_float(&s, "SOFTCAP", a->softcap);
     TBI_GPU_DEFINE(&s, {"GROUP", group}, {"DEPTH", a->depth}, {"CAUSAL", a->causal},
                    {"WINDOW", tbi_min(a->window, MOST_LENGTH)}, {"BLOCK_M", rows_of(t)},
-                   {"TILES_M", t->tiles_m}, {"BLOCK_KEYS", t->keys}, {"PART", t->part});
+                   {"TILES_M", t->tiles_m}, {"BLOCK_KEYS", t->keys}, {"PART", t->part},
+                   {"PART_KEYS", t->part_keys}, {"VALUE_COLUMNS", t->value_columns});
     return tbi_make_tiled_step(&s, "tiles/attention.cl", &t->tiles, &t->block,
                                a->batch * a->key_heads * blocks_m * p->splits, step);
 }
@@ -137,16 +138,17 @@ static void estimate(const attention *p, tiling *t) {
     const double depth =
         (double)(tbi_round_up(a->depth, t->tiles.k) + tbi_round_up(a->value_depth, t->tiles.n));
     const double parts =
-        (double)(tbi_ceil_div(a->depth, t->part) + tbi_ceil_div(a->value_depth, t->part));
+        (double)(tbi_ceil_div(a->depth, t->part) + tbi_ceil_div(t->keys, t->part_keys));
     const double scores = (double)(rows_of(t) * t->keys), own_rows = t->tiles_m * t->tiles.own_m;
+    const double own_columns = (double)t->keys / t->tiles.n * t->tiles.own_n;
     const double work = t->tiles.is_matrix
-                            ? scores * depth * (1.0 / 1500 + 1.0 / (128 * t->tiles_m * t->tiles.m))
-                            : scores * depth / 128 * (1 + 1 / own_rows + 1.0 / t->tiles.own_n);
+                            ? scores * depth * (1.0 / 2500 + 1.0 / (64 * t->tiles_m * t->tiles.m))
+                            : scores * depth / 128 * (1 + 2 / own_rows + 2 / own_columns);
     const double step = work + scores / 12 + t->keys * depth / (t->tiles.is_matrix ? 32 : 12) +
                         parts * t->block.threads / 8;
     const double steps = (double)tbi_ceil_div(seen, t->keys * t->splits);
     const double waiting = parts * 600 / (t->block.stages - 1);
-    const double alone = steps * (waiting + step * fmax(256.0 / t->block.threads, 2)) + 1500;
+    const double alone = steps * (waiting + step * fmax(256.0 / t->block.threads, 1.5)) + 1500;
     const double record_bytes = 4.0 * (double)(p->matrices * p->queries * a->value_depth);
     t->variant.seconds =
         tbi_blocks_seconds(target, &t->block, blocks * t->splits, steps * step, alone) +
@@ -160,9 +162,11 @@ static void consider(const attention *p, tiling t, int subgroups, tbi_variants *
     const tbi_tiles *tiles = &t.tiles;
     const int64_t sums = (int64_t)t.tiles_m * tiles->m *
                          (t.keys + tbi_round_up(a->value_depth, tiles->n)) / tiles->subgroup;
-    const int most_sums = tiles->is_matrix ? target->device->matrices.most_sums : 64;
+    const int most_sums = tiles->is_matrix ? target->device->matrices.most_sums : 96;
     if (sums > (t.tiles_m > 1 ? most_sums : MOST_SUMS + 32))
         return;
+    t.part_keys =
+        (int)tbi_min(tbi_max(t.keys * t.part / t.value_columns, tbi_max(tiles->k, 8)), t.keys);
     t.block = (tbi_block){.threads = subgroups * tiles->subgroup,
                           .registers = sums > 96                        ? 256
                                        : sums > 64 || !tiles->is_matrix ? 168
@@ -172,12 +176,12 @@ static void consider(const attention *p, tiling t, int subgroups, tbi_variants *
         t.block.copies = t.block.copies && tbi_can_copy(target, tiles, &p->operands[i]);
     t.block.stages = t.block.copies ? 4 : 2;
     const int64_t ring = tbi_max(tbi_slab_bytes(tiles, t.keys, t.part, true),
-                                 tbi_slab_bytes(tiles, t.part, t.keys, false));
+                                 tbi_slab_bytes(tiles, t.value_columns, t.part_keys, false));
     t.block.shared =
         tbi_ceil_div(a->depth, t.part) * tbi_slab_bytes(tiles, rows_of(&t), t.part, true) +
         t.block.stages * ring + tbi_held_bytes(tiles, rows_of(&t), t.keys);
     if (!tbi_block_fits(target, tiles, &t.block) ||
-        (subgroups > 1 && rows_of(&t) >= 2 * p->queries))
+        (rows_of(&t) > tiles->m && rows_of(&t) >= 2 * p->queries))
         return;
     t.variant = (tbi_variant){.make = make_step, .family = t.tiles_m};
     estimate(p, &t);
@@ -186,13 +190,16 @@ static void consider(const attention *p, tiling t, int subgroups, tbi_variants *
 
 static void list_for_tiles(const attention *p, tbi_tiles tiles, tbi_variants *tilings) {
     const tbi_attention_attr *a = &p->node->attr.attention;
-    const int64_t line = tbi_min(tbi_power_above(tbi_max(a->depth, a->value_depth)),
-                                 128 / tbi_gpu_size_of(tiles.dtype));
-    tiling t = {.tiles = tiles, .part = (int)tbi_max(line, tbi_max(tiles.n, 16))};
-    for (t.keys = (int)tbi_max(tiles.n, 32); t.keys <= 64; t.keys *= 2)
-        for (t.tiles_m = 1; t.tiles_m <= 2; t.tiles_m++)
-            for (int subgroups = 1; subgroups <= MOST_SUBGROUPS; subgroups *= 2)
-                consider(p, t, subgroups, tilings);
+    const int64_t widest = tbi_min(tbi_power_above(tbi_max(a->depth, 16)),
+                                   tiles.n > 32 ? 64 : 128 / tbi_gpu_size_of(tiles.dtype));
+    tiling t = {.tiles = tiles,
+                .value_columns =
+                    (int)tbi_power_above(tbi_max(a->value_depth, tbi_max(tiles.n, 16)))};
+    for (t.part = (int)widest; t.part >= tbi_max(widest / 2, 16); t.part /= 2)
+        for (t.keys = (int)tbi_max(tiles.n, 32); t.keys <= 64; t.keys *= 2)
+            for (t.tiles_m = 1; t.tiles_m <= 2; t.tiles_m++)
+                for (int subgroups = 1; subgroups <= MOST_SUBGROUPS; subgroups *= 2)
+                    consider(p, t, subgroups, tilings);
 }
 
 static tbi_variants list_tilings(const attention *p) {

@@ -4,19 +4,19 @@
  * tiles of those. It walks the keys that they see BLOCK_KEYS at a time, with a running softmax.
  * SPLITS blocks take those keys in turn, and attention_join.cl joins them.
  *
- * The queries stay in shared memory. Keys and then values pass through a ring of STAGES slabs, in
- * *parts* of PART columns, so that a great depth needs no more room. */
+ * The queries stay in shared memory. Keys and then values pass through a ring of STAGES slabs in
+ * *parts*, so that a great depth needs no more room: keys PART columns at a time, and values
+ * PART_KEYS rows at a time. */
 #define Q_EXTENT BLOCK_M
 #define Q_DEPTH PART
 #define K_EXTENT BLOCK_KEYS
 #define K_DEPTH PART
-#define V_EXTENT PART
-#define V_DEPTH BLOCK_KEYS
+#define V_EXTENT VALUE_COLUMNS
+#define V_DEPTH PART_KEYS
 #define KEY_PARTS ((DEPTH + PART - 1) / PART)
-#define VALUE_PARTS ((VALUE_DEPTH + PART - 1) / PART)
+#define VALUE_PARTS (BLOCK_KEYS / PART_KEYS)
 #define PARTS (KEY_PARTS + VALUE_PARTS)
 #define KEY_TILES (BLOCK_KEYS / TILE_N)
-#define PART_TILES (PART / TILE_N)
 #define VALUE_TILES ((VALUE_DEPTH + TILE_N - 1) / TILE_N)
 #define Q_SLAB(part) ((part)*SLAB_SIZE(Q))
 #define RING_SLAB(stage) \
@@ -38,29 +38,35 @@
 #define SCORE scores[i][j][r * OWN_N + c]
 
 /* Keys and values from `end` on are never read, and count as zeros. */
-#define FETCH_CACHE(X, slab, first_key, part, depth)                                   \
-    TB_EACH(u, SLOTS(X)) {                                                             \
-        const int key = (first_key) + LINE(X, u), column = (part)*PART + OFFSET(X, u); \
-        FETCH_SLOT(X, u, slab, X##_INDEX(key_head, key, column),                       \
-                   key < end && (((part) + 1) * PART <= (depth) || column < (depth))); \
+#define FETCH_CACHE(X, stage, first_key, first_column, depth)                             \
+    TB_EACH(u, SLOTS(X)) {                                                                \
+        const int key = (first_key) + LINE(X, u), column = (first_column) + OFFSET(X, u); \
+        FETCH_SLOT(X, u, RING_SLAB(stage), X##_INDEX(key_head, key, column),              \
+                   key < end && ((depth) % LENGTH(X) == 0 || column < (depth)));          \
     }
 /* Parts are counted from those of the keys at `key0`, and on into the block's next keys. */
-#define FETCH_PART(part, stage)                                                                 \
-    if ((part) % PARTS < KEY_PARTS) {                                                           \
-        FETCH_CACHE(K, RING_SLAB(stage), key0 + (part) / PARTS * stride, (part) % PARTS, DEPTH) \
-    } else {                                                                                    \
-        FETCH_CACHE(V, RING_SLAB(stage), key0 + (part) / PARTS * stride,                        \
-                    (part) % PARTS - KEY_PARTS, VALUE_DEPTH)                                    \
-    }                                                                                           \
+#define FETCH_PART(part, stage)                                                               \
+    const int first_key = key0 + (part) / PARTS * stride, own_part = (part) % PARTS;          \
+    if (own_part < KEY_PARTS) {                                                               \
+        FETCH_CACHE(K, stage, first_key, own_part *PART, DEPTH)                               \
+    } else {                                                                                  \
+        FETCH_CACHE(V, stage, first_key + (own_part - KEY_PARTS) * PART_KEYS, 0, VALUE_DEPTH) \
+    }                                                                                         \
     END_FETCH
+/* Matrix units may hold tiles in registers, which only constants can index. */
+#if TILE_IS_MATRIX
+#define EACH_PART(count) TB_EACH(part, count)
+#else
+#define EACH_PART(count) _Pragma("unroll 1") for (int part = 0; part < (count); part++)
+#endif
 /* Makes this part ready in `stage`, and starts a later one in the stage that has come free. */
 #define TURN_TO(X, part)                         \
     const int free_stage = stage;                \
     stage = stage + 1 == STAGES ? 0 : stage + 1; \
     PUT(X, RING_SLAB(stage))                     \
-    AWAIT_FETCH;                                 \
-    TB_SYNC;                                     \
-    FETCH_PART((part) + STAGES - 1, free_stage)
+    BEFORE_FETCH;                                \
+    FETCH_PART((part) + STAGES - 1, free_stage); \
+    AFTER_FETCH
 
 TB_KERNEL(THREADS) {
     TILE_MEMORY(RING_SLAB(STAGES));
@@ -117,9 +123,9 @@ TB_KERNEL(THREADS) {
         tile_right right;
         tile_sums products[TILES_M][KEY_TILES];
         TB_EACH(i, TILES_M) TB_EACH(j, KEY_TILES) TILE_CLEAR(products[i][j]);
-        TB_EACH(part, KEY_PARTS) {
+        EACH_PART(KEY_PARTS) {
             TURN_TO(K, part);
-            TILE_EACH_K(k, (part + 1) * PART <= DEPTH ? PART : DEPTH % PART) {
+            TILE_EACH_K(k, DEPTH % PART && part + 1 == KEY_PARTS ? DEPTH % PART : PART) {
                 TB_EACH(i, TILES_M) LOAD_LEFT(left[i], Q, Q_SLAB(part), own_m + i * TILE_M, k);
                 TB_EACH(j, KEY_TILES) {
                     LOAD_RIGHT(right, K, RING_SLAB(stage), j * TILE_N, k);
@@ -182,15 +188,13 @@ TB_KERNEL(THREADS) {
             TB_EACH(j, VALUE_TILES) TILE_SCALE(sums[i][j], decays[i]);
         }
 
-        TB_EACH(part, VALUE_PARTS) {
+        EACH_PART(VALUE_PARTS) {
             TURN_TO(V, KEY_PARTS + part);
-            TILE_EACH_K(k, BLOCK_KEYS) {
-                TB_EACH(i, TILES_M) TILE_LOAD_HELD(left[i], i, k);
-                TB_EACH(j, (part + 1) * PART_TILES <= VALUE_TILES ? PART_TILES
-                                                                  : VALUE_TILES % PART_TILES) {
+            TILE_EACH_K(k, PART_KEYS) {
+                TB_EACH(i, TILES_M) TILE_LOAD_HELD(left[i], i, part * PART_KEYS + k);
+                TB_EACH(j, VALUE_TILES) {
                     LOAD_RIGHT(right, V, RING_SLAB(stage), j * TILE_N, k);
-                    TB_EACH(i, TILES_M)
-                    TILE_MULTIPLY(sums[i][part * PART_TILES + j], left[i], right);
+                    TB_EACH(i, TILES_M) TILE_MULTIPLY(sums[i][j], left[i], right);
                 }
             }
         }

@@ -11,7 +11,7 @@ enum { CORE_THREADS = 1024, LEAST_READS = 8 };
 /* few_rows.cl says what these are. */
 typedef struct tiling {
     int threads, sharers, subgroup;
-    int64_t rows, each_n, at_once, splits;
+    int64_t rows, each_n, each_k, at_once, splits;
 } tiling;
 
 static int64_t tasks_of(const tbi_matmuls *p, const tiling *t) {
@@ -24,25 +24,27 @@ static int64_t shared_bytes(const tbi_matmuls *p, const tiling *t) {
 }
 
 /* A has `p->m` rows here, also if it is the node's right operand. */
-static tiling tiling_of(const tbi_target *target, const tbi_matmuls *p, const tbi_operand *b) {
+static tiling tiling_of(const tbi_target *target, const tbi_matmuls *p, const tbi_operand *a,
+                        const tbi_operand *b) {
     tiling t = {.threads = tbi_gpu_threads(target, MOST_THREADS),
                 .rows = tbi_min(p->m, MOST_ROWS),
                 .each_n = b->along_k ? tbi_min(p->m > 1 || b->format ? 4 : 2, p->n) : b->width,
+                .each_k = b->along_k ? b->width : a->width,
                 .splits = 1};
     /* Neighbouring threads should read at least 128 neighbouring bytes. */
     const int64_t side_by_side = tbi_min(128 / (b->width * tbi_gpu_size_of(b->dtype)), 32);
-    const int64_t reads = b->along_k ? p->k / b->width : p->k, tasks = tasks_of(p, &t);
+    const int64_t reads = b->along_k ? p->k / t.each_k : p->k, tasks = tasks_of(p, &t);
     const int64_t wanted = (int64_t)target->device->cores * CORE_THREADS;
     const int64_t least = b->along_k ? 32 : 1;
     const int64_t most =
         b->along_k ? t.threads : t.threads / tbi_min(side_by_side, tbi_power_above(tasks));
-    t.sharers = (int)tbi_power_below(
-        tbi_min(tbi_min(tbi_max(wanted / tasks, least), most), b->along_k ? reads : reads / 2));
+    t.sharers = (int)tbi_power_below(tbi_min(tbi_min(tbi_max(wanted / tasks, least), most),
+                                             p->k / tbi_max(t.each_k, b->along_k ? 1 : 2)));
     while (4 * tasks * t.sharers * t.splits < wanted &&
            reads / (t.sharers * t.splits) > 2 * (int64_t)LEAST_READS)
         t.splits *= 2;
-    t.at_once = tbi_power_below(
-        tbi_min(tbi_ceil_div(reads, t.sharers * t.splits), b->along_k ? 8 / t.each_n : 8));
+    t.at_once = tbi_power_below(tbi_min(tbi_ceil_div(p->k / t.each_k, t.sharers * t.splits),
+                                        LEAST_READS / (t.each_k * t.each_n / b->width)));
 
     /* Only sums of 32 bits can be shuffled everywhere. */
     const int subgroup = tbi_gpu_subgroup(target);
@@ -92,9 +94,8 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     tbi_choose_vectors(&b, tbi_min(64 / tbi_gpu_size_of(a.dtype), 32));
     if (!b.along_k)
         b.width = (int)tbi_min(b.width, greatest.m > 4 ? 4 : 8);
-    else
-        a.width = tbi_vector_width(&a.view, a.dtype, a.view.shape.rank - 1, b.width);
-    const tiling t = tiling_of(target, &greatest, &b);
+    a.width = tbi_vector_width(&a.view, a.dtype, a.view.shape.rank - 1, b.along_k ? b.width : 4);
+    const tiling t = tiling_of(target, &greatest, &a, &b);
     const tbi_splits splits = tbi_plan_splits(&job, &node, t.splits);
 
     tbi_gpu_source s;
@@ -109,7 +110,8 @@ static tb_status emit(const tbi_target *target, tbi_plan *plan, const tbi_kernel
     tbi_gpu_define_size_if(&s, a.varies, "M", p.m);
     tbi_gpu_define_size_if(&s, b.varies, "N", p.n);
     TBI_GPU_DEFINE(&s, {"TRANSPOSED", swaps}, {"ROWS", t.rows}, {"EACH_N", t.each_n},
-                   {"SHARERS", t.sharers}, {"SUBGROUP", t.subgroup}, {"AT_ONCE", t.at_once});
+                   {"EACH_K", t.each_k}, {"SHARERS", t.sharers}, {"SUBGROUP", t.subgroup},
+                   {"AT_ONCE", t.at_once});
     const int64_t blocks = tbi_ceil_div(tasks_of(&p, &t), t.threads / t.sharers) * t.splits;
     TBI_TRY(tbi_gpu_launch(&s, "tiles/few_rows.cl", blocks, t.threads));
     return tbi_add_splits(&job, &node, &splits);

@@ -2,11 +2,10 @@
  * B goes straight from global memory to the multipliers, and A is left to the cache. With
  * TRANSPOSED, the host has swapped the operands, and results are stored as [N][M].
  *
- * A *task* is ROWS by EACH_N results. SHARERS threads take its k in turn, and then add their sums.
- * Threads that are neighbours read neighbours of B: if B runs along k they share a task, and else
- * they have neighbouring tasks. SPLITS blocks share k too, and add_splits.cl joins them. */
-#define EACH_K (B_ALONG_K ? B_WIDTH : 1)
-#define B_VECTORS (B_ALONG_K ? EACH_N : 1)
+ * A *task* is ROWS by EACH_N results. SHARERS threads take EACH_K of its k in turn, and add their
+ * sums. Threads that are neighbours read neighbours of B: if B runs along k they share a task, and
+ * else they have neighbouring tasks. SPLITS blocks share k too, and add_splits.cl joins them. */
+#define B_VECTORS (EACH_K * EACH_N / B_WIDTH)
 #define BLOCK_TASKS (THREADS / SHARERS)
 #define RESULTS (ROWS * EACH_N)
 /* SUBGROUP is the sharers that can add their sums without shared memory. It may be 1. */
@@ -34,7 +33,8 @@ TB_KERNEL(THREADS) {
     for (tb_index k0 = (split * SHARERS + sharer) * EACH_K; k0 < K; k0 += AT_ONCE * stride) {
         B_vector right[AT_ONCE][B_VECTORS];
         TB_EACH(turn, AT_ONCE) TB_EACH(j, B_VECTORS) {
-            const tb_index k = k0 + turn * stride, n = min(n0 + j, (tb_index)(N - 1));
+            const tb_index k = k0 + turn * stride + (B_ALONG_K ? 0 : j);
+            const tb_index n = B_ALONG_K ? min(n0 + j, (tb_index)(N - 1)) : n0;
             B_READ(right[turn][j], B_INDEX(batch, n, k), turn == 0 || k < K);
         }
         TB_EACH(turn, AT_ONCE) TB_EACH(part, EACH_K / A_WIDTH) TB_EACH(r, ROWS) {
@@ -42,8 +42,8 @@ TB_KERNEL(THREADS) {
             A_vector left;
             A_READ(left, A_INDEX(batch, m, k + part * A_WIDTH), turn == 0 || k < K);
             TB_EACH(l, A_WIDTH) TB_EACH(j, EACH_N) {
-                const sum weight =
-                    B_VALUE(right[turn][B_ALONG_K ? j : 0], B_ALONG_K ? part * A_WIDTH + l : j);
+                const int deep = part * A_WIDTH + l;
+                const sum weight = B_VALUE(right[turn][B_ALONG_K ? j : deep], B_ALONG_K ? deep : j);
                 totals[r * EACH_N + j] =
                     add_product(A_VALUE(left, l), weight, totals[r * EACH_N + j]);
             }

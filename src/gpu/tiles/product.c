@@ -86,6 +86,11 @@ static tbi_block block_of(const product *p, const tbi_matmuls *sizes, const bloc
         block.registers = sums > 64                                            ? 256
                           : sums > 32 && (loads_early(p, shape) || !p->copies) ? 168
                                                                                : 128;
+    /* Where large blocks fill the cores they hide each other's loads, and registers count for more.
+     */
+    block.fetches_late =
+        !p->tiles.is_matrix && sums == 64 &&
+        blocks_of(sizes, shape) * block.threads >= (int64_t)p->job.target->device->cores * 512;
     if (p->copies && (!sizes->weighted || sizes->k > shape->k))
         block.stages = shape->k < 64 ? 4 : 3;
     block.shared = block.stages * (tbi_slab_bytes(&p->tiles, shape->m, shape->k, p->a.along_k) +

@@ -127,9 +127,9 @@ TB_KERNEL(THREADS) {
     _Pragma("unroll 1") for (tb_index step = 0; step < STEPS; step++) {
         PUT(A, A_SLAB(stage));
         PUT(B, B_SLAB(stage));
-        AWAIT_FETCH;
-        TB_SYNC;
+        BEFORE_FETCH;
         FETCH_STEP(step + STAGES - 1, free_stage);
+        AFTER_FETCH;
         TILE_EACH_K(k, BLOCK_K) {
             tile_left left[TILES_M];
             TB_EACH(i, TILES_M) LOAD_LEFT(left[i], A, A_SLAB(stage), own_m + i * TILE_M, k);

@@ -76,6 +76,19 @@
 #define AWAIT_FETCH
 #endif
 
+/* One barrier makes the oldest stage ready, beside the fetch of a new one. Copies must start after
+ * it, when their slab is free. Loads into registers mostly come before it, or compilers would move
+ * them down past the multiplications that should hide them. */
+#if ASYNC_COPIES || FETCHES_LATE
+#define BEFORE_FETCH \
+    AWAIT_FETCH;     \
+    TB_SYNC
+#define AFTER_FETCH
+#else
+#define BEFORE_FETCH
+#define AFTER_FETCH TB_SYNC
+#endif
+
 /* The host names one of these as X_PUT. */
 #define PUT_AS_IT_IS(X, u, slab) \
     TB_WRITE_SHARED(slabs, (slab) + PLACE(X, u), X##_SLAB_PIECE, waiting_##X[u])

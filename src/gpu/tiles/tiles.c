@@ -82,7 +82,7 @@ void tbi_add_tiles(tbi_gpu_source *s, const tbi_tiles *tiles, const tbi_block *b
                    {"OWN_M", tiles->own_m}, {"OWN_N", tiles->own_n},
                    {"OWN_SUMS", (int64_t)tiles->own_m * tiles->own_n}, {"TILE_RUN", tiles->run},
                    {"TILE_PAD", tiles->pad}, {"THREADS", block->threads}, {"STAGES", block->stages},
-                   {"ASYNC_COPIES", block->copies},
+                   {"ASYNC_COPIES", block->copies}, {"FETCHES_LATE", block->fetches_late},
                    {"TB_MIN_BLOCKS", CORE_REGISTERS / (block->threads * block->registers)});
     if (!tiles->is_matrix)
         tbi_gpu_print(s, "#define LEFT_PIECE %s\n#define RIGHT_PIECE %s\n",

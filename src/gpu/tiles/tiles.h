@@ -68,6 +68,7 @@ typedef struct tbi_block {
     int threads, registers; /* the latter of each thread */
     int64_t shared;         /* bytes */
     bool copies;            /* it fills its slabs with TILE_COPY */
+    bool fetches_late;      /* see slabs.cl */
     int stages;
 } tbi_block;
 

@@ -7,10 +7,12 @@
 
 enum { MAX_DEPTH = 256, MAX_F32_DEPTH = 128, SHORT_CACHE = 512 };
 
-static bool takes_dtype(const tbi_target *target, const tbi_node *node) {
+/* Halves that these kernels leave go to the portable one, which uses mma.sync. */
+static bool takes_dtype(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
     const tbi_attr *a = &node->attr;
     if (node->dtype != TB_F32)
-        return tbi_is_half(node->dtype);
+        return tbi_is_half(node->dtype) &&
+               (tbi_has_few_queries(a) || tbi_suits_attention_wgmma(target, graph, node));
     /* The primitives do a few f32 queries well, but they would read a cache to its end. */
     bool is_cache = tbi_attention_has(&a->attention, TBI_LENGTHS) ||
                     (tbi_attention_has(&a->attention, TBI_MASK) && a->attention.keys > SHORT_CACHE);
@@ -21,10 +23,9 @@ static bool takes_dtype(const tbi_target *target, const tbi_node *node) {
 
 static double attention_cost(const tbi_target *target, const tb_graph *graph,
                              const tbi_node *node) {
-    (void)graph;
     const tbi_attr *a = &node->attr;
     int64_t rows = node->count / a->attention.value_depth;
-    if (!target->device->has_mma || !takes_dtype(target, node) || a->attention.depth % 8 ||
+    if (!target->device->has_mma || !takes_dtype(target, graph, node) || a->attention.depth % 8 ||
         a->attention.value_depth % 8 || a->attention.depth > MAX_DEPTH ||
         a->attention.value_depth > MAX_DEPTH || rows > 1 << 30 ||
         a->attention.keys > TBI_MOST_KEYS || !(fabs(a->attention.scale) < 1e30))
@@ -115,7 +116,7 @@ void tbi_add_warp_attention(tbi_gpu_source *s, const tbi_job *job, const tbi_att
     tbi_gpu_operand(s, "v", TBI_VALUES);
     if (tbi_mask_of(job).rows)
         tbi_gpu_operand(s, "mask", TBI_MASK);
-    TBI_GPU_DEFINE(s, {"WARPS", t->warps}, {"FRAGMENTS", t->fragments});
+    tbi_gpu_define(s, "WARPS", t->warps);
     if (tbi_is_half(job->kernel->anchor->dtype))
         tbi_gpu_include(s, "cuda/attention/warp.cuh");
 }
@@ -124,19 +125,16 @@ tbi_hash tbi_attention_facts(const tbi_job *job) {
     const tbi_attention_attr *a = &job->kernel->anchor->attr.attention;
     const tbi_mask mask = tbi_mask_of(job);
     return TBI_FACTS(job->kernel->anchor->dtype, a->heads, a->key_heads, a->depth, a->value_depth,
-                     a->causal, a->window, a->roles, mask.dtype, tbi_min(mask.rows, 2),
-                     tbi_suits_attention_wgmma(job));
+                     a->causal, a->window, a->roles, mask.dtype, tbi_min(mask.rows, 2));
 }
 
 static tbi_variants list_all(const void *problem) {
     const tbi_job *job = problem;
     tbi_variants tilings = {0};
-    if (job->kernel->anchor->dtype == TB_F32) {
+    if (job->kernel->anchor->dtype == TB_F32)
         tbi_list_attention_bf16x6(job, &tilings);
-    } else {
-        tbi_list_attention_mma(job, &tilings);
+    else
         tbi_list_attention_wgmma(job, &tilings);
-    }
     return tilings;
 }
 

@@ -11,7 +11,7 @@ enum { TBI_TURN_BYTES = 1280, TBI_MOST_KEYS = 1 << 30, TBI_FEW_QUERIES = 16 };
 
 typedef struct tbi_attention_tiling {
     tbi_variant variant;
-    int warps, fragments, tile_k, stages;
+    int warps, tile_k, stages;
     int query_stages, mask_stages, blocks, blocks_a_core; /* on Hopper */
     int splits;        /* blocks that share the keys of the same queries */
     int64_t most_keys; /* that its source can take */
@@ -30,7 +30,7 @@ static inline int64_t tbi_most_few_queries(const tbi_target *target, const tbi_a
 
 /* The tiles that one head's queries make, unless they are few. */
 static inline int64_t tbi_query_tiles(const tbi_attr *a, const tbi_attention_tiling *t) {
-    return tbi_ceil_div(a->attention.queries, 16 * tbi_max(t->fragments, 1) * t->warps);
+    return tbi_ceil_div(a->attention.queries, (int64_t)16 * t->warps);
 }
 
 /* Those of all heads and sequences, each of which is one block's work. */
@@ -60,9 +60,9 @@ static inline int64_t tbi_most_keys_seen(const tbi_attr *a, int64_t queries) {
 bool tbi_has_few_queries(const tbi_attr *a);
 tb_status tbi_emit_split_attention(const tbi_job *job);
 
-void tbi_list_attention_mma(const tbi_job *job, tbi_variants *tilings);
 void tbi_list_attention_bf16x6(const tbi_job *job, tbi_variants *tilings);
-bool tbi_suits_attention_wgmma(const tbi_job *job);
+bool tbi_suits_attention_wgmma(const tbi_target *target, const tb_graph *graph,
+                               const tbi_node *node);
 void tbi_list_attention_wgmma(const tbi_job *job, tbi_variants *tilings);
 
 #endif

@@ -108,7 +108,6 @@ static tbi_variants list_all(const void *user) {
     tbi_variants tilings = {0};
     for (int i = 0; i < (p->floats ? 3 : 12); i++) {
         tbi_attention_tiling t = {.warps = 2 << i % 3,
-                                  .fragments = 1,
                                   .tile_k = p->floats ? float_tile(p->a) : 16 << i / 3 % 2,
                                   .most_keys = TBI_MOST_KEYS};
         for (int quarters = 0, before = 0; quarters <= 8; quarters = quarters ? 2 * quarters : 1) {

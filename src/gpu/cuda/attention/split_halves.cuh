@@ -18,12 +18,12 @@ DEVICE void leave_records(float *records, const queries &mine) {
     UNROLL for (int r = 0; r < (MOST_ROWS > 8 ? 2 : 1); r++) {
         float *record = records + (lane / 4 + 8 * r) * RECORD;
         UNROLL for (int at = 0; at < VALUE_DEPTH; at += 8) {
-            const float *pair = mine.sums[0] + at / 2 + 2 * r;
+            const float *pair = mine.sums + at / 2 + 2 * r;
             *(float2 *)(record + at + lane % 4 * 2) = {pair[0], pair[1]};
         }
-        const float total = mine.rows[0].whole_total(r);
+        const float total = mine.rows.whole_total(r);
         if (lane % 4 == 0)
-            *(float2 *)(record + VALUE_DEPTH) = {mine.rows[0].peak[r], total};
+            *(float2 *)(record + VALUE_DEPTH) = {mine.rows.peak[r], total};
     }
 }
 
@@ -59,10 +59,10 @@ DEVICE void attend_part(const unsigned short *q, const unsigned short *k, const 
     };
     queries mine = {};
     UNROLL for (int r = 0; r < 2; r++) {
-        mine.rows[0].start_row(r, rows[r] % QUERIES, keys.length,
-                               worker ? LOWEST : sink_of(sinks, matrix + rows[r] / QUERIES));
+        mine.rows.start_row(r, rows[r] % QUERIES, keys.length,
+                            worker ? LOWEST : sink_of(sinks, matrix + rows[r] / QUERIES));
     }
-    load_queries(mine.fragments[0], q + batch * Q_BATCH_PITCH + head * Q_HEAD_PITCH, rows);
+    load_queries(mine.fragments, q + batch * Q_BATCH_PITCH + head * Q_HEAD_PITCH, rows);
     UNROLL for (int turn = 0; turn < STAGES; turn++) copy_tile(turn);
 
     /* With `query` zero, the softmax asks for the mask of queries 0 and 8. */

@@ -19,9 +19,9 @@ DEVICE void copy_rows(word to, const unsigned short *from, long long pitch, int 
 }
 
 struct queries {
-    word fragments[FRAGMENTS][DEPTH_STEPS][4];
-    float sums[FRAGMENTS][8 * VALUE_STEPS];
-    softmax rows[FRAGMENTS];
+    word fragments[DEPTH_STEPS][4];
+    float sums[8 * VALUE_STEPS];
+    softmax rows;
 };
 
 /* One tile of PARTS times 16 keys. */
@@ -30,37 +30,23 @@ DEVICE void attend(queries &q, word stage, int tile, const void *mask, Row mask_
     const int lane = threadIdx.x % 32;
     const word keys = stage + (lane / 16 * 8 + lane % 8) * KEY_PITCH + lane / 8 % 2 * 16;
     const word values = stage + TILE_K * KEY_PITCH + lane % 16 * VALUE_PITCH + lane / 16 * 16;
-    float scores[FRAGMENTS][8 * PARTS] = {};
-    word b[4];
+    float scores[8 * PARTS] = {};
+    word a[4], b[4];
     UNROLL for (int i = 0; i < DEPTH_STEPS * PARTS; i++) {
         const int step = i / PARTS, part = i % PARTS;
         load_matrices(b, keys + 16 * part * KEY_PITCH + 32 * step);
-        UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-            warp_multiply(scores[f] + 8 * part, q.fragments[f][step], b[0], b[1]);
-            warp_multiply(scores[f] + 8 * part + 4, q.fragments[f][step], b[2], b[3]);
-        }
+        warp_multiply(scores + 8 * part, q.fragments[step], b[0], b[1]);
+        warp_multiply(scores + 8 * part + 4, q.fragments[step], b[2], b[3]);
     }
-    UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-        q.rows[f].load_mask<RAGGED>(scores[f], tile * TILE_K, mask, mask_row, masks);
-        q.rows[f].weigh<RAGGED>(scores[f], tile * TILE_K);
-        q.rows[f].rescale(q.sums[f]);
-    }
-    /* The weights' rounding errors do not average out over a few keys, so those get a second term.
-     */
-    UNROLL for (int term = 0; term < (MOST_KEYS <= 32 ? 2 : 1) * PARTS; term++) {
-        const int part = term % PARTS;
-        word a[FRAGMENTS][4];
-        UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-            narrow_operand(a[f], scores[f] + 8 * part);
-            UNROLL for (int i = 0; i < 8; i++) scores[f][8 * part + i] -=
-                widen_half<OPERAND>(a[f][i / 2], i % 2);
-        }
+    q.rows.load_mask<RAGGED>(scores, tile * TILE_K, mask, mask_row, masks);
+    q.rows.weigh<RAGGED>(scores, tile * TILE_K);
+    q.rows.rescale(q.sums);
+    UNROLL for (int part = 0; part < PARTS; part++) {
+        narrow_operand(a, scores + 8 * part);
         UNROLL for (int step = 0; step < VALUE_STEPS; step++) {
             load_matrices_transposed(b, values + 16 * part * VALUE_PITCH + 32 * step);
-            UNROLL for (int f = 0; f < FRAGMENTS; f++) {
-                warp_multiply(q.sums[f] + 8 * step, a[f], b[0], b[1]);
-                warp_multiply(q.sums[f] + 8 * step + 4, a[f], b[2], b[3]);
-            }
+            warp_multiply(q.sums + 8 * step, a, b[0], b[1]);
+            warp_multiply(q.sums + 8 * step + 4, a, b[2], b[3]);
         }
     }
 }

@@ -196,10 +196,16 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
                                 shared_bytes(job, t), step);
 }
 
-bool tbi_suits_attention_wgmma(const tbi_job *job) {
-    bool suits = job->target->device->has_wgmma;
-    for (int i = 0; i < 3; i++)
-        suits &= copies_can_follow(&job->kernel->operands[i].view);
+bool tbi_suits_attention_wgmma(const tbi_target *target, const tb_graph *graph,
+                               const tbi_node *node) {
+    bool suits = target->device->has_wgmma;
+    for (int i = 0; i < 3; i++) {
+        tbi_view view, rows;
+        tbi_source(graph, node->inputs[i], &view);
+        /* Packing makes a dense copy of rows that are not aligned. */
+        suits &=
+            !tbi_has_aligned_rows(&view, view.shape.dims[3], 8, &rows) || copies_can_follow(&view);
+    }
     return suits;
 }
 
@@ -207,8 +213,6 @@ void tbi_list_attention_wgmma(const tbi_job *job, tbi_variants *tilings) {
     static const int groups[][2] = {{1, 2}, {1, 3}, {2, 1}, {2, 2}, {3, 1}, {4, 1}};
     static const int widest[] = {64, 80, 96, 128, 160, 176, 256};
     const int64_t keys = job->kernel->anchor->attr.attention.keys;
-    if (!tbi_suits_attention_wgmma(job))
-        return;
     for (int i = 0, before = 0; i < TBI_COUNT(widest); i++) {
         int tile_k = (int)tbi_round_up(tbi_ceil_div(keys, tbi_ceil_div(keys, widest[i])), 16);
         for (int j = 0; tile_k != before && j < TBI_COUNT(groups); j++) {
