@@ -218,3 +218,34 @@ def test_a_small_result_does_not_keep_its_padding():
     places = tombac.nonzero(x)
     assert places.tolist() == [[0], [1], [2]]
     assert tombac.device("cpu").memory_stats()["current"] - before < 10000
+
+
+STRETCHING = """(float[4] durations) => (float[?] y, float total)
+    <int64 zero={0}, int64 one={1}, int64[2] amounts={1, 1}>
+{
+    sum = ReduceSum<keepdims=0>(durations)
+    length = Cast<to=7>(sum)
+    steps = Range(zero, length, one)
+    ramp = Cast<to=1>(steps)
+    shifted = Add(ramp, sum)
+    y = Pad(shifted, amounts)
+    total = ReduceMax<keepdims=0>(y)
+}"""
+
+
+def test_a_fetched_length_soon_needs_no_compiler(device, tmp_path, monkeypatch):
+    """The input's shape is fixed. A kernel that is compiled appears in the cache's folder."""
+    if tombac.device(device).kind != "cuda":
+        pytest.skip("only CUDA compiles ahead")
+    monkeypatch.setenv("TOMBAC_CACHE_DIR", str(tmp_path))
+    model = tombac.compile(parsed(STRETCHING).SerializeToString(), device)
+
+    def run(length):
+        y, total = model(np.float32([length, 0, 0, 0]))
+        np.testing.assert_array_equal(y, np.pad(np.arange(length, 2 * length), 1))
+        assert total == 2 * length - 1
+        return len(list(tmp_path.rglob("*")))
+
+    *_, kernels = map(run, (5, 40, 301, 1000, 77, 18))
+    assert kernels > 0
+    assert {run(length) for length in (2, 9, 64, 130, 255, 600, 1021)} == {kernels}
