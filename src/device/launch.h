@@ -24,7 +24,9 @@ typedef struct tbi_geometry {
     /* The kernel may start before the one ahead of it ends (sm_90 on). Until it has executed
      * griddepcontrol.wait, it touches no global memory but constants. */
     bool overlaps;
-    bool cooperative; /* all blocks run at once, so they may wait for each other */
+    /* All blocks run at once, so they may wait for each other. The launch before prepares the
+     * memory that they wait on: without that one they could wait for ever. */
+    bool cooperative;
 } tbi_geometry;
 
 /* A descriptor for the tensor memory accelerator (sm_90 on), less its address. Axis 0 is the

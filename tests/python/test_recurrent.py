@@ -33,6 +33,15 @@ def test_a_long_sequence_is_its_parts_with_the_same_kernel_and_weights(device):
     np.testing.assert_array_equal(last, y[-1:])
 
 
+@pytest.mark.cuda
+def test_blocks_that_wait_for_each_other_can_be_profiled():
+    model = tombac.compile(gru(1024), "cuda", tune=True)
+    inputs = [RANDOM.standard_normal((length, 1, 1024), np.float32) for length in (50, 1)]
+    before = model(*inputs)[0]
+    assert all(row.seconds > 0 for row in model.profile(inputs, repeats=5))
+    np.testing.assert_array_equal(model(*inputs)[0], before)
+
+
 def test_an_unknown_cell_is_named():
     x = np.zeros((1, 1, 1), np.float32)
     with pytest.raises(ValueError, match="'mamba', not one of .*'lstm'"):

@@ -33,31 +33,33 @@ typedef struct stopwatch {
     int count;
     tb_event **events; /* one more than there are samples */
     double *samples;
+    int parts; /* launches that are timed as one, which come first in `launches` */
     tbi_launch *launches;
     tbi_recording *recording;
 } stopwatch;
 
 /* Too high for a short kernel, which only makes its samples shorter. */
-static tb_status estimate(const stopwatch *w, const tbi_launch *launch, double *seconds) {
+static tb_status estimate(const stopwatch *w, double *seconds) {
     for (int i = 0; i < 2; i++) {
-        TBI_TRY(tbi_stream_launch(w->stream, launch));
+        for (int part = 0; part < w->parts; part++)
+            TBI_TRY(tbi_stream_launch(w->stream, &w->launches[part]));
         TBI_TRY(tb_event_record(w->events[i], w->stream));
     }
     return tb_event_elapsed(w->events[0], w->events[1], seconds);
 }
 
-static tb_status measure(stopwatch *w, const tbi_launch *launch, double *seconds) {
+static tb_status measure(stopwatch *w, double *seconds) {
     tb_device *device = tbi_stream_device(w->stream);
     for (int i = 0; i <= w->count; i++)
         TBI_TRY(tb_event_create(device, &w->events[i]));
     double rough;
-    TBI_TRY(estimate(w, launch, &rough));
+    TBI_TRY(estimate(w, &rough));
     /* The estimate of a short kernel is mostly the cost of launching it, some 4 us. */
     double own = rough > 8e-6 ? rough - 4e-6 : 3e-6;
     int copies = (int)tbi_min(1 + (int64_t)(SAMPLE_SECONDS / own), MAX_COPIES);
-    for (int i = 0; i < copies; i++)
-        w->launches[i] = *launch;
-    TBI_TRY(tbi_recording_create(device, copies, w->launches, &w->recording));
+    for (int i = w->parts; i < copies * w->parts; i++)
+        w->launches[i] = w->launches[i - w->parts];
+    TBI_TRY(tbi_recording_create(device, copies * w->parts, w->launches, &w->recording));
     /* The first replay is not timed: it keeps the device busy while the host queues the next. */
     for (int i = 0; i <= w->count; i++) {
         TBI_TRY(tbi_recording_replay(w->recording, w->stream));
@@ -72,17 +74,22 @@ static tb_status measure(stopwatch *w, const tbi_launch *launch, double *seconds
 tb_status tbi_time_launch(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream,
                           int count, double *seconds) {
     TBI_TRY(tbi_deadline_status());
-    tbi_arg args[TBI_MAX_ARGS] = {0};
-    tbi_step_bind(choice->step, binding, args);
-    tbi_launch launch = tbi_step_launch(choice, args);
+    const int parts = 1 + choice->step->geometry.cooperative;
+    tbi_arg args[2][TBI_MAX_ARGS] = {0};
     tbi_arena arena = {0};
     stopwatch w = {.stream = stream,
                    .count = count,
                    .events = TBI_NEW(&arena, tb_event *, count + 1),
                    .samples = TBI_NEW(&arena, double, count),
-                   .launches = TBI_NEW(&arena, tbi_launch, MAX_COPIES)};
+                   .parts = parts,
+                   .launches = TBI_NEW(&arena, tbi_launch, (size_t)parts * MAX_COPIES)};
+    for (int i = 0; w.launches && i < parts; i++) {
+        const tbi_choice *part = choice - (parts - 1 - i);
+        tbi_step_bind(part->step, binding, args[i]);
+        w.launches[i] = tbi_step_launch(part, args[i]);
+    }
     tb_status status =
-        w.events && w.samples && w.launches ? measure(&w, &launch, seconds) : tbi_out_of_memory();
+        w.events && w.samples && w.launches ? measure(&w, seconds) : tbi_out_of_memory();
     tbi_recording_free(w.recording);
     for (int i = 0; w.events && i <= count; i++)
         tb_event_free(w.events[i]);
@@ -138,6 +145,10 @@ static tb_status make_buffer(tbi_trial *trial, int index, tb_stream *stream) {
 static tb_status time_candidate(tbi_trial *trial, const tbi_choice *choice, double *seconds) {
     const tbi_engine *engine = trial->program->engine;
     const tbi_step *step = choice->step;
+    /* It cannot run on noise. It has no rivals either, so its time decides nothing. */
+    *seconds = 0;
+    if (step->geometry.cooperative)
+        return TB_OK;
     tb_stream *stream;
     TBI_TRY(tbi_device_stream(engine->device, &stream));
     for (int i = 0; i < step->arg_count; i++)

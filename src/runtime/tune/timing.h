@@ -9,7 +9,8 @@ tb_status tbi_time_call(const tbi_step *step, const tbi_binding *binding, int th
                         double *seconds);
 /* The median seconds a launch, over `count` samples. Each replays a recording that repeats the
  * launch, so that the host and the events weigh little even against a kernel of 2 us. A step that
- * updates a buffer in place leaves nonsense there; faults that follow from that are dropped. */
+ * updates a buffer in place leaves nonsense there; faults that follow from that are dropped. A
+ * cooperative step is timed with the one that prepares it, which must lie just before `choice`. */
 tb_status tbi_time_launch(const tbi_choice *choice, const tbi_binding *binding, tb_stream *stream,
                           int count, double *seconds);
 /* Sorts `samples`. */
