@@ -18,13 +18,15 @@ tb_value tbi_pack_gate_inputs(tb_graph *graph, tb_value inputs) {
 }
 
 static void define_activations(tbi_gpu_source *s, const tbi_recurrent_attr *a, tb_dtype dtype) {
-    const bool quick = tbi_is_half(dtype);
+    const bool is_half = tbi_is_half(dtype);
     dtype = tbi_compute_dtype(dtype);
     tbi_gpu_use(s, "expm1", dtype);
     tbi_gpu_use(s, "log1p", dtype);
+    /* The quick sigmoid is within 2^-22 of the true one, and has no division that a step would wait
+     * for. A tanh made of it would lose small values, which only halves can afford. */
     tbi_gpu_print(s, "#define SIGMOID(x) (%s)\n",
-                  tbi_gpu_scalar_op(s, OP_SIGMOID, dtype, "(x)", NULL, quick));
-    tbi_gpu_print(s, "#define TANH(x) (%s)\n", quick ? "2 * SIGMOID(2 * (x)) - 1" : "tanh(x)");
+                  tbi_gpu_scalar_op(s, OP_SIGMOID, dtype, "(x)", NULL, true));
+    tbi_gpu_print(s, "#define TANH(x) (%s)\n", is_half ? "2 * SIGMOID(2 * (x)) - 1" : "tanh(x)");
     for (int i = 0; i < TBI_COUNT(a->activations); i++)
         tbi_gpu_print(s, "#define ACTIVATION_%d %" PRId64 ", %s, %s\n", i, a->activations[i],
                       tbi_gpu_literal(s, dtype, (tbi_scalar){.f = a->alpha[i]}),
