@@ -85,6 +85,37 @@ static void a_chain_reaches_past_other_kernels(void **state) {
     }
 }
 
+static tb_value in_8_bits(test_case *c, tb_value x, tb_dtype dtype) {
+    const tb_quant_desc desc = {.size = sizeof desc};
+    const tb_value scale = tb_float(c->graph, 0.02);
+    x = tb_quantize(c->graph, x, scale, TB_NO_VALUE, dtype, &desc);
+    return tb_dequantize(c->graph, x, scale, TB_NO_VALUE, TB_F32, &desc);
+}
+
+static tb_value int8_layer(test_case *c, tb_value x, int64_t filters, int64_t size) {
+    const tb_conv_desc desc = {.size = sizeof desc, .data_layout = TB_CHANNELS_LAST};
+    const int64_t channels = tb_value_shape(c->graph, x)[3];
+    const tb_value weights = case_constant(c, TB_F32, 1, TB_DIMS(filters, channels, size, size));
+    return in_8_bits(c, tb_conv(c->graph, x, in_8_bits(c, weights, TB_I8), TB_NO_VALUE, &desc),
+                     TB_U8);
+}
+
+/* A picture's quantizing joins its stem, and a shortcut joins a chain. test_tensor_bytes checks
+ * what these compute. */
+static void products_of_bytes_merge(void **state) {
+    (void)state;
+    test_case *c = case_begin("a residual block in int8");
+    tb_value x = in_8_bits(c, case_input(c, TB_F32, TB_DIMS(64, 58, 58, 3)), TB_U8);
+    x = int8_layer(c, x, 64, 3);
+    const tb_value shortcut = int8_layer(c, x, 256, 1);
+    x = in_8_bits(c, tb_binary(c->graph, TB_ADD, int8_layer(c, x, 256, 1), shortcut), TB_U8);
+    case_check(c, int8_layer(c, x, 64, 1), EXACT, "y");
+    tbi_plan *plan = plan_on("cuda:sm_90a", c);
+    assert_steps(plan->steps.count, plan->steps.items, "23");
+    tbi_plan_free(plan);
+    case_free(c);
+}
+
 /* An inverted residual block with squeeze-and-excite. */
 static test_case *gated_block(const char *name, tb_dtype dtype, int64_t batch, int64_t side) {
     test_case *c = case_begin("%s", name);
@@ -162,6 +193,7 @@ static void tuning_keeps_the_faster_of_merged_and_apart(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_sum_reaches_past_other_kernels),
                                        cmocka_unit_test(a_chain_reaches_past_other_kernels),
+                                       cmocka_unit_test(products_of_bytes_merge),
                                        cmocka_unit_test(tuning_gets_each_merge_undone_in_turn)};
     const struct CMUnitTest tuned[] = {
         cmocka_unit_test(tuning_keeps_the_faster_of_merged_and_apart)};

@@ -12,6 +12,8 @@ static void transposes(test_case *c, tb_dtype dtype) {
                             TB_DIMS(7, 2, 5, 0, 3, 6, 1, 4));
     case_check(c, tb_slice(g, tb_reshape(g, x, TB_DIMS(-1, 8)), 0, -2, INT64_MIN, -3), EXACT,
                "rank 8");
+    x = tb_slice(g, case_input(c, dtype, TB_DIMS(2, 6, 3, 4, 2, 5, 3, 2)), 1, 1, 6, 1);
+    case_check(c, tb_permute(g, x, TB_DIMS(5, 1, 3, 6, 2, 4, 7, 0)), EXACT, "tiny fastest axes");
 }
 
 static void strides(test_case *c, tb_dtype dtype) {
