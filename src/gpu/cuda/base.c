@@ -45,8 +45,12 @@ void tbi_define_order(tbi_gpu_source *s) {
     tbi_gpu_define_size(s, "BACKWARDS", s->backwards);
 }
 
-int64_t tbi_panel_of(const tbi_target *target, int64_t tiles, int64_t tile_bytes) {
-    int64_t panel = tbi_min(tiles, tbi_max(1, target->device->cache / 3 / tile_bytes));
+int64_t tbi_most_panel(const tbi_target *target, int64_t tile_bytes) {
+    return tbi_max(1, target->device->cache / 3 / tile_bytes);
+}
+
+int64_t tbi_dividing_panel(int64_t tiles, int64_t most) {
+    int64_t panel = tbi_min(tiles, most);
     while (tiles % panel)
         panel--;
     return panel;

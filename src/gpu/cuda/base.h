@@ -28,9 +28,10 @@ int tbi_cuda_kind(tb_dtype dtype);
  * has just written and the cache still holds its results. */
 void tbi_define_order(tbi_gpu_source *s);
 
-/* Tiles of columns are taken a panel at a time: the most that divide `tiles`, and whose weights
- * stay in the cache together. */
-int64_t tbi_panel_of(const tbi_target *target, int64_t tiles, int64_t tile_bytes);
+/* Tiles of columns are taken a panel at a time. These give the most whose weights stay in the cache
+ * together, and the most up to that which divide `tiles`. */
+int64_t tbi_most_panel(const tbi_target *target, int64_t tile_bytes);
+int64_t tbi_dividing_panel(int64_t tiles, int64_t most);
 
 /* The most shared memory that each of so many blocks on a core can have. */
 int64_t tbi_shared_share(const tbi_target *target, int blocks_a_core);

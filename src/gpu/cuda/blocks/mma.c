@@ -29,17 +29,23 @@ double tbi_estimate_blocks_mma(const tbi_block_product *p, const tbi_block_tilin
 
     /* For one step of one warp. */
     const double instructions =
-        t->fragments * (tbi_widening_instructions(p) + 22 + row_tiles * (row_tiles > 1 ? 20 : 8)) +
-        3 * t->tile_m + 10;
+        t->fragments * (tbi_widening_instructions(p) + 30) + 3 * t->tile_m + 10;
     const double bytes = t->fragments * (double)p->record_bytes + rows * 2 * TBI_RECORD_CHANNELS;
     /* Clocks of a core. */
-    const double busy = tbi_overlapped(sharing * (double)p->steps * instructions / 3.4,
-                                       sharing * (double)p->steps * bytes / 45);
+    const double busy =
+        sharing * (double)p->steps *
+        tbi_overlapped(fmax(instructions / 2.2, 47 * row_tiles * t->fragments), bytes / 60);
     const double alone =
-        turns * fmax(fmax(1.5 * instructions, 450), 1100.0 * t->fragments / t->b_stages) +
+        turns * fmax(fmax(2 * instructions + 200 * (row_tiles - 1) * t->fragments, 1000),
+                     1100.0 * t->fragments / t->b_stages) +
         10 * t->warps * ceil(rows * t->fragments / 2 / t->warps) + 500;
-    return 0.8e-6 + tbi_overlapped(tbi_overlapped(busy, sharing / resident * alone) / TBI_CLOCK,
-                                   tbi_blocks_memory_seconds(p));
+    /* Each block that has no room beside the kernel before starts with empty rings. */
+    const bool overlaps = p->job.target->device->overlaps_launches;
+    const double start = !overlaps || sharing < t->blocks_a_core ? 0.8e-6
+                         : t->blocks_a_core > 1                  ? 1.6e-6
+                                                                 : 2.8e-6;
+    return start + tbi_overlapped(tbi_overlapped(busy, sharing / resident * alone) / TBI_CLOCK,
+                                  tbi_blocks_memory_seconds(p));
 }
 
 static tb_status make_step(const void *problem, const void *variant, tbi_step *step) {
@@ -80,7 +86,7 @@ static void consider(const tbi_block_product *p, tbi_block_tiling t, tbi_variant
 
 void tbi_list_blocks_mma(const tbi_block_product *p, tbi_variants *tilings) {
     /* Warps, and blocks that fit a core. With two, the next kernel has room to start early. */
-    static const int shapes[][2] = {{4, 4}, {4, 2}, {8, 2}, {12, 2}, {16, 2}, {8, 1}, {16, 1}};
+    static const int shapes[][2] = {{4, 2}, {8, 2}, {12, 2}, {16, 2}, {8, 1}, {16, 1}};
     const int rows = (int)tbi_min(tbi_power_above(tbi_max(p->rows, 2)), MOST_ROWS);
     for (int tile_m = rows < 16 ? rows : rows / 2; tile_m <= rows; tile_m *= 2)
         for (int fragments = 1; fragments <= tbi_min(p->records, MOST_FRAGMENTS); fragments++)

@@ -4,7 +4,9 @@
  * the depth in turn, and add up their sums at the end. Each warp streams its records through a ring
  * of STAGES of its own, so the main loop has no barrier, and fills that ring before it waits for
  * the kernel ahead. The weights are the tensor core's left operand, and up to eight rows its right.
- */
+ *
+ * The next kernel may start only once the last copies are on their way. Its own first copies then
+ * keep the memory busy while this one ends. */
 
 constexpr int THREADS = 32 * WARPS, TILE_N = 16 * FRAGMENTS, ROW_TILES = ceiling(TILE_M, 8);
 constexpr int ROW_PITCH = 2 * STEP + 16, SUM_PITCH = TILE_N + 4; /* so that banks differ */
@@ -12,6 +14,27 @@ constexpr int ROWS_AT = STAGES * RECORD_BYTES, WARP_BYTES = SHARED_BYTES / WARPS
 constexpr int RESULTS = ceiling(TILE_M * TILE_N, THREADS); /* of each thread */
 static_assert(ROWS_AT + TILE_M * ROW_PITCH <= WARP_BYTES && 4 * TILE_M * SUM_PITCH <= WARP_BYTES,
               "the host's layout of shared memory is smaller");
+
+/* This takes no branch, so the compiler can mix the work of neighbouring records. */
+DEVICE void copy_if(bool wanted, word to, const void *from) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n@p cp.async.cg.shared.global [%0], "
+                 "[%1], 16;\n}" ::"r"(to),
+                 "l"(from), "r"((int)wanted)
+                 : "memory");
+}
+
+/* The two halves of TB_WAIT. */
+DEVICE void await_kernel_before() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 /* Copies records into a warp's ring. All lanes copy codes, and each at most one piece of the rest.
  */
@@ -34,17 +57,15 @@ struct feeder {
 
     /* Each call is one group of copies, also past the end. */
     DEVICE void copy(int stage_at, word step, int fragment) const {
-        const word own = first_record + fragment, index = step * RECORDS + own;
-        if (step < STEPS && (RECORDS % FRAGMENTS == 0 || own < RECORDS)) {
-            UNROLL for (int at = 0; at < CODE_BYTES; at += 512) {
-                if (at + 512 <= CODE_BYTES || threadIdx.x % 32 < 16)
-                    copy_async(to + stage_at + at, codes + (address)index * CODE_BYTES + at, true);
-            }
-            const word rest_index = takes_supers ? step / SUPER_STEPS * RECORDS + own : index;
-            if (16 * (threadIdx.x % 32) < RECORD_BYTES - CODE_BYTES)
-                copy_async(to + stage_at + CODE_BYTES, rest + (address)rest_index * rest_bytes,
-                           true);
-        }
+        const word record = first_record + fragment, index = step * RECORDS + record;
+        const word rest_index = takes_supers ? step / SUPER_STEPS * RECORDS + record : index;
+        const bool exists = step < STEPS && (RECORDS % FRAGMENTS == 0 || record < RECORDS);
+        const int own = threadIdx.x % 32 * 16;
+        UNROLL for (int at = 0; at < CODE_BYTES; at += 512)
+            copy_if(exists && own < CODE_BYTES - at, to + stage_at + at,
+                    codes + (address)index * CODE_BYTES + at);
+        copy_if(exists && own < RECORD_BYTES - CODE_BYTES, to + stage_at + CODE_BYTES,
+                rest + (address)rest_index * rest_bytes);
         commit_copies();
     }
 };
@@ -79,7 +100,7 @@ TB_KERNEL(THREADS) {
     const word ring = shared_base() + warp * WARP_BYTES;
     const feeder feed(WEIGHT_PARTS, first_column / 16, ring, lane);
     if (!CONSTANT_WEIGHTS)
-        TB_PROLOGUE;
+        await_kernel_before();
     UNROLL for (int i = 0; i < STAGES; i++)
         feed.copy(i * RECORD_BYTES, warp + i / FRAGMENTS * WARPS, i % FRAGMENTS);
 
@@ -102,7 +123,7 @@ TB_KERNEL(THREADS) {
         });
     };
 
-    TB_PROLOGUE;
+    await_kernel_before();
     row_pieces next;
     next.load(data, first_row, warp, lane);
     if (RESULTS <= 2)
@@ -111,6 +132,8 @@ TB_KERNEL(THREADS) {
     float sums[FRAGMENTS][ROW_TILES][4] = {};
     int stage_at = 0;
     _Pragma("unroll 1") for (int step = warp; step < STEPS; step += WARPS) {
+        if (step + (STAGES / FRAGMENTS + 1) * WARPS >= STEPS)
+            start_next_kernel();
         __syncwarp();
         next.store(own + ROWS_AT, lane);
         next.load(data, first_row, step + WARPS, lane);
@@ -139,6 +162,7 @@ TB_KERNEL(THREADS) {
         }
     }
 
+    start_next_kernel();
     if (RESULTS > 2)
         fetch_for_results();
     __syncwarp();

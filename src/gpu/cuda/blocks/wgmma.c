@@ -42,7 +42,7 @@ double tbi_estimate_blocks_wgmma(const tbi_block_product *p, const tbi_block_til
     const double fetched =
         sharing * (double)(2 * a_bytes(t) + b_bytes(p, t)) / fmin(90, 6000 / fmin(blocks, cores));
     const double step =
-        tbi_overlapped(tbi_overlapped(groups * tbi_overlapped(products, 1.3 * widening), fetched),
+        tbi_overlapped(tbi_overlapped(groups * tbi_overlapped(products, 1.6 * widening), fetched),
                        2 * widening + 150);
     const double epilogue =
         groups * t->fragments * t->tile_m * (p->epilogue.instructions + 2 * p->epilogue.bytes) +
@@ -70,7 +70,8 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
     tbi_add_hopper(&s, consumers, t->blocks_a_core);
     TBI_GPU_DEFINE(
         &s, {"CONSUMERS", consumers}, {"A_STAGES", t->a_stages}, {"B_STAGES", t->b_stages},
-        {"PANEL", tbi_panel_of(p->job.target, column_tiles(p, t), p->steps * b_bytes(p, t))});
+        {"PANEL", tbi_dividing_panel(column_tiles(p, t),
+                                     tbi_most_panel(p->job.target, p->steps * b_bytes(p, t)))});
     tbi_define_multiply(&s, dtype, dtype, t->tile_m, TBI_FROM_REGISTERS);
     return tbi_make_spread_step(
         &s, "cuda/blocks/wgmma.cu", &t->variant, blocks_of(p, t),

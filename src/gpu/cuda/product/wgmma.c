@@ -151,6 +151,17 @@ static double estimate_bf16x6(const tbi_gpu_product *p, const tbi_tiling *t, con
     return 1.04e-6 + tbi_overlapped(clocks / TBI_CLOCK, tbi_product_memory_seconds(p));
 }
 
+/* With bytes, products are too quick to hide reading the rows once for each of many narrow panels.
+ * So the panels need not divide the tiles. */
+static int64_t panel_of(const tbi_gpu_product *p, const tbi_tiling *t, const layout *l) {
+    if (t->resident)
+        return l->tiles_n;
+    const int64_t most = tbi_most_panel(p->job.target, l->steps * l->b_bytes);
+    if (tbi_is_byte(p->dtype) && p->batch == 1 && !p->open_matrices)
+        return tbi_ceil_div(l->tiles_n, tbi_ceil_div(l->tiles_n, most));
+    return tbi_dividing_panel(l->tiles_n, most);
+}
+
 /* The sums of one block of channels, and its split activations. */
 static int bf16x6_registers(const tbi_gpu_product *p, const tbi_tiling *t) {
     return p->terms > 1 ? t->tile_n / 2 + 24 * p->block_bytes / 64 - 8 : 0;
@@ -179,8 +190,8 @@ static tb_status make_step(const void *problem, const void *variant, tbi_step *s
     tbi_gpu_define(&s, "SPLIT", t->split);
     tbi_gpu_define(&s, "TEAMS", t->teams);
     tbi_gpu_define(&s, "TEAM", t->team);
-    const int64_t panel =
-        t->resident ? l.tiles_n : tbi_panel_of(p->job.target, l.tiles_n, l.steps * l.b_bytes);
+    const int64_t panel = panel_of(p, t, &l);
+    tbi_gpu_define(&s, "LAST_PANEL", l.tiles_n % panel);
     tbi_gpu_define_divisor(&s, p->open_matrices, "PANEL", panel);
     tbi_gpu_define_divisor(&s, p->open_matrices, "PANELS", l.tiles_n / panel);
     tbi_gpu_define_divisor(&s, p->open_matrices, "TILES_N", l.tiles_n);

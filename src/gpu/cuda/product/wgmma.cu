@@ -14,6 +14,7 @@
  *   REFILLS   some stage of a ring is used twice
  *   OPEN_MATRICES  the depth and the columns are arguments too, and there is one group
  *   TERMS     3 if f32 is multiplied as bf16 terms, by bf16x6.cuh
+ *   LAST_PANEL  if not 0, the tiles of columns that are left over after the whole panels
  *   RUN_STEPS  if not 0, wgmma sums only so many steps of fp8 at a time, which are then added in
  * f32 LATE_LOADS  the epilogue's loads wait for the registers that those products free */
 
@@ -53,6 +54,12 @@ struct tile {
         const word panel = TB_DIV(line, TILES_M), all_rows = TB_DIV(index, TILES_N);
         word n = TB_MOD(panel, PANELS) * PANEL + TB_MOD(index, PANEL);
         batch = TB_DIV(all_rows, TILES_M);
+#if LAST_PANEL
+        /* There is one matrix, whose last panel is narrower. */
+        const int past = index - PANELS * PANEL * TILES_M;
+        m = past < 0 ? m : past / LAST_PANEL;
+        n = past < 0 ? n : PANELS * PANEL + past % LAST_PANEL;
+#endif
         m = BACKWARDS ? TILES_M - 1 - m : m;
         row = (PAIRED ? 2 * m + rank : m) * TILE_M;
         group = OPEN_MATRICES ? 0 : n / (TILES_N / GROUPS);
