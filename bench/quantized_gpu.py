@@ -106,7 +106,7 @@ def square(kind: str) -> Case:
     graph = tombac.Graph()
     name = str(dtype).removeprefix("torch.")
     operands = graph.input("x", x.shape, name), graph.constant(weights.cpu())
-    y = tombac.linear(*(tombac.dequantize_per_tensor(t, scale, None) for t in operands))
+    y = tombac.linear(*(tombac.dequantize_per_channel(t, scale, None, 0) for t in operands))
     graph.output("y", y.to("float16"))
     expected = (x.float() @ weights.float().T * scale**2).half()
     factor = torch.tensor(scale, device="cuda")
