@@ -35,6 +35,8 @@ static void advise_huge_pages(char *memory, size_t bytes) {
 }
 
 void *tbi_arena_take_from_new_block(tbi_arena *arena, size_t bytes) {
+    if (arena->closed)
+        return NULL;
     const block *first = arena->blocks;
     bool alone = bytes > BLOCK_SIZE / 4;
     size_t size = FIRST_SIZE;

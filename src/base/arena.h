@@ -13,6 +13,7 @@ typedef struct tbi_arena {
     char *next;  /* the first block's free part */
     size_t room; /* its size, a multiple of the alignment */
     bool failed; /* sticks once an allocation has failed */
+    bool closed; /* refuses every allocation without a write, so that threads may share it */
 } tbi_arena;
 
 /* Zeroed and 16-byte aligned. These return NULL when out of memory. */

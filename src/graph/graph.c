@@ -20,7 +20,9 @@ typedef struct tbi_graph_slot {
 } table_slot;
 
 /* Stands in for a graph that could not be allocated. Nothing writes to a graph that has failed. */
-static tb_graph no_graph = {.status = TB_ERROR_MEMORY, .message = "out of host memory"};
+static tb_graph no_graph = {.arena = {.failed = true, .closed = true},
+                            .status = TB_ERROR_MEMORY,
+                            .message = "out of host memory"};
 
 tb_graph *tb_graph_create(void) {
     tb_graph *graph = calloc(1, sizeof *graph);
