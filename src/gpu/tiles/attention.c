@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "gpu/mask.h"
+#include "gpu/tiles/attention.h"
 #include "gpu/tiles/operands.h"
 
 enum { MOST_SUBGROUPS = 8, MOST_SPLITS = 64, MOST_LENGTH = 1 << 30, MOST_SUMS = 128 };
@@ -202,11 +203,16 @@ static void list_for_tiles(const attention *p, tbi_tiles tiles, tbi_variants *ti
                     consider(p, t, subgroups, tilings);
 }
 
+bool tbi_is_slight_attention(const tbi_target *target, const tbi_node *node) {
+    const tbi_attention_attr *a = &node->attr.attention;
+    return tbi_range_top(target, a->keys) <= 32 && a->depth < 16;
+}
+
 static tbi_variants list_tilings(const attention *p) {
     const tbi_target *target = p->job.target;
     const tb_dtype dtype = p->node->dtype;
     tbi_variants tilings = {0};
-    if (tbi_has_matrix_tiles(target, dtype)) {
+    if (tbi_has_matrix_tiles(target, dtype) && !tbi_is_slight_attention(target, p->node)) {
         list_for_tiles(p, tbi_matrix_tiles(target, dtype), &tilings);
         return tilings;
     }

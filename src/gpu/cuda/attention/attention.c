@@ -4,14 +4,15 @@
 #include <math.h>
 
 #include "gpu/spelling.h"
+#include "gpu/tiles/attention.h"
 
 enum { MAX_DEPTH = 256, MAX_F32_DEPTH = 128, SHORT_CACHE = 512 };
 
-/* Halves that these kernels leave go to the portable one, which uses mma.sync. */
+/* Halves that these kernels leave go to the portable one. */
 static bool takes_dtype(const tbi_target *target, const tb_graph *graph, const tbi_node *node) {
     const tbi_attr *a = &node->attr;
     if (node->dtype != TB_F32)
-        return tbi_is_half(node->dtype) &&
+        return tbi_is_half(node->dtype) && !tbi_is_slight_attention(target, node) &&
                (tbi_has_few_queries(a) || tbi_suits_attention_wgmma(target, graph, node));
     /* The primitives do a few f32 queries well, but they would read a cache to its end. */
     bool is_cache = tbi_attention_has(&a->attention, TBI_LENGTHS) ||
