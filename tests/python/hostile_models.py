@@ -105,7 +105,7 @@ CASES = {
     "rank of a weight": (lambda: tensor_of([1] * 9), "rank 9 is not between 0 and 8"),
     "rank of a result": (
         lambda: main([node("Expand", ["x", "n"], ["y"])], n=[1] * 9),
-        "rank 9 is not between 0 and 8",
+        "more than 8 axes",
     ),
     "elements of a weight": (lambda: tensor_of([2**25, 2**24]), "more than 2^48 elements"),
     "elements of Expand": (

@@ -42,7 +42,7 @@ def test_the_compiler_agrees_on_enums_and_structs(tmp_path):
             facts[f"offsetof({name}, {field})"] = getattr(struct, field).offset
     checks = [f'_Static_assert({fact} == {value}, "{fact}");\n' for fact, value in facts.items()]
     source = tmp_path / "layout.c"
-    source.write_text("#include <tombac/tombac.h>\n" + "".join(checks))
+    source.write_text("#include <tombac/text.h>\n#include <tombac/tombac.h>\n" + "".join(checks))
     compiler = subprocess.run(["cc", "-fsyntax-only", f"-I{INCLUDE}", source], capture_output=True)
     assert compiler.returncode == 0, compiler.stderr.decode()
 

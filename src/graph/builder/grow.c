@@ -179,14 +179,16 @@ tb_value tb_pad(tb_graph *graph, tb_value x, const int64_t *before, const int64_
 }
 
 tb_value tb_repeat(tb_graph *graph, tb_value x, int rank, const int64_t *repeats) {
+    if (!tbi_accept_status(graph, "repeat", tbi_shape_check(rank, repeats)))
+        return TB_NO_VALUE;
     int64_t kept = 0;
-    for (int i = 0; repeats && rank == tb_value_rank(graph, x) && i < rank; i++)
+    for (int i = 0; rank == tb_value_rank(graph, x) && i < rank; i++)
         kept |= (int64_t)(repeats[i] == 1) << i;
     tbi_sizes sizes;
     if (tbi_uncut_along(graph, &sizes, kept, 0, &x))
         return tbi_cut(graph, tb_repeat(graph, x, rank, repeats), &sizes);
     const tbi_node *node = tbi_accept_tensor(graph, "repeat", &x);
-    if (!node || !tbi_accept_status(graph, "repeat", tbi_shape_check(rank, repeats)))
+    if (!node)
         return TB_NO_VALUE;
     int64_t added = rank - node->shape.rank;
     if (added < 0)
