@@ -371,6 +371,16 @@ def test_a_language_model_decodes_with_a_mask_that_grows(device, capacity):
             state(ids, mask)
 
 
+def test_a_saved_language_model_has_its_mask_padded_too(tmp_path):
+    tombac.compile(language_model()).save(tmp_path / "m.tombac")
+    models = tombac.compile(language_model()), tombac.compile(tmp_path / "m.tombac")
+    states = [model.state(capacity=8) for model in models]
+    for total in range(1, 6):
+        original, saved = (state([[total]], [[1] * total])[0] for state in states)
+        np.testing.assert_array_equal(saved, original)
+    assert models[1].stats()["plans"] == models[0].stats()["plans"] < 5
+
+
 def test_a_mask_is_not_padded_if_the_model_reads_its_width():
     state = tombac.compile(language_model("width")).state(capacity=8)
     assert state([[1, 2]], [[1, 1]])[1] == 2

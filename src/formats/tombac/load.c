@@ -26,6 +26,11 @@ static tb_status build(void *user, tb_graph *graph, const tb_value *inputs) {
     return o->inner.build(o->inner.user, graph, inputs);
 }
 
+static tb_status find_counted_mask(void *user, const bool *in_place, int *input) {
+    const opened *o = user;
+    return o->inner.find_counted_mask(o->inner.user, in_place, input);
+}
+
 static void evict(void *user) {
     const opened *o = user;
     tbi_file_evict(&o->file);
@@ -141,10 +146,13 @@ tb_status tbi_tombac_load(tbi_file file, const tb_options *given, tb_model **mod
         release(o);
         return status;
     }
+    /* `user` changes, so every function of the inner source must be replaced here. */
     tbi_model_source source = o->inner;
     source.build = build;
     source.release = release;
     source.evict = evict;
+    source.find_counted_mask = source.find_counted_mask ? find_counted_mask : NULL;
+    source.find_metadata = NULL; /* a file keeps none */
     source.user = o;
     source.saved = &o->saved;
     TBI_TRY(tbi_model_from_source(&source, &options, model));
