@@ -63,7 +63,8 @@ class CountedSegment(Segment):
         if name not in self.layouts:
             return result.item()
         order, _, device = self.layouts[name]
-        stored = torch.from_dlpack(tombac.asarray(result)).permute(order).to(device).contiguous()
+        shared = tombac.asarray(result, device=None if str(device) == self.device.id else "cpu")
+        stored = torch.from_dlpack(shared).permute(order).to(device).contiguous()
         return stored.permute([order.index(axis) for axis in range(len(order))])
 
     def __call__(self, *arguments: Any) -> list[Any]:
