@@ -56,12 +56,18 @@ def report(name: str, side: int, pictures: int, threads: int) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def detector_parser(description: str | None) -> argparse.ArgumentParser:
+    """With the options that the CPU's and the GPU's benchmarks share."""
+    parser = argparse.ArgumentParser(description=description)
     names = list(detectors.DETECTORS)
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--sides", nargs="+", type=int, default=[detectors.SIDE])
     parser.add_argument("--pictures", type=int, default=40)
+    return parser
+
+
+def main() -> None:
+    parser = detector_parser(__doc__)
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     processor = tombac.device("cpu").name

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import detectors
 import torch
-from dynamic_cpu import agreement
+from dynamic_cpu import agreement, detector_parser
 
 import tombac
 
@@ -56,11 +55,7 @@ def prepare(name: str, side: int, pictures: int, precision: str | None) -> Calla
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    names = list(detectors.DETECTORS)
-    parser.add_argument("--models", nargs="+", choices=names, default=names)
-    parser.add_argument("--sides", nargs="+", type=int, default=[detectors.SIDE])
-    parser.add_argument("--pictures", type=int, default=40)
+    parser = detector_parser(__doc__)
     parser.add_argument("--precision")
     options = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
